@@ -20,8 +20,8 @@ constexpr std::array kPlanFlags = {
     Flag{"--device", "CARD", "A card that `ridgeline devices` lists (this GPU if it can run the target, else h100)"},
     Flag{"--all", "", "Compile every valid tiling"}, kJson};
 constexpr Flag kTiling{"--tiling", "NAME=VALUE,...", "Changes to the default tiling"};
-constexpr std::array kRunFlags = {kTiling, Flag{"--no-check", "", "Time the kernel without checking it"}, kLog, kReport,
-                                  kJson};
+constexpr Flag kNoCheck{"--no-check", "", "Time the kernel without checking it"};
+constexpr std::array kRunFlags = {kTiling, kNoCheck, kLog, kReport, kJson};
 constexpr std::array kTuneFlags = {
     Flag{"--budget", "N", "Tilings to measure (100)"},
     Flag{"--seed", "N", "Of the search and the inputs (0)"},
@@ -36,8 +36,13 @@ constexpr std::array kTuneFlags = {
     kJson,
     Flag{"--worker", "", ""},
     Flag{"--sanitized", "TILING", ""}};
-constexpr std::array kExplainFlags = {
-    Flag{"--remedy", "NAME", "Print a remedy's page instead"}, kTiling, kLog, kReport, kJson, Flag{"--worker", "", ""}};
+constexpr std::array kExplainFlags = {Flag{"--remedy", "NAME", "Print a remedy's page instead"},
+                                      kTiling,
+                                      kNoCheck,
+                                      kLog,
+                                      kReport,
+                                      kJson,
+                                      Flag{"--worker", "", ""}};
 constexpr std::array kDevicesFlags = {Flag{"--probe", "", "Measure and store the first GPU's roofs"}, kJson};
 constexpr std::array kJsonOnly = {kJson};
 

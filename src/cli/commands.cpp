@@ -204,7 +204,11 @@ int explain_command(const Arguments& arguments, std::span<const ops::Target> tar
                     std::span<const std::string> words) {
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
-  const bool has_problem = !arguments.problem.empty() || arguments.options.contains("--tiling");
+  ops::FlagValues for_a_target = arguments.problem;
+  for (const char* flag : {"--tiling", "--no-check"}) {
+    if (arguments.options.contains(flag)) for_a_target[flag];
+  }
+  const bool has_problem = !for_a_target.empty();
   if (remedy != arguments.options.end()) {
     if (!name.empty() || !arguments.operands.empty() || has_problem || wants_records(arguments.options)) {
       throw InputError("--remedy prints a page, so it takes no target, profile, command, --log or --report.");
@@ -221,8 +225,8 @@ int explain_command(const Arguments& arguments, std::span<const ops::Target> tar
     return explain_op_command(arguments, *make_op(arguments, targets), words);
   }
   if (has_problem) {
-    throw InputError(fmt::format("{} is for a TARGET; a profile or a command takes none.",
-                                 arguments.problem.empty() ? "--tiling" : arguments.problem.begin()->first));
+    throw InputError(
+        fmt::format("{} is for a TARGET; a profile or a command takes none.", for_a_target.begin()->first));
   }
   return finish(arguments,
                 name.empty() ? workbench::explain_command(arguments.operands, log) : workbench::explain_file(name),

@@ -168,22 +168,21 @@ TEST_F(GpuExplain, ProbedRoofsAreStoredAndLieUnderTheHardwares) {
 
 class GpuPatterns : public GpuExplain {};
 
-// Leaves its recording in the build folder, whether or not it passes.
+// Leaves its recording in the build folder, however far it gets. EveryPatternIsRight checks the results.
 TEST_F(GpuPatterns, EachSlowOneIsToldTheChangeThatItsFastOneMakes) {
   if (card().name != "h100") GTEST_SKIP() << "the patterns are sized for an H100";
   std::vector<explain::Launch> launches;
   for (const Pattern& pattern : kPatterns) {
     for (const char* side : {"slow", "fast"}) {
       const auto op = open(pattern_path(pattern, side));
-      const auto result = workbench::explain_op(*op, {}, ignore);
+      const auto result = workbench::explain_op(*op, {.run = {.check = false}}, ignore);
       if (is_denied(result.no_counters)) GTEST_SKIP() << result.no_counters;
       EXPECT_TRUE(result.counted) << op->name() << ": " << result.no_counters << result.run.reason;
       if (result.counted) launches.emplace_back(result.kernels.front().typical).name = op->name();
+      compile::write_file_atomically(testing::program_path("../patterns.csv"), testing::to_recording(launches));
     }
   }
-  const std::string recording = testing::to_recording(launches);
-  compile::write_file_atomically(testing::program_path("../patterns.csv"), recording);
-  std::cout << testing::expect_patterns_hold(recording);
+  std::cout << testing::expect_patterns_hold(testing::to_recording(launches));
 }
 
 }  // namespace
