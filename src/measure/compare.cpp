@@ -93,7 +93,8 @@ class Comparison {
       : buffer_(buffer), actual_(actual), expected_(expected), decode_(decode) {
     const plan::Tolerance& bounds = buffer.tolerance;
     absolute_ = bounds.absolute + (bounds.of_rms > 0 ? bounds.of_rms * root_mean_square(expected) : 0);
-    bounds_elements_ = absolute_ > 0 || bounds.relative > 0 || (bounds.relative_l2 == 0 && bounds.row_relative_l2 == 0);
+    const bool bounds_sums = bounds.relative_l2 > 0 || bounds.row_relative_l2 > 0 || bounds.summed > 0;
+    bounds_elements_ = absolute_ > 0 || bounds.relative > 0 || !bounds_sums;
     const auto width = static_cast<std::size_t>(buffer.shape.empty() ? 1 : buffer.shape.back());
     for (std::size_t start = 0; start < expected.size(); start += width) {
       scan_row(start, start + width);
@@ -141,6 +142,7 @@ class Comparison {
 
   void add_element(Sums& row, std::size_t index, double difference) {
     const double magnitude = std::abs(expected_[index]);
+    summed_ += difference;
     row.error += difference * difference;
     row.reference += magnitude * magnitude;
     row.element.offer(difference, index);
@@ -192,6 +194,10 @@ class Comparison {
       return fmt::format("{} (the buffer has a relative error of {:.2e}; the limit is {:.2e})",
                          element(whole_.element.index), whole_.relative_l2(), bounds.relative_l2);
     }
+    if (bounds.summed > 0 && summed_ > bounds.summed) {
+      return fmt::format("{} (the buffer's differences add up to {:g}; the limit is {:g})",
+                         element(whole_.element.index), summed_, bounds.summed);
+    }
     return {};
   }
 
@@ -203,6 +209,7 @@ class Comparison {
   double absolute_ = 0;
 
   Sums whole_;
+  double summed_ = 0;
   Tally unwritten_;
   Tally not_finite_;
   Worst row_;       ///< by relative L2 error, at that row's worst element

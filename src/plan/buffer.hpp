@@ -20,6 +20,7 @@ struct Tolerance {
   double absolute = 0;         ///< each element: |out - reference| <= absolute + relative * |reference|
   double relative = 0;
   double of_rms = 0;  ///< adds this share of the reference's root mean square to `absolute`
+  double summed = 0;  ///< the sum of |out - reference| over the whole buffer
 };
 
 /// A packed, row-major array in device memory.

@@ -74,6 +74,12 @@ TEST(Compare, BoundsEachElement) {
               AllOf(StartsWith("out[0, 1] is 0.5, expected 0 "), HasSubstr("1 of 4 elements")));
 }
 
+TEST(Compare, BoundsTheSumOfTheDifferences) {
+  EXPECT_TRUE(compare_two_rows({.summed = 1}, {1.25, 0.75, 1.5, 1}, {1, 1, 1, 1}).passed());
+  EXPECT_THAT(compare_two_rows({.summed = 1}, {1.25, 0.75, 1.5, 1.25}, {1, 1, 1, 1}).failure,
+              AllOf(StartsWith("out[1, 0] is 1.5"), HasSubstr("add up to 1.25; the limit is 1)")));
+}
+
 TEST(Compare, AZeroRowMustBeZero) {
   EXPECT_TRUE(compare_two_rows({.row_relative_l2 = 0.1}, {1, 1, -0.0F, 0}, {1, 1, 0, 0}).passed());
   EXPECT_THAT(compare_two_rows({.absolute = 1}, {1, 1, 0, 1e-30F}, {1, 1, 0, 0}).failure,

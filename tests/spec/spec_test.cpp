@@ -272,6 +272,20 @@ TEST_F(Specs, T1HasTwoDialects) {
   EXPECT_THAT(complaint(edited(kT1, "KernelName", "KernelNmae")), HasSubstr("did you mean 'KernelName'?"));
 }
 
+TEST_F(Specs, T1ThresholdsFollowTheirMethod) {
+  const auto bounds = [&](std::string_view method) {
+    const std::string reference = fmt::format(R"("ReferenceArguments": [{{"TargetName": "out", "FillType": "Constant",
+      "ValidationThreshold": 2, "ValidationMethod": "{}"}}], "Arguments")",
+                                              method);
+    const auto buffers = open(edited(kT1, "\"Arguments\"", reference))->buffers();
+    const plan::Tolerance tolerance = std::ranges::find(buffers, "out", &plan::Buffer::name)->tolerance;
+    return std::vector{tolerance.absolute, tolerance.relative, tolerance.summed};
+  };
+  EXPECT_THAT(bounds("SideBySideComparison"), ElementsAre(2, 0, 0));
+  EXPECT_THAT(bounds("SideBySideRelativeComparison"), ElementsAre(0, 2, 0));
+  EXPECT_THAT(bounds("AbsoluteDifference"), ElementsAre(0, 0, 2));
+}
+
 TEST_F(Specs, T1ParametersHaveFiveTypes) {
   std::string file = edited(kT1, "\"TuningParameters\": [", R"json("TuningParameters": [
     {"Name": "real", "Type": "string", "Values": "['float', 'long double']", "Default": "long double"},

@@ -21,7 +21,7 @@ using ridgeline::spec::mix;
 plan::Buffer as_checked(plan::Buffer buffer) {
   const Format format = element(buffer.type).format;
   const plan::Tolerance& bounds = buffer.tolerance;
-  const bool exact = bounds.absolute + bounds.relative + bounds.of_rms + bounds.relative_l2 == 0;
+  const bool exact = bounds.absolute + bounds.relative + bounds.of_rms + bounds.relative_l2 + bounds.summed == 0;
   if (plan::is_output(buffer) && exact && format.is_integer() && format.bytes() == sizeof(std::uint64_t)) {
     buffer.type = plan::ElementType::u32;
     buffer.shape.push_back(2);

@@ -81,10 +81,11 @@ class Reader {
     array.expected = fill == "Constant" ? constant_data(node, array.buffer) : source_data(node, fill, array.buffer);
     if (const Node* const threshold = node.find("ValidationThreshold")) {
       const double bound = std::abs(threshold->expression().real());
-      const bool relative =
-          node.one_of("ValidationMethod", {"SideBySideComparison", "AbsoluteDifference",
-                                           "SideBySideRelativeComparison"}) == "SideBySideRelativeComparison";
-      array.buffer.tolerance = {.absolute = relative ? 0 : bound, .relative = relative ? bound : 0};
+      const std::string_view method = node.one_of(
+          "ValidationMethod", {"SideBySideComparison", "AbsoluteDifference", "SideBySideRelativeComparison"});
+      array.buffer.tolerance = {.absolute = method == "SideBySideComparison" ? bound : 0,
+                                .relative = method == "SideBySideRelativeComparison" ? bound : 0,
+                                .summed = method == "AbsoluteDifference" ? bound : 0};
     }
   }
 
