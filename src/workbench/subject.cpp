@@ -15,17 +15,25 @@ namespace {
 
 constexpr std::string_view kUsualCard = "h100";
 
+/// Whether a tiling that `other` takes is sure to suit `one` too.
+bool covers(const arch::Architecture& one, const arch::Architecture& other) {
+  return one.shared_bytes_per_block >= other.shared_bytes_per_block &&
+         std::ranges::all_of(arch::all_features(),
+                             [&](arch::Feature feature) { return one.has(feature) || !other.has(feature); });
+}
+
 Venue stand_in(const plan::Op& op, const std::string& reason) {
   const arch::Card& usual = arch::find_card(kUsualCard);
   const std::optional<std::string> refusal = card_refusal(op, usual);
   if (!refusal) {
     return {usual, Status::skipped, reason};
   }
-  std::set<const arch::Architecture*> asked{usual.architecture};
+  // Each refusal costs a walk through all the tilings.
+  std::vector refused{usual.architecture};
   for (const arch::Card& card : arch::cards()) {
-    if (asked.insert(card.architecture).second && !card_refusal(op, card)) {
-      return {card, Status::skipped, reason};
-    }
+    if (std::ranges::any_of(refused, [&](const auto* one) { return covers(*one, *card.architecture); })) continue;
+    if (!card_refusal(op, card)) return {card, Status::skipped, reason};
+    refused.push_back(card.architecture);
   }
   return {usual, Status::no_tiling, "no tiling is valid on any card: " + *refusal};
 }
