@@ -104,9 +104,11 @@ void add_intensity(const Counters& counters, const Model& model, Diagnosis& diag
       (2 * counters[fp32_fmas_per_cycle] + counters[other_flops_per_cycle]) * counters[cycles] + counters[tensor_flops];
   const auto over = [flops](double bytes) { return bytes > 0 ? std::optional(flops / bytes) : std::nullopt; };
   diagnosis.flops = flops;
-  diagnosis.intensity = {.requested = over(counters.has(ideal_global_sectors) ? requested_bytes(counters) : 0),
-                         .l2 = over(counters[l2_sectors] * kSectorBytes),
-                         .dram = over(model.dram_bytes)};
+  const bool only_bulk = counters.find(load_sectors) == 0.0 && counters.find(store_sectors) == 0.0;
+  diagnosis.intensity = {
+      .requested = over(counters.has(ideal_global_sectors) || only_bulk ? requested_bytes(counters) : 0),
+      .l2 = over(counters[l2_sectors] * kSectorBytes),
+      .dram = over(model.dram_bytes)};
 }
 
 std::vector<std::string> findings_of(const Counters& counters, const Model& model) {

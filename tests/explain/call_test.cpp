@@ -222,6 +222,7 @@ TEST(Call, GetsNsightComputesVerdictsFromCuptisMetricsAndThePlan) {
     if (!kernel.diagnosis.advice.empty()) {
       EXPECT_NEAR(kernel.diagnosis.advice[0].speedup / expected.diagnosis.advice[0].speedup, 1, 0.1);
     }
+    EXPECT_TRUE(kernel.diagnosis.intensity.requested) << "even where TMA moves every byte";
     EXPECT_NEAR(counters[possible_occupancy], full[possible_occupancy], 1e-3);
     EXPECT_NEAR(counters[waves], full[waves], 0.01);
     if (counters.has(ideal_global_sectors)) {
@@ -239,6 +240,10 @@ TEST(Call, ARecordingGivesTheSameCountersBack) {
     EXPECT_EQ(again.has(metric.counter), launch.counters.has(metric.counter)) << metric.name;
     EXPECT_NEAR(again[metric.counter], launch.counters[metric.counter], 1e-8 * again[metric.counter]) << metric.name;
   }
+}
+
+TEST(Call, ThePatternsHoldOnTheirRecordedCounters) {
+  testing::expect_patterns_hold(testing::profile_text("patterns.csv"));
 }
 
 TEST(Call, TrafficBeyondTheAlgorithmsIsNotUseful) {
