@@ -9,9 +9,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <system_error>
+#include <thread>
 
 #include <fmt/format.h>
 
@@ -40,6 +42,19 @@ void await_end(pid_t child, const std::stop_token& stop) {
   }
 }
 
+void watch(const std::stop_token& stop, const MemoryFile& file, const Watcher& watcher) {
+  constexpr std::chrono::milliseconds kPause{100};
+  std::size_t seen = 0;
+  for (bool is_last = false; !is_last;) {
+    std::this_thread::sleep_for(kPause);
+    is_last = stop.stop_requested();
+    std::string lines = file.contents(seen);
+    lines.resize(lines.rfind('\n') + 1);
+    seen += lines.size();
+    if (!lines.empty()) watcher(lines);
+  }
+}
+
 }  // namespace
 
 MemoryFile::MemoryFile(std::string_view contents) : descriptor_(memfd_create("ridgeline", MFD_CLOEXEC)) {
@@ -52,17 +67,19 @@ MemoryFile::MemoryFile(std::string_view contents) : descriptor_(memfd_create("ri
 
 MemoryFile::~MemoryFile() { close(descriptor_); }
 
-std::string MemoryFile::contents() const {
+std::string MemoryFile::contents(std::size_t start) const {
   std::string text;
   std::array<char, BUFSIZ> chunk{};
-  for (ssize_t count = 0; (count = pread(descriptor_, chunk.data(), chunk.size(), std::ssize(text))) > 0;) {
+  for (ssize_t count = 0;
+       (count = pread(descriptor_, chunk.data(), chunk.size(), static_cast<off_t>(start + text.size()))) > 0;) {
     text.append(chunk.data(), static_cast<std::size_t>(count));
   }
   return text;
 }
 
 // Unlike pipes, files never fill, so nobody has to read while the program runs.
-Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds) {
+Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds,
+                 const Watcher& watcher) {
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   const MemoryFile in(input);
@@ -80,7 +97,10 @@ Exit run_process(std::vector<std::string> command, std::string_view input, const
   if (failure != 0) fail("start " + command.front(), failure);
 
   if (bounds.cpu_seconds > 0) limit_cpu(child, bounds.cpu_seconds);
-  await_end(child, bounds.stop);
+  {
+    const std::jthread watching = watcher ? std::jthread(watch, std::cref(out), std::cref(watcher)) : std::jthread();
+    await_end(child, bounds.stop);
+  }
   int status = 0;
   waitpid(child, &status, 0);
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,

@@ -1,6 +1,7 @@
 // Runs another program to its end.
 #pragma once
 
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -17,7 +18,7 @@ class MemoryFile {
   MemoryFile& operator=(const MemoryFile&) = delete;
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  [[nodiscard]] std::string contents() const;
+  [[nodiscard]] std::string contents(std::size_t start = 0) const;
 
  private:
   int descriptor_;
@@ -37,7 +38,11 @@ struct Bounds {
   std::stop_token stop{};  ///< a request sends it SIGTERM
 };
 
+/// Is given the whole lines that the program has added to its standard output, from another thread while it runs.
+using Watcher = std::function<void(std::string_view lines)>;
+
 /// No shell is involved. A first word without a slash is looked up in $PATH. Throws an Error if it cannot be started.
-Exit run_process(std::vector<std::string> command, std::string_view input = {}, const Bounds& bounds = {});
+Exit run_process(std::vector<std::string> command, std::string_view input = {}, const Bounds& bounds = {},
+                 const Watcher& watcher = {});
 
 }  // namespace ridgeline::compile

@@ -123,7 +123,16 @@ NcuReport NcuReport::profile(std::span<const std::string> command, const std::fu
   words.insert(words.end(), command.begin(), command.end());
 
   log(fmt::format("profiling {}, which runs each launch many times", ops::in_quotes(command.front())));
-  const compile::Exit exit = compile::run_process(std::move(words));
+  std::int64_t launches = 0;
+  const compile::Exit exit = compile::run_process(std::move(words), {}, {}, [&](std::string_view lines) {
+    constexpr std::string_view kProfiled = "==PROF== Profiling \"";
+    while (!lines.empty()) {
+      std::string_view line = compile::take_until(lines, '\n');
+      if (!line.starts_with(kProfiled)) continue;
+      line.remove_prefix(kProfiled.size());
+      log(fmt::format("  [{}] {}", ++launches, compile::take_until(line, '"')));
+    }
+  });
   for (std::string_view text : {std::string_view(exit.out), std::string_view(exit.err)}) {
     while (!text.empty()) {
       const std::string_view line = compile::take_until(text, '\n');

@@ -69,6 +69,18 @@ TEST(Process, EndsWhenItIsAskedTo) {
   EXPECT_EQ(run_process({"sleep", "600"}, {}, {.stop = stop.get_token()}).signal, SIGTERM);
 }
 
+TEST(Process, ShowsItsWholeLinesWhileItRuns) {
+  std::stop_source stop;
+  std::string seen;
+  const Exit exit = run_process({"sh", "-c", "printf 'one\\ntw'; exec sleep 20"}, {}, {.stop = stop.get_token()},
+                                [&](std::string_view lines) {
+                                  seen += lines;
+                                  stop.request_stop();
+                                });
+  EXPECT_EQ(exit.signal, SIGTERM);
+  EXPECT_EQ(seen, "one\n");
+}
+
 TEST(Process, ACompilerIsEndedAtItsLimit) {
   testing::TemporaryFolder folder;
   const testing::ScopedEnvironment cache("RIDGELINE_CACHE", folder.path());

@@ -113,10 +113,10 @@ TEST_F(Explain, ReadsABinaryReportThroughNcu) {
 }
 
 TEST_F(Explain, PassesACommandToNcuWordForWord) {
-  install_ncu("echo 'the program speaks'; report");
+  install_ncu(R"(echo 'the program speaks'; echo '==PROF== Profiling "add" - 0: 0%....100% - 38 passes'; report)");
   const Finished finished = ridgeline("explain --json -- train 'two words; $HOME' --help -- '*'");
   EXPECT_EQ(finished.json().at("kernels").size(), 9);
-  EXPECT_THAT(finished.err, HasSubstr("the program speaks"));
+  EXPECT_THAT(finished.err, HasSubstr("  [1] add\nthe program speaks\n"));
   EXPECT_THAT(contents("arguments"), HasSubstr("--clock-control\nnone\n"));
   EXPECT_THAT(contents("arguments"), ::testing::EndsWith("\n--\ntrain\ntwo words; $HOME\n--help\n--\n*\n"));
 }
