@@ -82,8 +82,10 @@ enum class Counter : std::uint8_t {
   shared_atomic_wavefronts,
 
   fp32_fmas_per_cycle,
+  half_fmas_per_cycle,  ///< of pairs; the compiler also sets registers with them
   other_flops_per_cycle,
-  tensor_flops,
+  tensor_flops,  ///< of the types that wgmma has
+  tensor_fp64_flops,
   wgmma_share,  ///< of the peak rate of such instructions
 
   // Only an op knows these.

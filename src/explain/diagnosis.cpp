@@ -97,11 +97,21 @@ std::string verdict_of(const Diagnosis& diagnosis, const Model& model) {
   return load + (headroom(model) <= kWorthwhile ? ", but with work that can be avoided" : longest_wait(model.waits));
 }
 
+/// The compiler sends constants through the tensor pipe as multiply-adds of halves. Real ones use another pipe too.
+double half_flops_per_cycle(const Counters& counters) {
+  constexpr double kLanesACycle = 64;  // of an SM's tensor pipes
+  constexpr double kClearly = 1.1;
+  constexpr double kFlopsAPair = 4;
+  const double as_constants = counters[tensor_busy] * counters[sm_count] * kLanesACycle;
+  return counters[half_fmas_per_cycle] > kClearly * as_constants ? kFlopsAPair * counters[half_fmas_per_cycle] : 0;
+}
+
 void add_intensity(const Counters& counters, const Model& model, Diagnosis& diagnosis) {
   const bool tensor_known = counters.has(tensor_flops) || counters.find(tensor_busy) == 0.0;
   if (!counters.has(fp32_fmas_per_cycle) || !counters.has(cycles) || !tensor_known) return;
-  const double flops =
-      (2 * counters[fp32_fmas_per_cycle] + counters[other_flops_per_cycle]) * counters[cycles] + counters[tensor_flops];
+  const double per_cycle =
+      2 * counters[fp32_fmas_per_cycle] + half_flops_per_cycle(counters) + counters[other_flops_per_cycle];
+  const double flops = per_cycle * counters[cycles] + counters[tensor_flops] + counters[tensor_fp64_flops];
   const auto over = [flops](double bytes) { return bytes > 0 ? std::optional(flops / bytes) : std::nullopt; };
   diagnosis.flops = flops;
   const bool only_bulk = counters.find(load_sectors) == 0.0 && counters.find(store_sectors) == 0.0;

@@ -47,7 +47,8 @@ Unit busiest_of(const PerUnit& busy) {
 bool uses_tensor_cores(const Counters& counters, const Model& model) {
   constexpr double kStray = 0.02;
   constexpr double kStrayPartOfIssue = 0.25;
-  const double least = counters[tensor_flops] > 0 ? 0 : kStrayPartOfIssue * model.busy[Unit::issue];
+  const double least =
+      counters[tensor_flops] + counters[tensor_fp64_flops] > 0 ? 0 : kStrayPartOfIssue * model.busy[Unit::issue];
   return model.busy[Unit::tensor] >= std::max(kStray, least);
 }
 
@@ -94,7 +95,7 @@ void add_shared_memory(const Counters& counters, Model& model) {
   const double wavefronts = counters[shared_wavefronts];
   const auto ideal = counters.find(ideal_shared_wavefronts);
   model.conflicts = share(ideal ? wavefronts - *ideal : counters[shared_replays], wavefronts);
-  // An SM serves one wavefront a cycle. Failing that count, what warps wait for shows what keeps L1 busy.
+  // An SM serves one wavefront a cycle. Failing that count, the waits or the hit rate show what keeps L1 busy.
   const double sm_cycles = counters[cycles] * counters[sm_count];
   const double l1 = model.busy[Unit::l1];
   if (counters.has(shared_busy) || (wavefronts > 0 && sm_cycles > 0)) {
@@ -102,7 +103,7 @@ void add_shared_memory(const Counters& counters, Model& model) {
     const bool by_requests = counters[memory_pipes_busy] >= kAlike * l1 && counters[l1_data_busy] > 0;
     model.shared_part = share(counters.find(shared_busy).value_or(share(wavefronts, sm_cycles)),
                               by_requests ? counters[l1_data_busy] : l1);
-  } else if (model.waits.shared + model.waits.memory > 0) {
+  } else if (model.waits.shared > 0) {
     model.shared_part = share(model.waits.shared, model.waits.shared + model.waits.memory);
   } else if (counters.has(l1_hit_rate)) {
     // Traffic that misses L1 loads it about a third as much as it loads L2.

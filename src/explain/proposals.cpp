@@ -60,7 +60,7 @@ bool stages_tiles(const Counters& counters, const Model& model) {
   const bool fills = model.l2_bytes >= counters[blocks] * counters[shared_bytes];
   const bool reuses = counters.has(shared_wavefronts)
                           ? counters[shared_wavefronts] * kWavefrontBytes >= 2 * model.l2_bytes
-                          : model.waits.barrier + model.waits.shared > 0;
+                          : model.waits.barrier + model.waits.shared > 0 || model.shared_part > kHalf;
   return model.uses_shared && (model.uses_tensor || (fills && reuses));
 }
 
@@ -99,21 +99,35 @@ Change without_traffic(const Model& model, double part, double removed, double n
   return change;
 }
 
-Offer privatization(const Counters& counters, const Model& model) {
-  const std::string cost = shared_memory_cost("private copies take a last merge, and", counters, model);
-  const double in_shared = share(counters[shared_atomic_wavefronts], counters[shared_wavefronts]);
+/// For atomics that collide in shared memory.
+Offer shared_privatization(const Counters& counters, const Model& model, const std::string& cost) {
   // 32 random addresses put about 3.5 in the fullest bank, however many copies there are.
   constexpr double kRandomWays = 3.5;
-  const double avoidable = in_shared * std::max(1 - kRandomWays * (1 - model.conflicts), 0.0);
-  if (avoidable * model.shared_part > model.atomic && !model.hot_spot) {
-    Proposal proposal{Remedy::privatization,
-                      fmt::format("atomics make {} of shared memory's work, and {} of that work is replays",
-                                  percent(in_shared), percent(model.conflicts)),
-                      cost};
-    proposal.change.waits.shared = 1 - avoidable;
-    proposal.change.work[Unit::l1] = 1 - model.shared_part * avoidable;
-    return proposal;
-  }
+  const double in_shared = share(counters[shared_atomic_wavefronts], counters[shared_wavefronts]);
+  // An atomic on a float is a loop, which lanes leave as they win. A collision is then no replay but another round.
+  constexpr double kThinned = 0.75;
+  const double each = counters[shared_atomic_wavefronts] / std::max(counters[load_requests], 1.0);
+  const bool retries = in_shared >= kHalf && counters[load_requests] > 0 && each > kTileReuse &&
+                       counters.find(active_lanes).value_or(kLanes) < kThinned * lanes_with_threads(counters);
+  const double avoidable = retries ? 1 - 1 / std::min(each / kRandomWays, kLanes)
+                                   : in_shared * std::max(1 - kRandomWays * (1 - model.conflicts), 0.0);
+  if (avoidable * model.shared_part <= model.atomic || model.hot_spot) return {};
+
+  Proposal proposal{Remedy::privatization,
+                    fmt::format("atomics make {} of shared memory's work, and {}", percent(in_shared),
+                                retries ? fmt::format("lanes retry them: {} wavefronts for each load", whole(each))
+                                        : percent(model.conflicts) + " of that work is replays"),
+                    cost};
+  Change& change = proposal.change;
+  change.waits.shared = 1 - avoidable;
+  change.work[Unit::l1] = 1 - model.shared_part * avoidable;
+  if (retries) change.work[Unit::issue] = change.work[Unit::arithmetic] = change.waits.arithmetic = 1 - avoidable;
+  return proposal;
+}
+
+Offer privatization(const Counters& counters, const Model& model) {
+  const std::string cost = shared_memory_cost("private copies take a last merge, and", counters, model);
+  if (Offer offer = shared_privatization(counters, model, cost)) return offer;
   if (model.atomic == 0 && !model.hot_spot) return {};
   // Atomics on a few addresses queue at one slice of L2, and hold up far more than their share of the traffic.
   const double others = std::max({model.busy[Unit::dram], model.busy[Unit::l2], model.busy[Unit::l1]});
@@ -172,7 +186,9 @@ Offer coalescing(const Counters& counters, const Model& model) {
   // L1 may absorb the waste of loads, but every store goes on to L2.
   const double unused = kSectorBytes - counters.find(store_bytes_per_sector).value_or(kSectorBytes);
   double& l2 = proposal.change.work[Unit::l2];
-  l2 = std::min(l2, 1 - share(counters[store_sectors] * unused, model.l2_bytes));
+  // The details page shows neither the stores nor L2's traffic.
+  l2 = std::min(
+      l2, 1 - (counters.has(l2_sectors) ? share(counters[store_sectors] * unused, model.l2_bytes) : model.uncoalesced));
   return proposal;
 }
 
@@ -298,6 +314,8 @@ Offer occupancy(const Counters& counters, const Model& model) {
   constexpr double kFullWave = 0.9;
   const double possible = counters[possible_occupancy];
   if (possible == 0 || counters[waves] < kFullWave || holds_large_tiles(counters, model)) return {};
+  // No block waits for room, and those that have it are soon out of work.
+  if (counters[waves] <= 1 && model.sms_used < kHalf) return {};
   Proposal proposal{Remedy::occupancy, "", ""};
   proposal.change.overlap = std::max(1 / possible, 1.0);
   std::string limit;
@@ -349,9 +367,13 @@ Offer coarsening(const Counters& counters, const Model& model) {
   constexpr double kWordSectors = 4.5;
   const bool streams_words = counters[load_requests] > 0 && reuse_of(counters, model) < 2 &&
                              counters[load_sectors] < kWordSectors * counters[load_requests];
+  // The whole card starts about one block a cycle, so such a grid takes its time whatever the blocks do.
+  constexpr double kFastestStarts = 0.7;
+  const bool waits_for_blocks = share(counters[blocks], counters[cycles]) > kFastestStarts;
   if ((is_short || streams_words) && counters[possible_occupancy] > kHalf) {
     const double plain = std::max(1 - model.uncoalesced - model.local - model.atomic, 0.0);
-    change.overlap = 1 / cut(plain * share(model.waits.memory, 1 - model.waits.barrier), 2);
+    change.overlap = waits_for_blocks ? 1 / cut(plain, kCoarsening)
+                                      : 1 / cut(plain * share(model.waits.memory, 1 - model.waits.barrier), 2);
   }
   proposal.evidence =
       model.busiest == Unit::l1 && model.shared_part > kHalf
@@ -359,6 +381,7 @@ Offer coarsening(const Counters& counters, const Model& model) {
                         percent(model.busy[Unit::l1] * model.shared_part))
           : fmt::format("a thread runs {} instructions and waits for memory {} of its time, in a grid of {} waves",
                         whole(length), percent(model.waits.memory), whole(counters[waves]));
+  if (waits_for_blocks) proposal.evidence += "; blocks end as fast as the card can start them";
   return proposal;
 }
 

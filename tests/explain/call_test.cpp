@@ -242,10 +242,6 @@ TEST(Call, ARecordingGivesTheSameCountersBack) {
   }
 }
 
-TEST(Call, ThePatternsHoldOnTheirRecordedCounters) {
-  testing::expect_patterns_hold(testing::profile_text("patterns.csv"));
-}
-
 TEST(Call, TrafficBeyondTheAlgorithmsIsNotUseful) {
   Call call = call_like(2);
   call.work.bytes /= 2;

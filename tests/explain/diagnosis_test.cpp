@@ -247,6 +247,13 @@ TEST(Diagnosis, TellsTheCausesOfLatencyApart) {
   EXPECT_EQ(first_remedy(diagnose_with({{active_cycles, 8e5}})), "grid-size");
 }
 
+TEST(Diagnosis, RoomForMoreWarpsIsNoUseToOneWaveThatLeavesTheSmsIdle) {
+  const Values few_warps = {
+      {possible_occupancy, 0.125}, {blocks_by_shared, 1}, {shared_bytes, 2e5}, {blocks, 132}, {waves, 1}};
+  EXPECT_THAT(remedies(diagnose_with(few_warps)), Contains("occupancy"));
+  EXPECT_THAT(remedies(diagnose_with(few_warps, {{active_cycles, 5e5}})), ::testing::ElementsAre("grid-size"));
+}
+
 TEST(Diagnosis, OneBlockOfTilesAnSmNeedsOverlapAndNotOccupancy) {
   const auto with = [](double tensor, double copies) {
     return diagnose_with({{possible_occupancy, 0.125},
