@@ -170,8 +170,10 @@ class Tuner {
   }
 
   void vet(const plan::Tiling& tiling) const {
-    if (const auto complaint = options_.vet ? options_.vet(tiling) : std::nullopt)
-      throw measure::WrongResultError(*complaint);
+    if (!options_.vet) return;
+    const std::optional<std::string> complaint = options_.vet(tiling);
+    log_(fmt::format("{} {} compute-sanitizer", tiling.to_string(), complaint ? "fails under" : "passes"));
+    if (complaint) throw measure::WrongResultError(*complaint);
   }
 
   void open_journal(const TuneResult& result) {

@@ -115,6 +115,7 @@ TEST_F(GpuSpecs, TheSanitizerUnseatsAWinnerThatReadsTooFar) {
   if (finished.err.find("needs compute-sanitizer") != std::string::npos) GTEST_SKIP() << finished.err;
   ASSERT_EQ(finished.status, 0) << finished.out << finished.err;
   EXPECT_THAT(reasons(finished.json().at("finalists")), ElementsAre("null", HasSubstr("Invalid __global__ read")));
+  EXPECT_THAT(finished.err, HasSubstr("passes compute-sanitizer"));
 }
 
 TEST_F(GpuSpecs, AnInterruptedSearchResumesUntilAHeaderChanges) {
