@@ -56,7 +56,9 @@ def _int4(product: Product, dtype: torch.dtype, humming: ModuleType | None) -> d
         layer = module.HummingLayer(shape_n=n, shape_k=k, weight_config=settings, torch_dtype=dtype).cuda()
         layer.load_from_tensors(tensors)
         layer.transform()
-        return partial(layer, a.clone())
+        # Its own choice for this m. Left alone, it would first compile its choices for every m.
+        choices = module.HummingMethod.get_default_tuning_configs(layer)
+        return partial(layer, a.clone(), tuning_config=[each for each in choices if each[0] < product.m <= each[1]])
 
     expected = a.double() @ b.double().T
     return {
