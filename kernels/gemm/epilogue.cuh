@@ -53,17 +53,15 @@ RIDGELINE_DEVICE float2 unpack(u32 pair) {
   return Bf16 ? float2{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)} : sm90::unpack_fp16(pair);
 }
 
-/// The thread's first column of a tile's output. Unless gated, its second is a band further on.
+/// The thread's first column of a panel's output. Unless gated, its second is a band further on.
 template <Tiling T>
-RIDGELINE_DEVICE i32 thread_column(Corner tile) {
-  return tile.column + static_cast<int>(threadIdx.x / kWarp) * (T.worker_columns() / kGroupWarps) + lane_index() / 4;
+RIDGELINE_DEVICE i32 thread_column(Tile tile) {
+  return tile.column + static_cast<int>(threadIdx.x / kWarp) * (T.panel_columns() / kGroupWarps) + lane_index() / 4;
 }
 
-RIDGELINE_DEVICE i32 thread_token(Corner tile, int quad) {
-  return tile.token + quad * kBandRows + lane_index() % 4 * 2;
-}
+RIDGELINE_DEVICE i32 thread_token(Tile tile, int quad) { return tile.token + quad * kBandRows + lane_index() % 4 * 2; }
 
-/// Finishes one thread's 16-bit outputs of a tile.
+/// Finishes one thread's 16-bit outputs of a panel.
 template <Tiling T, class Last>
 class FloatEpilogue {
  public:
@@ -71,7 +69,7 @@ class FloatEpilogue {
   static constexpr int kColumns = T.gated() ? 1 : 2;
 
   /// Starts loading the bias, so it is made before the main loop.
-  RIDGELINE_DEVICE FloatEpilogue(const Params& params, Corner tile)
+  RIDGELINE_DEVICE FloatEpilogue(const Params& params, Tile tile)
       : params_(params), tile_(tile), column_(thread_column<T>(tile)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -128,16 +126,16 @@ class FloatEpilogue {
   }
 
   const Params& params_;
-  Corner tile_;
+  Tile tile_;
   i32 column_;
   u32 bias_[2] = {};
 };
 
-/// Finishes one thread's 32-bit outputs of a tile. A warp's store fills whole sectors, so they need no staging.
+/// Finishes one thread's 32-bit outputs of a panel. A warp's store fills whole sectors, so they need no staging.
 template <Tiling T>
 class BitEpilogue {
  public:
-  RIDGELINE_DEVICE BitEpilogue(const Params& params, Corner tile) : params_(params), tile_(tile) {}
+  RIDGELINE_DEVICE BitEpilogue(const Params& params, Tile tile) : params_(params), tile_(tile) {}
 
   /// The results of the parts of K add up, so only the first part takes the terms that are of whole rows.
   RIDGELINE_DEVICE void apply_formula(u32 (&sums)[T.tokens / 2], uint2 feature_counts, bool is_first) const {
@@ -165,7 +163,7 @@ class BitEpilogue {
 
  private:
   const Params& params_;
-  Corner tile_;
+  Tile tile_;
 };
 
 template <Tiling T, class Last>

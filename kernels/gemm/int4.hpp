@@ -15,6 +15,8 @@ inline constexpr int kBlockValues = 32;
 inline constexpr int kCodeBits = 4;
 inline constexpr u32 kCodeMask = 0xf;
 inline constexpr int kLargestGroup = 128;
+/// The kernels multiply a bf16 scale by 2 to this power.
+inline constexpr int kBf16ScaleShift = 6;
 
 /// The bits of 128 + `code` as bf16, or of 1,024 + `code` as fp16: numbers whose last place is 1.
 RIDGELINE_PORTABLE constexpr u32 biased(u32 code, bool bf16) { return (bf16 ? 0x4300U : 0x6400U) | code; }

@@ -1,12 +1,13 @@
 // How a worker multiplies one stage, for each kind of weights.
 //
 // `multiply` issues the stage's wgmma in batches, and returns with only the last in flight. It calls `earlier_done` as
-// soon as the stage before is no longer read.
+// soon as the stage before is no longer read. Without wgmma, it has read its own stage when it returns.
 #pragma once
 
-#include "gemm/int4.hpp"
+#include <cute/arch/mma_sm80.hpp>
+
 #include "gemm/shared.cuh"
-#include "sm90/numeric.cuh"
+#include "gemm/widen.cuh"
 #include "sm90/wgmma_shapes.cuh"
 
 namespace ridgeline::matmul {
@@ -14,29 +15,36 @@ namespace ridgeline::matmul {
 using sm90::Major;
 using sm90::Operand;
 
+template <Tiling T>
+using Sum = cute::conditional_t<T.weights == Weights::bits, u32, float>;
+template <Tiling T>
+using Sums = Sum<T>[T.panels][T.tokens / 2];
+
 /// Where wgmma step `step` of a stage begins, in an operand of `rows` rows.
 RIDGELINE_DEVICE constexpr int step_offset(int rows, int step) {
   return step / kSlabSteps * rows * kSlabBytes + step % kSlabSteps * (kSlabBytes / kSlabSteps);
 }
 
-/// 16-bit weights, which wgmma reads from shared memory.
-template <Tiling T>
+/// 16-bit weights, which wgmma reads from shared memory. Only the first `Width` tokens are multiplied.
+template <Tiling T, int Width>
 class PlainOperands {
  public:
-  using Sum = float;
-
-  RIDGELINE_DEVICE explicit PlainOperands(int worker) : offset_(worker * kGroupFeatures * kSlabBytes) {}
+  RIDGELINE_DEVICE explicit PlainOperands(int worker) : offset_(worker * kPanelBytes) {}
 
   template <class Done>
-  RIDGELINE_DEVICE void multiply(Sum (&sums)[T.tokens / 2], Shared<T> shared, typename Shared<T>::At at,
-                                 Done earlier_done) {
+  RIDGELINE_DEVICE void multiply(Sums<T>& sums, Shared<T> shared, typename Shared<T>::At at, Done earlier_done) {
     const Operand tokens = Operand::swizzled(shared.tokens(at), kAtomBytes);
     const Operand weights = tokens + (T.tokens_bytes() + offset_);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int step = 0; step < T.slabs * kSlabSteps; ++step) {
-      sm90::wgmma<T.bf16, Major::K, Major::K>(sums, weights + step_offset(T.features, step),
-                                              tokens + step_offset(T.tokens, step), true);
+#pragma unroll
+      for (int panel = 0; panel < T.panels; ++panel) {
+        sm90::wgmma<T.bf16, Major::K, Major::K>(
+            reinterpret_cast<float(&)[Width / 2]>(sums[panel]),
+            weights + (step_offset(T.features, step) + panel * T.workers() * kPanelBytes),
+            tokens + step_offset(T.tokens, step), true);
+      }
     }
     cute::warpgroup_commit_batch();
     cute::warpgroup_wait<1>();
@@ -44,6 +52,8 @@ class PlainOperands {
   }
 
  private:
+  static constexpr int kPanelBytes = kPanelFeatures * kSlabBytes;
+
   int offset_;
 };
 
@@ -51,23 +61,24 @@ class PlainOperands {
 template <Tiling T>
 class Fragments {
  public:
-  /// `make(step, fragment)` writes the weights of a step, and `issue(fragment, tokens)` starts its wgmma.
+  /// `make(panel, step, fragment)` writes some weights, and `issue(panel, fragment, tokens)` starts their wgmma.
   template <class Make, class Issue, class Done>
   RIDGELINE_DEVICE void multiply(const char* stage, Make make, Issue issue, Done earlier_done) {
     const Operand tokens = Operand::swizzled(stage, kAtomBytes);
 #pragma unroll
     for (int batch = 0; batch < 2; ++batch) {
       auto& fragments = fragments_[batch];
+      const auto step = [&](int index) { return batch * kBatchSteps + index / T.panels; };
 #pragma unroll
-      for (int step = 0; step < kBatchSteps; ++step) {
-        make(batch * kBatchSteps + step, fragments[step]);
+      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
+        make(index % T.panels, step(index), fragments[index]);
 #pragma unroll
-        for (u32& word : fragments[step]) cute::warpgroup_fence_operand(word);
+        for (u32& word : fragments[index]) cute::warpgroup_fence_operand(word);
       }
       cute::warpgroup_arrive();
 #pragma unroll
-      for (int step = 0; step < kBatchSteps; ++step) {
-        issue(fragments[step], tokens + step_offset(T.tokens, batch * kBatchSteps + step));
+      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
+        issue(index % T.panels, fragments[index], tokens + step_offset(T.tokens, step(index)));
       }
       cute::warpgroup_commit_batch();
       cute::warpgroup_wait<1>();
@@ -79,32 +90,21 @@ class Fragments {
   /// With more than two batches to a stage, the assembler serialises the wgmma.
   static constexpr int kBatchSteps = T.slabs * kSlabSteps / 2;
 
-  u32 fragments_[2][kBatchSteps][4];
+  u32 fragments_[2][kBatchSteps * T.panels][4];
 };
 
-/// Two 4-bit codes, 16 bits apart, as a pair of weights. `zero` and `scale` hold their value in both halves.
+/// Adds a warp's 16 features by 8 tokens to a quad. Weights and sums lie in the registers as they do for wgmma.
 template <bool Bf16>
-RIDGELINE_DEVICE u32 dequantise(u32 codes, u32 zero, u32 scale) {
-  constexpr u32 kBothHalves = 0x10001;
-  constexpr u32 kAndThenOr = 0xea;
-  u32 pair;
-  asm("lop3.b32 %0, %1, %2, %3, %4;"
-      : "=r"(pair)
-      : "r"(codes), "n"(kCodeMask * kBothHalves), "n"(biased(0, Bf16) * kBothHalves), "n"(kAndThenOr));
-  if constexpr (Bf16) {
-    asm("{.reg .b32 t; sub.rn.bf16x2 t, %0, %1; mul.rn.bf16x2 %0, t, %2;}" : "+r"(pair) : "r"(zero), "r"(scale));
-  } else {
-    asm("{.reg .b32 t; sub.rn.f16x2 t, %0, %1; mul.rn.f16x2 %0, t, %2;}" : "+r"(pair) : "r"(zero), "r"(scale));
-  }
-  return pair;
+RIDGELINE_DEVICE void mma(float (&quad)[4], const u32 (&weights)[4], const u32* tokens) {
+  using Atom = cute::conditional_t<Bf16, cute::SM80_16x8x16_F32BF16BF16F32_TN, cute::SM80_16x8x16_F32F16F16F32_TN>;
+  Atom::fma(quad[0], quad[1], quad[2], quad[3], weights[0], weights[1], weights[2], weights[3], tokens[0], tokens[1],
+            quad[0], quad[1], quad[2], quad[3]);
 }
 
 /// A warp's 16 features are two bands, and a thread has a row of each.
 template <Tiling T>
 class Int4Operands {
  public:
-  using Sum = float;
-
   RIDGELINE_DEVICE explicit Int4Operands(int) {
     const int band = 2 * static_cast<int>(threadIdx.x / kWarp);
     const int matrix = lane_index() / kBandRows;
@@ -114,41 +114,69 @@ class Int4Operands {
   }
 
   template <class Done>
-  RIDGELINE_DEVICE void multiply(Sum (&sums)[T.tokens / 2], Shared<T> shared, typename Shared<T>::At at,
-                                 Done earlier_done) {
-    u32 codes[T.slabs][4];  // [slab][2 * block + band]
+  RIDGELINE_DEVICE void multiply(Sums<T>& sums, Shared<T> shared, typename Shared<T>::At at, Done earlier_done) {
+    u32 codes[T.panels][T.slabs][4];  // the last is 2 * block + band
+    u32 scales[T.panels][2][T.stage_groups()];
 #pragma unroll
-    for (int slab = 0; slab < T.slabs; ++slab) {
-      sm90::load_matrices(codes[slab], shared.weights(at) + codes_offset_ + slab * 2 * kBlockBytes);
-    }
-    u32 scales[2][T.stage_groups()];
+    for (int panel = 0; panel < T.panels; ++panel) {
+      const int bands = panel * T.workers() * kPanelFeatures / kBandRows;
 #pragma unroll
-    for (int index = 0; index < 2 * T.stage_groups(); ++index) {
-      scales[index / T.stage_groups()][index % T.stage_groups()] =
-          reinterpret_cast<const u32*>(shared.scales(at))[scales_index_ + index * kBandRows];
+      for (int slab = 0; slab < T.slabs; ++slab) {
+        sm90::load_matrices(codes[panel][slab],
+                            shared.weights(at) + codes_offset_ + bands * kBandBytes + slab * 2 * kBlockBytes);
+      }
+#pragma unroll
+      for (int index = 0; index < 2 * T.stage_groups(); ++index) {
+        scales[panel][index / T.stage_groups()][index % T.stage_groups()] = reinterpret_cast<const u32*>(
+            shared.scales(at))[scales_index_ + (bands * T.stage_groups() + index) * kBandRows];
+      }
     }
-    const auto make = [&](int step, u32(&fragment)[4]) {
-      constexpr u32 kLowTwice = 0x1010;
-      constexpr u32 kHighTwice = 0x3232;
+    const auto make = [&](int panel, int step, u32(&fragment)[4]) {
 #pragma unroll
       for (int word = 0; word < 4; ++word) {
         const int band = word % 2;
         const int place = step * (kSlabValues / kSlabSteps) + word / 2 * 8;
-        const u32 both = scales[band][place / T.group];
-        const u32 eight = codes[place / kSlabValues][place % kSlabValues / kBlockValues * 2 + band];
-        fragment[word] = dequantise<T.bf16>(eight >> Int4Layout::code_shift(place), __byte_perm(both, 0, kHighTwice),
-                                            __byte_perm(both, 0, kLowTwice));
+        const u32 eight = codes[panel][place / kSlabValues][place % kSlabValues / kBlockValues * 2 + band];
+        fragment[word] = widen<T.bf16>(eight, Int4Layout::code_shift(place), scales[panel][band][place / T.group]);
       }
     };
-    const auto issue = [&](const u32(&fragment)[4], Operand tokens) {
-      sm90::wgmma<T.bf16, Major::K, Major::K>(sums, fragment, tokens, true);
-    };
-    fragments_.multiply(shared.tokens(at), make, issue, earlier_done);
+    if constexpr (T.uses_wgmma()) {
+      const auto issue = [&](int panel, const u32(&fragment)[4], Operand tokens) {
+        sm90::wgmma<T.bf16, Major::K, Major::K>(sums[panel], fragment, tokens, true);
+      };
+      fragments_.multiply(shared.tokens(at), make, issue, earlier_done);
+    } else {
+      multiply_by_warp(sums, shared.tokens(at), make);
+    }
   }
 
  private:
   static constexpr int kBlockBytes = kWarp * sizeof(u32);
   static constexpr int kBandBytes = T.slabs * 2 * kBlockBytes;
+
+  /// The odd steps have sums of their own, so that an mma need not wait for the one before.
+  template <class Make>
+  RIDGELINE_DEVICE static void multiply_by_warp(Sums<T>& sums, const char* stage, Make make) {
+    static_assert(T.tokens == kBandRows);
+    const int row = lane_index() % kBandRows;
+    const int lane_offset = row * kSlabBytes + (lane_index() / kBandRows ^ row) * kChunkBytes;
+    Sums<T> odd_sums = {};
+    u32 tokens[4];  // of two steps
+#pragma unroll
+    for (int step = 0; step < T.slabs * kSlabSteps; ++step) {
+      const int within = step % kSlabSteps;
+      const int swizzled = lane_offset ^ step_offset(T.tokens, within);
+      if (step % 2 == 0) sm90::load_matrices(tokens, stage + step_offset(T.tokens, step - within) + swizzled);
+#pragma unroll
+      for (int panel = 0; panel < T.panels; ++panel) {
+        u32 fragment[4];
+        make(panel, step, fragment);
+        mma<T.bf16>((step % 2 == 0 ? sums : odd_sums)[panel], fragment, &tokens[step % 2 * 2]);
+      }
+    }
+#pragma unroll
+    for (int index = 0; index < T.panels * 4; ++index) sums[index / 4][index % 4] += odd_sums[index / 4][index % 4];
+  }
 
   Fragments<T> fragments_;
   int codes_offset_;
@@ -159,23 +187,23 @@ class Int4Operands {
 template <Tiling T>
 class BitOperands {
  public:
-  using Sum = u32;
-
   RIDGELINE_DEVICE explicit BitOperands(int) {
     const int row = 2 * kBandRows * static_cast<int>(threadIdx.x / kWarp) + lane_index() % (2 * kBandRows);
     offset_ = row * kSlabBytes + (lane_index() / (2 * kBandRows) ^ row % kBandRows) * kChunkBytes;
   }
 
   template <class Done>
-  RIDGELINE_DEVICE void multiply(Sum (&sums)[T.tokens / 2], Shared<T> shared, typename Shared<T>::At at,
-                                 Done earlier_done) {
-    const auto make = [&](int step, u32(&fragment)[4]) {
+  RIDGELINE_DEVICE void multiply(Sums<T>& sums, Shared<T> shared, typename Shared<T>::At at, Done earlier_done) {
+    static_assert(T.panels == 1);
+    const auto make = [&](int, int step, u32(&fragment)[4]) {
       const int swizzled = offset_ ^ step_offset(T.features, step % kSlabSteps);
       sm90::load_matrices(fragment, shared.weights(at) + step / kSlabSteps * T.features * kSlabBytes + swizzled);
 #pragma unroll
       for (int word = 0; word < 4; ++word) counts_[word % 2] += __popc(fragment[word]);
     };
-    const auto issue = [&](const u32(&fragment)[4], Operand tokens) { sm90::wgmma_and_popc(sums, fragment, tokens); };
+    const auto issue = [&](int, const u32(&fragment)[4], Operand tokens) {
+      sm90::wgmma_and_popc(sums[0], fragment, tokens);
+    };
     fragments_.multiply(shared.tokens(at), make, issue, earlier_done);
   }
 
@@ -194,8 +222,8 @@ class BitOperands {
   u32 counts_[2] = {};
 };
 
-template <Tiling T>
-using Operands = cute::conditional_t<T.weights == Weights::plain, PlainOperands<T>,
+template <Tiling T, int Width>
+using Operands = cute::conditional_t<T.weights == Weights::plain, PlainOperands<T, Width>,
                                      cute::conditional_t<T.weights == Weights::int4, Int4Operands<T>, BitOperands<T>>>;
 
 }  // namespace ridgeline::matmul

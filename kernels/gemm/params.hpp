@@ -25,7 +25,8 @@ struct BitFormula {
 struct Params {
   Schedule schedule;
   i32 m;
-  i32 n;  ///< columns of the output
+  i32 n;       ///< columns of the output
+  i32 tokens;  ///< of a tile
   u64 weights_policy;
   u64 tokens_policy;
 

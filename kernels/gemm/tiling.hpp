@@ -1,7 +1,7 @@
 // The compile-time description of a GEMM kernel, from which host and device derive threads, registers and memory.
 //
-// In out = a . b^T, a row of `a` is a token and a row of `b`, the weights, is a feature. Features lie on wgmma's M, 64
-// to a warpgroup, and tokens on its N. So a few tokens need no padding, and the weights can pass through registers.
+// In out = a . b^T, a row of `a` is a token and a row of `b`, the weights, is a feature. Features lie on wgmma's M, in
+// panels of 64, and tokens on its N. So a few tokens need no padding, and the weights can pass through registers.
 //
 // A slab is 128 bytes of each token: 64 values, or 1,024 bits. A band is 8 features. A stage of the ring holds
 //   tokens   [slabs][tokens][128 bytes], swizzled
@@ -35,10 +35,12 @@ inline constexpr int kSlabValues = 64;
 inline constexpr int kSlabSteps = 4;  ///< of wgmma
 inline constexpr int kBandRows = 8;
 inline constexpr int kAtomBytes = kBandRows * kSlabBytes;
-inline constexpr int kGroupFeatures = 64;
+inline constexpr int kPanelFeatures = 64;
+inline constexpr int kTokenStep = 16;
+inline constexpr int kWidths = 4;  ///< of wgmma, a step apart, that one kernel for 16-bit weights has
 inline constexpr int kMaxStages = 12;
 inline constexpr int kMaxSplit = 8;
-inline constexpr int kRingBytes = 2 * kMaxStages * sizeof(u64);
+inline constexpr int kBarrierBytes = (2 * kMaxStages + 1) * sizeof(u64);
 
 enum class Weights : int { plain, int4, bits };
 enum class Activation : int { none, relu, gelu, swiglu };
@@ -49,24 +51,39 @@ struct Tiling {
   Activation activation = Activation::none;
   int group = 0;  ///< 4-bit weights that share a scale: 32, 64 or 128
   int features = 0;
-  int tokens = 0;
-  int slabs = 1;  ///< of a stage
+  int tokens = 0;  ///< that a tile has room for; see `room_for`
+  int panels = 1;  ///< of a worker
+  int slabs = 1;   ///< of a stage
   int stages = 0;
-  int multicast = 1;  ///< blocks, on neighbouring features, that share their loads of tokens
+  int multicast = 1;  ///< blocks, on neighbouring tiles, that share their loads of one operand
 
   bool operator==(const Tiling&) const = default;
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool gated() const { return activation == Activation::swiglu; }
-  /// Warpgroups that multiply.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int workers() const { return features / kGroupFeatures; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int worker_columns() const { return kGroupFeatures / (gated() ? 2 : 1); }
-  /// Of the output, in a tile.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int columns() const { return workers() * worker_columns(); }
+  /// Warpgroups that multiply. Panel p of worker w is number p * workers + w of the tile.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int workers() const { return features / (panels * kPanelFeatures); }
+  /// Of the output.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int panel_columns() const { return kPanelFeatures / (gated() ? 2 : 1); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int columns() const { return workers() * panels * panel_columns(); }
+  /// Multicast is for the larger operand.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int weights_multicast() const {
+    return weights == Weights::plain && features > tokens ? multicast : 1;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int tokens_multicast() const { return multicast / weights_multicast(); }
+  /// The `tokens` of the kernel that serves tiles of `wanted`. With 16-bit weights, several widths share one.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int room_for(int wanted) const {
+    if (weights != Weights::plain || wanted < kTokenStep) return wanted;
+    return round_up(wanted, wanted > 2 * kTokenStep ? kWidths * kTokenStep : 2 * kTokenStep);
+  }
+  /// For 4-bit weights and a band of tokens, a warp's own mma is quicker.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool uses_wgmma() const {
+    return weights != Weights::int4 || tokens > kBandRows;
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int slab_elements() const {
     return weights == Weights::bits ? kSlabBytes : kSlabValues;
   }
 
-  // Shared memory: the stages, each worker's buffers for output, then the ring's barriers.
+  // Shared memory: the stages, each worker's buffers for output, then the barriers.
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int tokens_bytes() const { return slabs * tokens * kSlabBytes; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int weights_bytes() const {
@@ -84,7 +101,11 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int piece_tokens() const {
     return tokens % 32 == 0 ? 32 : lesser(tokens, 16);
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int out_row_bytes() const { return 2 * worker_columns(); }
+  /// The rows of one TMA store: half a piece, if tiles of `width` end within one.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int store_tokens(int width) const {
+    return width % piece_tokens() == 0 ? piece_tokens() : kTokenStep;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int out_row_bytes() const { return 2 * panel_columns(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int piece_bytes() const { return piece_tokens() * out_row_bytes(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int piece_buffers() const {
     return weights == Weights::bits ? 0 : greater(lesser(tokens, 128) / piece_tokens(), 2);
@@ -93,10 +114,11 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int ring_offset() const {
     return pieces_offset() + workers() * piece_buffers() * piece_bytes();
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const { return ring_offset() + kRingBytes; }
-  /// A block that has a part of K leaves its sums where the stages were.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const { return ring_offset() + kBarrierBytes; }
+  /// The sums of a split may need the place of the stages: as many bytes as a tile's, and a few parts more.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool can_split() const {
-    return multicast == 1 && features * tokens * static_cast<int>(sizeof(float)) <= pieces_offset();
+    constexpr int kSpare = kMaxSplit * kWarp * kChunkBytes;
+    return multicast == 1 && features * tokens * static_cast<int>(sizeof(float)) + kSpare <= ring_offset();
   }
 
   // Registers a thread. Each of an SM's four schedulers has 512 for a lane of all its warps.
@@ -105,7 +127,8 @@ struct Tiling {
     return lesser(512 / ceil_div(warps, 4) / 8 * 8, 248);
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int needed_registers() const {
-    return tokens / 2 + (weights == Weights::plain ? 48 : 72);
+    const int fragments = uses_wgmma() ? 16 * greater(slabs * panels, 2) : 32;
+    return panels * tokens / 2 + 40 + (weights != Weights::plain ? fragments : panels == 1 ? 8 : 0);
   }
   /// The loader is one warp, unless it takes a whole warpgroup to hand registers to the workers.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trades_registers() const {

@@ -14,7 +14,7 @@ class Writer {
 
   /// `residual` is the worker's part of it, laid out as the buffers are.
   template <bool HasResidual, class Epilogue>
-  RIDGELINE_DEVICE void write(const float (&sums)[T.tokens / 2], const Epilogue& epilogue, Corner tile,
+  RIDGELINE_DEVICE void write(const float (&sums)[T.tokens / 2], const Epilogue& epilogue, Tile tile,
                               const char* residual) {
     constexpr int kColumns = Epilogue::kColumns;
     constexpr int kPieceQuads = T.piece_tokens() / kBandRows;
@@ -23,8 +23,8 @@ class Writer {
         offset(lane_index() % kBandRows, thread_in_group() / kWarp * kColumns + lane_index() / kBandRows % kColumns);
 #pragma unroll
     for (int piece = 0; piece < T.tokens / T.piece_tokens(); ++piece) {
-      const Corner corner{tile.token + piece * T.piece_tokens(), tile.column + worker_ * T.worker_columns()};
-      if (corner.token >= params_.m) break;
+      const int skipped = piece * T.piece_tokens();
+      if (skipped >= tile.rows) break;
       char* const buffer = shared_.pieces(worker_) + next_.slot() * T.piece_bytes();
       ++next_;
       u32 pairs[kPieceQuads][kColumns] = {};
@@ -42,7 +42,7 @@ class Writer {
         }
         store(buffer + index * kQuadBytes + lane_offset, pairs[index]);
       }
-      send(buffer, corner);
+      send(buffer, {tile.token + skipped, tile.column + worker_ * T.panel_columns(), tile.rows - skipped});
     }
   }
 
@@ -72,46 +72,56 @@ class Writer {
   }
 
   /// Its one barrier says both that this buffer is full and that the next is free.
-  RIDGELINE_DEVICE void send(const char* buffer, Corner corner) const {
+  RIDGELINE_DEVICE void send(const char* buffer, Tile rest) const {
     const bool leads = thread_in_group() == 0;
     if (params_.out_by_tma) {
       sm90::fence_for_async_readers();
       if (leads) cute::tma_store_wait<T.piece_buffers() - 2>();
       sm90::sync_group(kFirstWorkerBarrier + worker_);
       if (leads) {
-        cute::SM90_TMA_STORE_2D::copy(&map_, buffer, corner.column, corner.token);
+        cute::SM90_TMA_STORE_2D::copy(&map_, buffer, rest.column, rest.token);
+        if (const int done = T.store_tokens(params_.tokens); done < T.piece_tokens() && done < rest.rows) {
+          cute::SM90_TMA_STORE_2D::copy(&map_, buffer + done * T.out_row_bytes(), rest.column, rest.token + done);
+        }
         cute::tma_store_arrive();
       }
     } else {
       sm90::sync_group(kFirstWorkerBarrier + worker_);
-      copy(buffer, corner);
+      copy(buffer, rest);
     }
     __syncwarp();
   }
 
-  RIDGELINE_DEVICE void copy(const char* buffer, Corner corner) const {
-    constexpr int kChunkValues = kChunkBytes / sizeof(u16);
-    constexpr int kRowsAtOnce = kGroupThreads / T.worker_columns();
-    const int column = thread_in_group() % T.worker_columns();
-    const int tokens = corner.column + column < params_.n ? lesser(T.piece_tokens(), params_.m - corner.token) : 0;
-    u16* const to = static_cast<u16*>(params_.out) + corner.token * params_.out_stride + corner.column + column;
-#pragma unroll 1
-    for (int first = thread_in_group() / T.worker_columns(); first < tokens; first += kUnroll * kRowsAtOnce) {
-      u16 values[kUnroll];
+  /// A lane stores a pair of values. In a row that starts between two words, it takes the second from the next lane.
+  RIDGELINE_DEVICE void copy(const char* buffer, Tile rest) const {
+    constexpr int kRowLanes = T.panel_columns() / 2;
+    constexpr int kChunkLanes = kChunkBytes / sizeof(u32);
+    constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
+    constexpr int kTurns = T.piece_tokens() / kRowsAtOnce;
+    const int lane = thread_in_group() % kRowLanes;
+    const int first = thread_in_group() / kRowLanes;
+    u32 pairs[kTurns];
 #pragma unroll
-      for (int turn = 0; turn < kUnroll; ++turn) {
-        const char* const chunk = buffer + offset(first + turn * kRowsAtOnce, column / kChunkValues);
-        values[turn] = reinterpret_cast<const u16*>(chunk)[column % kChunkValues];
-      }
+    for (int turn = 0; turn < kTurns; ++turn) {
+      pairs[turn] = reinterpret_cast<const u32*>(
+          buffer + offset(first + turn * kRowsAtOnce, lane / kChunkLanes))[lane % kChunkLanes];
+    }
+    u16* to = static_cast<u16*>(params_.out) + (rest.token + first) * params_.out_stride + rest.column + 2 * lane;
+    // Rows that are an even number apart start alike.
+    const bool odd = reinterpret_cast<u64>(to) % sizeof(u32) != 0;
+    const int left = lesser(params_.n - rest.column, T.panel_columns()) - 2 * lane;
+    const bool whole = left >= 2 + odd;
+    const bool low_alone = odd ? lane == 0 && left > 0 : left == 1;
+    const bool high_alone = odd && left == 2;
 #pragma unroll
-      for (int turn = 0; turn < kUnroll; ++turn) {
-        const int token = first + turn * kRowsAtOnce;
-        if (token < tokens) to[token * params_.out_stride] = values[turn];
-      }
+    for (int turn = 0; turn < kTurns; ++turn, to += kRowsAtOnce * params_.out_stride) {
+      const u32 next = __shfl_down_sync(sm90::kAllLanes, pairs[turn], 1);
+      const bool exists = first + turn * kRowsAtOnce < rest.rows;
+      if (exists && whole) *reinterpret_cast<u32*>(to + odd) = __funnelshift_r(pairs[turn], next, 16 * odd);
+      if (exists && low_alone) to[0] = static_cast<u16>(pairs[turn]);
+      if (exists && high_alone) to[1] = static_cast<u16>(pairs[turn] >> 16);
     }
   }
-
-  static constexpr int kUnroll = lesser(4, T.piece_bytes() / static_cast<int>(sizeof(u16)) / kGroupThreads);
 
   const Params& params_;
   const sm90::TensorMap& map_;

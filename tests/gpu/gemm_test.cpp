@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -23,9 +24,9 @@ namespace {
 using ops::gemm::Problem;
 using Format = Int4Checkpoint::Format;
 
-std::string tile(int features, int tokens, int slabs, int stages, int multicast, int split = 1) {
-  return fmt::format("features={},tokens={},slabs={},stages={},multicast={},split={},strip=2", features, tokens, slabs,
-                     stages, multicast, split);
+std::string tile(int features, int tokens, int slabs, int stages, int multicast, int split = 1, int panels = 1) {
+  return fmt::format("features={},tokens={},panels={},slabs={},stages={},multicast={},split={},strip=2", features,
+                     tokens, panels, slabs, stages, multicast, split);
 }
 
 class GemmSmall : public GpuTest {
@@ -66,21 +67,30 @@ class GemmSmall : public GpuTest {
   }
 };
 
-TEST_F(GemmSmall, EachDefaultKernelTakesSeveralRaggedTilesInTurn) {
-  GemmOptions options{.m = 37, .n = 200, .k = 700, .scale = 0.5F, .bias = true, .residual = Residual::apart};
-  for (const std::string& tiling : {tile(64, 16, 2, 5, 1), tile(64, 64, 1, 6, 1)}) {
-    options.tiling = tiling;
-    check(options);
-  }
-  options.m = 270;
+TEST_F(GemmSmall, EachDefaultKernelTakesRaggedTilesOfEachWidthInTurn) {
+  GemmOptions options{.m = 37, .n = 200, .k = 1300, .scale = 0.5F, .bias = true, .residual = Residual::apart};
+  options.tiling = tile(64, 32, 2, 9, 1);
+  check(options);
+  options.m = 101;
+  options.k = 600;
+  options.tiling = tile(64, 64, 2, 6, 1);
+  check(options);
   options.n = 264;
-  options.k = 200;
-  for (const std::string& tiling :
-       {tile(128, 128, 1, 6, 1), tile(128, 192, 1, 4, 1), tile(128, 176, 1, 5, 2), tile(128, 256, 1, 4, 2)}) {
-    options.tiling = tiling;
-    check(options);
+  options.k = 136;
+  for (const auto& [features, room, stages, multicast] : {std::array{64, 128, 8, 1},
+                                                          {128, 128, 6, 1},
+                                                          {128, 192, 4, 1},
+                                                          {128, 256, 4, 2},
+                                                          {256, 128, 4, 2},
+                                                          {256, 192, 3, 2}}) {
+    // The last tile is a width narrower than the others. The second time, it has no neighbour below.
+    for (const auto& [tokens, tiles] : {std::pair{room - 16, 2}, {room - 32, 3}, {room, 1}}) {
+      options.m = tiles * tokens - (tiles > 1 ? 19 : 3);
+      options.tiling = tile(features, tokens, 1, stages, multicast, 1, features == 256 ? 2 : 1);
+      check(options);
+    }
   }
-  check({.m = 530, .n = 131, .k = 330, .dtype = DataType::fp16, .out = {1, 2}, .tiling = tile(128, 256, 1, 4, 2)});
+  check({.m = 530, .n = 131, .k = 330, .out = {1, 2}, .tiling = tile(128, 240, 1, 4, 2)});
 }
 
 TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
@@ -90,10 +100,10 @@ TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
            .k = 600,
            .bias = true,
            .residual = Residual::in_place,
-           .tiling = tile(64, 16, 2, 5, 1, split)});
+           .tiling = tile(64, 32, 2, 9, 1, split)});
   }
-  check({.m = 61, .n = 64, .k = 333, .tiling = tile(64, 64, 1, 6, 1, 5)});
-  check({.m = 201, .n = 100, .k = 400, .residual = Residual::apart, .tiling = tile(128, 192, 1, 4, 1, 5)});
+  check({.m = 61, .n = 64, .k = 333, .tiling = tile(64, 64, 2, 6, 1, 5)});
+  check({.m = 201, .n = 100, .k = 400, .residual = Residual::apart, .tiling = tile(128, 176, 1, 4, 1, 5)});
 }
 
 TEST_F(GemmSmall, AnyShapeAndAlignment) { check_random({.m = 70, .n = 150, .k = 300}, 24); }
@@ -113,13 +123,13 @@ TEST_F(GemmSmall, Activations) {
     options.dtype = activation == Activation::gelu ? DataType::fp16 : DataType::bf16;
     for (const auto& [n, split] : {std::pair{144, 1}, std::pair{74, 1}, std::pair{74, 2}}) {
       options.n = n;
-      options.tiling = tile(64, 16, 2, 5, 1, split);
+      options.tiling = tile(64, 32, 2, 9, 1, split);
       check(options);
     }
   }
   options.m = 100;
   options.n = 400;
-  options.tiling = tile(192, 48, 1, 3, 2);
+  options.tiling = tile(256, 48, 1, 3, 2, 1, 2);
   check(options);
 }
 
@@ -138,9 +148,9 @@ TEST_F(GemmSmall, Int4OfEveryGroupAndTile) {
          .int4 = Int4Options{},
          .residual = Residual::apart,
          .tiling = tile(256, 64, 2, 5, 1)});
-  check({.m = 33, .n = 260, .k = 384, .int4 = Int4Options{}, .tiling = tile(256, 64, 2, 5, 1, 3)});
+  check({.m = 33, .n = 260, .k = 384, .int4 = Int4Options{}, .tiling = tile(256, 16, 2, 10, 1, 3, 2)});
   check({.m = 260, .n = 136, .k = 448, .int4 = Int4Options{}, .bias = true, .tiling = tile(128, 256, 1, 5, 2)});
-  check({.m = 11, .n = 130, .k = 500, .int4 = Int4Options{.group_size = 32}, .tiling = tile(64, 8, 2, 3, 1)});
+  check({.m = 11, .n = 130, .k = 500, .int4 = Int4Options{.group_size = 32}, .tiling = tile(256, 8, 4, 3, 1, 1, 2)});
   check({.m = 40,
          .n = 304,
          .k = 200,

@@ -65,12 +65,29 @@ TEST(GemmTilings, AllAreValidAndHoldTheDefault) {
   }
 }
 
+// Whatever the workers are handed later, the assembler wants one wgmma to fit in the registers of the launch.
+TEST(GemmTilings, NoValidOneHasTooWideAWgmma) {
+  for (const device::Weights weights : {device::Weights::plain, device::Weights::int4, device::Weights::bits}) {
+    const GemmClass problem{.weights = weights, .group = weights == device::Weights::int4 ? 128 : 0, .m = 8, .n = 64};
+    for (const auto& [features, panels] : {std::pair{64, 1}, {128, 1}, {128, 2}, {192, 1}, {256, 1}, {256, 2}}) {
+      for (int tokens = 16; tokens <= 256; tokens += 16) {
+        const GemmTiling tiling{problem.kernel({features, tokens, panels}), tokens};
+        if (tiling.refusal(problem)) continue;
+        EXPECT_LE(tiling.kernel.tokens / 2 + 32, tiling.kernel.launch_registers()) << tiling.named().to_string();
+      }
+    }
+  }
+}
+
 TEST(GemmTilings, DefaultsFillTheCard) {
   const auto tiling = [](const Problem& problem) { return make_op(problem)->default_tiling(h100()); };
-  EXPECT_EQ(tiling({}).to_string(), "features=128,tokens=256,slabs=1,stages=4,multicast=2,split=1,strip=8");
+  EXPECT_EQ(tiling({}).to_string(), "features=128,tokens=256,panels=1,slabs=1,stages=4,multicast=2,split=1,strip=8");
   EXPECT_EQ(tiling({.m = 1, .n = 2112, .k = 7168}).at("tokens"), 16);
-  EXPECT_GE(tiling({.m = 1, .n = 2112, .k = 7168}).at("split"), 3);
-  EXPECT_EQ(tiling({.m = 16, .n = 256, .k = 7168}).at("split"), 8);
+  EXPECT_GE(tiling({.m = 1, .n = 2112, .k = 7168}).at("split"), 2);
+  EXPECT_GE(tiling({.m = 16, .n = 256, .k = 7168}).at("split"), 6);
+  EXPECT_EQ(tiling({.m = 1000, .n = 5000, .k = 3000}).at("multicast"), 2);
+  // 32 clusters of 4 would not all be resident.
+  EXPECT_NE(tiling({.m = 128, .n = 4096, .k = 16384}).at("split"), 4);
 }
 
 TEST(GemmTilings, ARefusalNamesTheWayOut) {
@@ -82,7 +99,9 @@ TEST(GemmTilings, ARefusalNamesTheWayOut) {
   EXPECT_THAT(refusal("stages=6"), HasSubstr("need 321 KiB of shared memory; a block may have 227 KiB. Use 4 stages."));
   EXPECT_THAT(refusal("split=2"), HasSubstr("Use split=1 or multicast=1"));
   EXPECT_THAT(refusal("features=192,stages=3"), HasSubstr("needs 176 registers a thread, and features=192 leaves 160"));
-  EXPECT_THAT(refusal("features=192,tokens=208,stages=3"), HasSubstr("Use at most 192"));
+  EXPECT_THAT(refusal("features=192,tokens=208,stages=3"), HasSubstr("tokens=208 needs 176 registers"));
+  EXPECT_THAT(refusal("features=192,panels=2"), HasSubstr("Use 128 or 256, or panels=1"));
+  EXPECT_THAT(refusal("slabs=3"), HasSubstr("Use 1, 2 or 4"));
   EXPECT_THAT(refusal("tokens=24"), HasSubstr("Use a multiple of 16"));
   EXPECT_THAT(refusal("features=256,tokens=64,stages=3"), HasSubstr("Use at least 4"));
   EXPECT_THAT(refusal("split=2,multicast=1,stages=2"), HasSubstr("no room for the partial sums"));
@@ -192,6 +211,11 @@ TEST(GemmInt4, ABadCheckpointIsRefused) {
   };
   weights.scales[9] = testing::to_half(8192, DataType::fp16);
   EXPECT_THAT(refusal(), HasSubstr("scales has 8192 for row 1, group 1"));
+  Int4Checkpoint as_bf16 = weights.checkpoint();
+  as_bf16.scales_dtype = DataType::bf16;
+  weights.scales[9] = testing::to_half(0x1p122, DataType::bf16);
+  EXPECT_THAT(thrown_message([&] { gemm_pack_int4(as_bf16, DataType::bf16, packed); }),
+              HasSubstr("64 times a scale must be finite in bf16"));
   *std::ranges::find(weights.groups, 1) = 3;
   EXPECT_THAT(refusal(), HasSubstr("g_idx gives group 1 31 inputs"));
   weights.groups[5] = 4;

@@ -170,6 +170,20 @@ def test_linear(format):
         layer(x.to(BF16))
 
 
+@gpu
+@pytest.mark.parametrize(("dtype", "largest"), [(BF16, 2.0**121), (FP16, 4096.0)])
+def test_the_kernel_widens_exactly_from_subnormal_scales_to_the_largest(dtype, largest):
+    n, k, random = 1024, 128, torch.Generator().manual_seed(1)
+    codes, zeros = torch.randint(16, (k, n), generator=random), torch.randint(16, (1, n), generator=random)
+    largest_bits = int(torch.tensor(largest, dtype=dtype).view(torch.int16))
+    scales = torch.linspace(0, largest_bits, n).short().view(dtype)[None] * (-1) ** torch.arange(n)
+    tensors = {"qweight": nibbles(codes.T).T, "qzeros": nibbles(zeros), "scales": scales}
+    inputs = 9 * torch.arange(14)  # every place in a word
+    picking = torch.eye(k, dtype=dtype)[inputs].cuda()
+    weights = ridgeline.gemm(picking, int4.pack(tensors, "gptq_v2", k, dtype=dtype))
+    assert torch.equal(weights.cpu(), ((codes - zeros) * scales)[inputs])
+
+
 def chain(layer, x, b):
     hidden = ridgeline.gemm(layer(x), b, activation="swiglu", epilogue="float epilogue(float x, Place) { return -x; }")
     bits = ridgeline.pack_bits(hidden)

@@ -15,6 +15,9 @@ namespace device = ridgeline::matmul;
 /// Of m, n and k. Tiles that overhang must still have 32-bit coordinates.
 inline constexpr std::int32_t kMaxExtent = 1 << 30;
 
+/// Whether most slabs of rows that are so far apart lie in two lines of L2, and so cost two requests.
+constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kSlabBytes != 0; }
+
 /// A matrix in memory, whatever its elements.
 struct Rows {
   const void* data = nullptr;
@@ -29,7 +32,7 @@ struct Rows {
   [[nodiscard]] std::int64_t padded_bytes() const {
     return sm90::round_up<std::int64_t>(width_bytes(), device::kChunkBytes);
   }
-  /// The stride of a copy. A slab that straddles two lines of L2 would cost two requests.
+  /// The stride of a copy, whose slabs straddle no lines.
   [[nodiscard]] std::int64_t staged_bytes() const {
     return width_bytes() < device::kSlabBytes ? padded_bytes()
                                               : sm90::round_up<std::int64_t>(width_bytes(), device::kSlabBytes);

@@ -107,6 +107,11 @@ std::vector<std::int32_t> order_of(const Int4Checkpoint& from, const Reader& rea
   return order;
 }
 
+// The most that the kernels multiply a scale by.
+int largest_factor(DataType dtype) {
+  return dtype == DataType::bf16 ? 1 << device::kBf16ScaleShift : device::kCodeMask;
+}
+
 // Each of the 65,536 scales in the call's type, or `kUnfit` if a weight could be infinite or NaN in it.
 constexpr std::uint16_t kUnfit = 0x7fff;
 std::vector<std::uint16_t> scale_table(DataType from, DataType to) {
@@ -115,7 +120,7 @@ std::vector<std::uint16_t> scale_table(DataType from, DataType to) {
   std::vector<std::uint16_t> table(std::size_t{1} << source.bits);
   for (std::size_t bits = 0; bits < table.size(); ++bits) {
     const std::uint64_t scale = encode(target, decode(source, bits));
-    const std::uint64_t largest = encode(target, decode(target, scale) * device::kCodeMask);
+    const std::uint64_t largest = encode(target, decode(target, scale) * largest_factor(to));
     table[bits] = std::isfinite(decode(target, largest)) ? static_cast<std::uint16_t>(scale) : kUnfit;
   }
   return table;
@@ -129,9 +134,9 @@ void pack_scales(const Int4Checkpoint& from, DataType dtype, const Int4Layout& l
       const int64_t group = place / reader.group_size();
       const std::uint16_t scale = table[reader.scale(feature, group)];
       if (scale == kUnfit) {
-        throw InputError(fmt::format("gemm: scales has {} for row {}, group {}; 15 times a scale must be finite in {}.",
+        throw InputError(fmt::format("gemm: scales has {} for row {}, group {}; {} times a scale must be finite in {}.",
                                      decode(format_of(from.scales_dtype), reader.scale(feature, group)), feature, group,
-                                     dtype == DataType::bf16 ? "bf16" : "fp16"));
+                                     largest_factor(dtype), dtype == DataType::bf16 ? "bf16" : "fp16"));
       }
       packed[layout.scale_word(feature, place)] =
           device::biased(reader.zero(feature, group), dtype == DataType::bf16) << 16U | scale;

@@ -86,19 +86,21 @@ gpu::TensorElement element_of(const Rows& rows) {
 
 // Boxes of `box_rows` rows of `row_bytes`, swizzled across that width.
 gpu::TensorMapSpec box_spec(const Rows& rows, int row_bytes, int box_rows) {
-  return {.base = rows.data,
-          .element = element_of(rows),
-          .rank = 2,
-          .extents = {wide(rows.width), wide(rows.count)},
-          .stride_bytes = {0, wide(rows.stride_bytes())},
-          .box = {narrow(row_bytes / rows.element_bytes), narrow(box_rows)},
-          .swizzle = row_bytes == device::kSlabBytes ? gpu::Swizzle::bytes_128 : gpu::Swizzle::bytes_64,
-          .l2_promotion = gpu::L2Promotion::bytes_256};
+  return {
+      .base = rows.data,
+      .element = element_of(rows),
+      .rank = 2,
+      .extents = {wide(rows.width), wide(rows.count)},
+      .stride_bytes = {0, wide(rows.stride_bytes())},
+      .box = {narrow(row_bytes / rows.element_bytes), narrow(box_rows)},
+      .swizzle = row_bytes == device::kSlabBytes ? gpu::Swizzle::bytes_128 : gpu::Swizzle::bytes_64,
+      .l2_promotion = straddles_lines(rows.stride_bytes()) ? gpu::L2Promotion::bytes_128 : gpu::L2Promotion::bytes_256};
 }
 
 gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel) {
   const int halves = kernel.gated() ? 2 : 1;
-  gpu::TensorMapSpec spec = box_spec(rows, device::kSlabBytes, kernel.gated() ? device::kBandRows : kernel.features);
+  gpu::TensorMapSpec spec = box_spec(rows, device::kSlabBytes,
+                                     kernel.gated() ? device::kBandRows : kernel.features / kernel.weights_multicast());
   spec.rank = 3;
   spec.extents[1] /= halves;
   spec.extents[2] = spec.box[2] = halves;
@@ -126,15 +128,17 @@ bool stores_by_tma(const Call& call) {
   return !call.bits && out.fits_tma() && out.width_bytes() == out.padded_bytes();
 }
 
-Maps maps_of(const Call& call, const Staging& staging, const device::Tiling& kernel) {
+Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling) {
+  const device::Tiling& kernel = tiling.kernel;
   Maps maps{};
   const auto encode = [](const Rows& rows, int row_bytes, int box_rows) {
     return gpu::encode_tensor_map(box_spec(rows, row_bytes, box_rows));
   };
-  if (stores_by_tma(call)) maps.out = encode(call.out_rows(), kernel.out_row_bytes(), kernel.piece_tokens());
-  if (!staging.residual.empty()) maps.residual = encode(staging.residual, kernel.out_row_bytes(), kernel.tokens);
+  if (stores_by_tma(call))
+    maps.out = encode(call.out_rows(), kernel.out_row_bytes(), kernel.store_tokens(tiling.tokens));
+  if (!staging.residual.empty()) maps.residual = encode(staging.residual, kernel.out_row_bytes(), tiling.tokens);
   if (call.k == 0) return maps;
-  maps.tokens = encode(staging.a, device::kSlabBytes, kernel.tokens / kernel.multicast);
+  maps.tokens = encode(staging.a, device::kSlabBytes, tiling.tokens / kernel.tokens_multicast());
   if (call.b_int4) {
     const device::Int4Layout layout = int4_layout(call);
     maps.weights =
@@ -192,10 +196,11 @@ void launch_gemm(const Call& call, const Ready& ready, Workspace workspace, Stre
     const float share = gpu::persisting_share(data, stream);
     return share == 0 ? otherwise : share < 1 ? kEvictNormal : kEvictLast;
   };
-  const bool weights_read_once = call.m <= tiling.kernel.tokens;
+  const bool weights_read_once = call.m <= tiling.tokens;
   const device::Params params{.schedule = schedule_of(call, tiling, ready.sm_count),
                               .m = call.m,
                               .n = call.columns(),
+                              .tokens = tiling.tokens,
                               .weights_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
                                                        weights_read_once ? kEvictFirst : kEvictNormal),
                               .tokens_policy = policy(staging.a.data, kEvictNormal),
@@ -209,7 +214,7 @@ void launch_gemm(const Call& call, const Ready& ready, Workspace workspace, Stre
                               .user_data = call.epilogue.data,
                               .formula = formula_of(call),
                               .token_counts = static_cast<const std::uint32_t*>(staging.token_counts)};
-  const Maps maps = maps_of(call, staging, tiling.kernel);
+  const Maps maps = maps_of(call, staging, tiling);
 
   for (const Pass& pass : staging.passes) pass.enqueue(stream);
   gpu::launch(ready.kernel, tiling.shape(params.schedule), stream, params, maps);

@@ -1,4 +1,4 @@
-// Which tiling serves a problem, by a model of its time.
+// Which tiling serves a problem, by its estimated time.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,6 @@
 #include "ops/gemm/tiling.hpp"
 
 namespace ridgeline::ops::gemm {
-
-/// Only fit for comparing tilings: its rates come from the card's data and from other kernels, not from these.
-double estimate_cycles(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card);
 
 /// The best of a few kernels, so that a server whose m varies compiles few.
 GemmTiling choose_tiling(const GemmClass& problem, const arch::Card& card);

@@ -16,6 +16,16 @@
 
 namespace ridgeline::ops::gemm {
 
+/// A kernel, whatever its types.
+struct Shape {
+  int features;
+  int tokens;
+  int panels = 1;
+  int slabs = 1;
+  int multicast = 1;
+  int blocks = 1;  ///< that share an SM
+};
+
 /// What a tiling is chosen from. The extents are rounded up: n and k by less than a tile, and m by up to an eighth.
 struct GemmClass {
   device::Weights weights = device::Weights::plain;
@@ -25,19 +35,21 @@ struct GemmClass {
   std::int32_t m = 0;
   std::int32_t n = 0;
   std::int32_t slabs = 0;  ///< of K
+  bool straddles = false;  ///< 16-bit rows that are read where they lie, across lines of L2
 
   static GemmClass of(const Call& call);
   auto operator<=>(const GemmClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
   [[nodiscard]] std::string to_string() const;
 
-  /// With as many stages as let `blocks` share an SM.
-  [[nodiscard]] device::Tiling kernel(int features, int tokens, int stage_slabs, int multicast, int blocks) const;
+  /// With as many stages as fit.
+  [[nodiscard]] device::Tiling kernel(const Shape& shape) const;
 };
 
 struct GemmTiling {
   static constexpr int kDefaultStrip = 8;
 
   device::Tiling kernel;
+  int tokens = kernel.tokens;  ///< of a tile, for which the kernel has room
   int split = 1;
   int strip = kDefaultStrip;
 

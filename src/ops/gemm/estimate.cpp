@@ -1,0 +1,102 @@
+#include "ops/gemm/estimate.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <initializer_list>
+
+namespace ridgeline::ops::gemm {
+namespace {
+
+using device::Weights;
+
+// Times are in microseconds. Those of the main loop are for one slab, and a row is a slab of one token or feature.
+constexpr double kStart = 1.66;
+constexpr double kStageStart = 0.0803;  // of one panel; the others fill that gap
+constexpr double kLoadLatency = 1.16;
+constexpr double kTensorPerToken = 0.000987;  // of one panel
+constexpr double kThrottling = 0.331;         // the share that it grows by when all SMs are busy
+constexpr double kSecondPanel = 0.14;         // and with two panels to a worker
+constexpr double kWidening = 0.0556;          // of a 4-bit panel
+constexpr double kLoneWidening = 0.063;       // when no other fills its gaps
+constexpr double kWideningPerToken = 0.000632;
+constexpr double kRowFromL2 = 0.00143;  // when all SMs are busy
+constexpr double kStraddling = 2.45;    // in rows, for one that lies in two lines of L2
+constexpr double kSharedToken = 0.7;    // in rows, beside one panel: many neighbours then read the same tokens
+constexpr double kLargeCluster = 0.1;   // the share that a stage grows by in clusters of more than two
+constexpr double kMemoryShare = 0.962;
+constexpr double kTileEnd = 0.1;
+constexpr double kPerOutput = 5.22e-5;
+constexpr double kPerBitOutput = 2.03e-4;
+constexpr double kSplitEnd = 0.643;
+constexpr double kPerSplitOutput = 2.08e-4;
+constexpr double kSmOverlap = 6.15;  // see `longest`
+constexpr double kMemoryOverlap = 2.7;
+
+constexpr double kH100Sms = 132;
+constexpr double kH100Flops = 989e12;
+// The SMs that clusters of 1 to 8 blocks can fill, since a cluster lies within one group of SMs.
+constexpr std::array kH100SmsInClusters{132, 132, 117, 120, 110, 102, 105, 120};
+
+// The time of things that go on at once. The lower `overlap` is, the more the shorter ones add.
+double longest(double overlap, std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, overlap);
+  return std::pow(sum, 1 / overlap);
+}
+
+double weights_rows(const device::Tiling& kernel) {
+  return 1.0 * (kernel.loaded_bytes() - kernel.tokens_bytes()) / (kernel.slabs * device::kSlabBytes);
+}
+
+double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& card) {
+  const device::Tiling& kernel = tiling.kernel;
+  const int panels = kernel.features / device::kPanelFeatures;
+  const double flops = card.datasheet.tensor_16;
+  const double per_token = kTensorPerToken * (flops > 0 ? kH100Flops / kH100Sms * card.sm_count / flops : 1) *
+                           (kernel.panels > 1 ? 1 + kSecondPanel : 1);
+  if (kernel.weights == Weights::int4) {
+    const double of_tokens = kWideningPerToken * tiling.tokens;
+    return std::max({panels * tiling.tokens * per_token, panels * (kWidening + of_tokens), kLoneWidening + of_tokens});
+  }
+  // A narrow wgmma waits for its weights from shared memory.
+  const int least = kernel.weights == Weights::plain ? (device::kPanelFeatures + tiling.tokens) / 2 : 0;
+  return panels * std::max(tiling.tokens, least) * per_token * (1 + kThrottling * busy);
+}
+
+// `busy` is the share of SMs that have a tile.
+double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, const arch::Card& card) {
+  const device::Tiling& kernel = tiling.kernel;
+  // Multicast saves requests, and only those for straddling rows are too many.
+  const double asked =
+      weights_rows(kernel) / kernel.weights_multicast() + 1.0 * tiling.tokens / kernel.tokens_multicast();
+  const int panels = kernel.features / device::kPanelFeatures;
+  const double received = weights_rows(kernel) + tiling.tokens * (panels == 1 ? kSharedToken : 1);
+  const double loads = kernel.slabs * (problem.straddles ? kStraddling * asked : received) * kRowFromL2 * busy;
+  const double arithmetic = kernel.slabs * arithmetic_us(tiling, busy, card) + kStageStart / panels;
+  return longest(kSmOverlap, {arithmetic, loads, kLoadLatency / (kernel.stages - 1)}) *
+         (tiling.split > 2 ? 1 + kLargeCluster : 1);
+}
+
+double end_us(const GemmClass& problem, const GemmTiling& tiling) {
+  const double outputs = tiling.kernel.features * std::min(tiling.tokens, problem.m);
+  if (tiling.split > 1) return kSplitEnd + outputs * kPerSplitOutput;
+  return kTileEnd + outputs * (problem.weights == Weights::bits ? kPerBitOutput : kPerOutput);
+}
+
+}  // namespace
+
+double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card) {
+  const device::Schedule schedule = tiling.schedule(problem.m, problem.n, problem.slabs, card.sm_count);
+  const double blocks = 1.0 * schedule.units * tiling.cluster();
+  const double rounds = std::ceil(blocks * kH100Sms / (card.sm_count * kH100SmsInClusters.at(tiling.cluster() - 1)));
+  const double sm = rounds * sm90::ceil_div(schedule.steps, tiling.split) *
+                    stage_us(problem, tiling, blocks / rounds / card.sm_count, card);
+
+  const double rows = problem.n * weights_rows(tiling.kernel) / tiling.kernel.features + problem.m;
+  const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
+  const double memory = bytes_per_us > 0 ? rows * problem.slabs * device::kSlabBytes / bytes_per_us : 0;
+  return kStart + longest(kMemoryOverlap, {sm, memory}) + rounds * end_us(problem, tiling);
+}
+
+}  // namespace ridgeline::ops::gemm
