@@ -87,7 +87,7 @@ class Loader {
       if constexpr (T.quantised() && !T.staged()) {
         convert_query_row<T>(buffer, octet_row(round), latent, rope, params_.q_type);
       } else {
-        copy_row<T>(buffer, octet_row(round), latent, rope, kEvictNormal);
+        copy_row<T>(buffer, octet_row(round), latent, rope);
       }
     }
   }

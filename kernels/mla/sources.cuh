@@ -58,16 +58,17 @@ RIDGELINE_DEVICE const char* octet_address(const char* lane_address, int round, 
 }
 
 /// Starts this thread's share of its octet's copy of a 16-bit row, or of zeros if `latent` is null.
-template <Tiling T>
-RIDGELINE_DEVICE void copy_row(char* bands, int row, const char* latent, const char* rope, u64 policy) {
+template <Tiling T, class... Policy>
+RIDGELINE_DEVICE void copy_row(char* bands, int row, const char* latent, const char* rope, Policy... policy) {
   const int chunk = thread_in_group() % kOctet;
   const bool wanted = latent != nullptr;
   char* const to = bands + chunk_offset(T.band_bytes(), row, chunk);
 #pragma unroll
   for (int atom = 0; atom < T.latent_atoms(); ++atom) {
-    copy_async(to + atom * kAtomBytes, latent + chunk * kChunkBytes + atom * kAtomRowBytes, wanted, policy);
+    copy_async(to + atom * kAtomBytes, latent + chunk * kChunkBytes + atom * kAtomRowBytes, wanted, policy...);
   }
-  if (chunk * kChunkBytes < 2 * T.rope) copy_async(to + T.weights_offset(), rope + chunk * kChunkBytes, wanted, policy);
+  if (chunk * kChunkBytes < 2 * T.rope)
+    copy_async(to + T.weights_offset(), rope + chunk * kChunkBytes, wanted, policy...);
 }
 
 /// One TMA box for each band, over [64 columns, token of a page, atom, KV head, page]. TMA gives zeros outside those

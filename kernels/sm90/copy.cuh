@@ -16,11 +16,23 @@ struct alignas(64) TensorMap {
 };
 
 /// Starts a copy of 16 bytes, or of zeros when not `wanted`, in which case `from` is not read.
-RIDGELINE_DEVICE void copy_async(void* to, const void* from, bool wanted, u64 l2_policy) {
+RIDGELINE_DEVICE void copy_async(void* to, const void* from, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(cute::cast_smem_ptr_to_uint(to)), "l"(from),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+/// The same under an L2 policy. ptxas sometimes gets that wrong, and the kernel is then compiled again with the macro
+/// below: see src/compile/miscoded.hpp.
+RIDGELINE_DEVICE void copy_async(void* to, const void* from, bool wanted, [[maybe_unused]] u64 l2_policy) {
+#if defined(RIDGELINE_NO_COPY_POLICY)
+  copy_async(to, from, wanted);
+#else
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(cute::cast_smem_ptr_to_uint(to)),
       "l"(from), "r"(wanted ? 16 : 0), "l"(l2_policy)
       : "memory");
+#endif
 }
 
 /// Loads data that is used once, and keeps it out of L1.

@@ -13,6 +13,7 @@
 #include "compile/files.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
+#include "compile/miscoded.hpp"
 #include "compile/nvcc.hpp"
 #include "compile/nvrtc.hpp"
 #include "compile/text.hpp"
@@ -102,9 +103,17 @@ Cubin run_compiler(const Variant& variant, const arch::Architecture& architectur
     return run_nvcc(variant, architecture, search_path(variant), bounds.value_or(Bounds{kMaxCompileSeconds}));
   }
   const Overlay overlay = includes_of(variant).overlay;
-  const std::vector<std::string> options = all_options(variant, architecture);
-  std::optional<Cubin> helped = bounds ? ask_helper(variant, overlay, options, *bounds) : std::nullopt;
-  return helped ? std::move(*helped) : run_nvrtc(variant, overlay, options);
+  std::vector<std::string> options = all_options(variant, architecture);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    std::optional<Cubin> helped = bounds ? ask_helper(variant, overlay, options, *bounds) : std::nullopt;
+    Cubin cubin = helped ? std::move(*helped) : run_nvrtc(variant, overlay, options);
+    if (!has_miscoded_copy(cubin.image, architecture)) return cubin;
+    options.emplace_back(kAvoidMiscodedCopies);
+  }
+  const std::string why = fmt::format(
+      "{} would end in an illegal instruction, as ptxas miscodes a cp.async that has .L2::cache_hint. Leave that out.",
+      variant.kernel);
+  throw CompileError(why, why);
 }
 
 Cubin compile_within(const Variant& variant, const arch::Architecture& architecture,

@@ -7,6 +7,7 @@
 
 #include "compile/files.hpp"
 #include "compile/helper.hpp"
+#include "compile/miscoded.hpp"
 #include "compile/nvrtc.hpp"
 #include "support/sandbox.hpp"
 
@@ -45,6 +46,23 @@ TEST_F(Compiler, FindsCuteInTheResourceFolder) {
     __global__ void index(int* out) { *out = cute::make_layout(cute::Shape<cute::_4, cute::_8>{})(threadIdx.x); }
   )cuda");
   EXPECT_GT(compile({source, "index"}, hopper).report.registers, 0);
+}
+
+TEST_F(Compiler, NeverGivesACopyThatPtxasMiscoded) {
+  const std::string source = folder.write("copy.cu", R"cuda(
+    template <bool kObliges> __global__ void copy(const char* from, unsigned long long policy, int to) {
+    #ifdef RIDGELINE_NO_COPY_POLICY
+      if (kObliges) return;
+    #endif
+      const unsigned own = 16 * threadIdx.x;
+      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+                   :: "r"(to + own), "l"(from + own), "l"(policy));
+    })cuda");
+  EXPECT_FALSE(has_miscoded_copy(compile({source, "copy<true>"}, hopper).image, hopper));
+  EXPECT_THAT(thrown_message<CompileError>([&] {
+                return compile({source, "copy<false>"}, hopper);
+              }),
+              HasSubstr("would end in an illegal instruction"));
 }
 
 TEST_F(Compiler, TakesDefinesFoldersFlagsAndSymbols) {
