@@ -15,6 +15,12 @@ def _joined(*parts: Tensor) -> Tensor:
     return torch.cat([part.contiguous().view(torch.uint8).flatten(1) for part in parts], dim=1)
 
 
+def exponent_above(sizes: Tensor) -> Tensor:
+    """Of the least powers of two that reach `sizes`. A GPU's log2 of such a power need not be whole."""
+    fractions, exponents = torch.frexp(sizes.float())
+    return (exponents - (fractions == 0.5).int()).float()
+
+
 def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
     """bf16 `[tokens, width]` as `[tokens, bytes]`. V4's scales follow each row until `to_pages` moves them.
 
@@ -31,7 +37,7 @@ def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
         codes = (torch.where(down % 2 == 0, down, up) + 8 * (groups < 0)).to(torch.uint8)
         return _joined(codes[..., ::2] + 16 * codes[..., 1::2], scales)
     scales = (largest / _E4M3_MAX).clamp(min=2**-32).float()
-    exponents = scales.double().log2().ceil().float()
+    exponents = exponent_above(scales)
     if layout == "v3.2":
         scales = scales if any_scale else exponents.exp2()
         return _joined((groups / scales).to(_E4M3), scales, rest)

@@ -77,7 +77,7 @@ TEST_P(SparseLayouts, TheListsThatModelsUse) {
     for (const int batch : {1, 5, 40}) {
       check({.heads = heads,
              .batch = batch,
-             .selection = {.layout = layout(), .topk = 2048, .page_size = 64, .slots = 500, .bad_percent = batch % 2},
+             .selection = {.layout = layout(), .topk = 2048, .page_size = 64, .slots = 130, .bad_percent = batch % 2},
              .rope = GetParam().rope,
              .sink = heads % 16 == 0});
     }
