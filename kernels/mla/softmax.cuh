@@ -13,7 +13,7 @@ inline constexpr float kNoScore = kLowestFloat;
 /// than this. FlashAttention-4 skips the rescaling in a like way.
 inline constexpr float kMaxLazyWeight = 256;
 
-/// Whether the caller wants each row's largest score, which rules that out.
+/// Whether the caller wants each row's largest score, which the peaks alone then do not give.
 RIDGELINE_DEVICE constexpr bool needs_true_peaks(const Params&) { return false; }
 RIDGELINE_DEVICE bool needs_true_peaks(const SparseParams& params) { return params.max_logits.data != nullptr; }
 

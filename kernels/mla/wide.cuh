@@ -55,6 +55,7 @@ class Scorer {
       take_queries();
       peak_[0] = peak_[1] = kNoScore;
       total_[0] = total_[1] = 0;
+      largest_[0] = largest_[1] = kNoScore;
       const i32 end = uniform(segment.end);
       const i32 unmasked_end = uniform(segment.limit(params_, 0));
       i32 token = uniform(segment.tiles.start);
@@ -65,7 +66,7 @@ class Scorer {
         sync_group(kSoftmaxBarrier);  // No warp still reads the rope values, which the weights replace.
         const bool masked =
             !holding || (T.sparse ? uniform(Gaps::of(shared_, at_).any()) : token + T.tokens > unmasked_end);
-        if (masked || needs_true_peaks(params_) || !try_weights(scores, scale)) {
+        if (masked || (!kTracksLargest && needs_true_peaks(params_)) || !try_weights(scores, scale)) {
 #pragma unroll
           for (float& score : scores) score = __fmul_rn(score, scale);
           if constexpr (T.sparse) {
@@ -88,6 +89,9 @@ class Scorer {
 
  private:
   static constexpr int kEntries = T.tokens / 2;
+  /// `max_logits` then costs a maximum for each score, and no rescaling. A staged tile leaves no registers for it.
+  static constexpr bool kTracksLargest = T.sparse && !T.staged();
+  static constexpr int kStageRows = T.rows / T.query_stages();
   static constexpr int kAtomSteps = kAtomColumns / kStepColumns;
   static constexpr int kRegisterSteps = lesser(T.q_atoms * kAtomSteps, T.steps());
   /// The summers need about as long to wake as the steps after this one take.
@@ -97,11 +101,11 @@ class Scorer {
 
   /// Moves the warp's 16 rows from the ring to registers, and what does not fit to the query buffer.
   RIDGELINE_DEVICE void take_queries() {
-    constexpr int kStageRows = T.rows / T.query_stages();
     if constexpr (T.query_stages() > 1) shared_->ring.wait_full(at_.next());
     const u32 thread = afresh(thread_in_group());
     const u32 row = thread / kWarp * 16 + thread % 16;
-    const char* const stage = shared_.stage(row < kStageRows ? at_ : at_.next());
+    char* const stage = shared_.stage(row < kStageRows ? at_ : at_.next());
+    if constexpr (T.staged()) convert_row(stage, row, thread / 16 % 2);
 #pragma unroll
     for (int in_atom = 0; in_atom < kAtomSteps; ++in_atom) {
       const u32 chunk = 2 * in_atom + thread / 16 % 2;
@@ -112,10 +116,9 @@ class Scorer {
         const int atom = step / kAtomSteps;
         if (step < kRegisterSteps) {
           load_matrices(queries_[step], from + atom * kAtomBytes);
-          if constexpr (T.staged()) convert(queries_[step]);
-        } else {
-          const uint4 values = *reinterpret_cast<const uint4*>(from + atom * kAtomBytes);
-          *reinterpret_cast<uint4*>(to + (atom - T.q_atoms) * kAtomBytes) = T.staged() ? bf16_to_fp16(values) : values;
+        } else if constexpr (!T.staged()) {
+          *reinterpret_cast<uint4*>(to + (atom - T.q_atoms) * kAtomBytes) =
+              *reinterpret_cast<const uint4*>(from + atom * kAtomBytes);
         }
       }
     }
@@ -130,12 +133,23 @@ class Scorer {
     }
   }
 
-  RIDGELINE_DEVICE static void convert(u32 (&pairs)[4]) {
-    const uint4 converted = bf16_to_fp16({pairs[0], pairs[1], pairs[2], pairs[3]});
-    pairs[0] = converted.x;
-    pairs[1] = converted.y;
-    pairs[2] = converted.z;
-    pairs[3] = converted.w;
+  /// From bf16 to fp16: every other chunk of a row. Unrolled, the loads would crowd out the queries' registers.
+  RIDGELINE_DEVICE void convert_row(char* stage, u32 row, u32 first_chunk) const {
+#pragma unroll 1
+    for (u32 chunk = first_chunk; chunk < kOctet; chunk += 2) {
+      char* const from = stage + chunk_offset(T.band_bytes(), row % kStageRows, chunk);
+      char* const buffer = shared_.queries() + chunk_offset(T.query_band_bytes(), row, chunk);
+      uint4 values[T.atoms()];
+#pragma unroll
+      for (int atom = 0; atom < T.atoms(); ++atom)
+        values[atom] = *reinterpret_cast<const uint4*>(from + atom * kAtomBytes);
+#pragma unroll
+      for (int atom = 0; atom < T.atoms(); ++atom) {
+        char* const to = atom < T.q_atoms ? from + atom * kAtomBytes : buffer + (atom - T.q_atoms) * kAtomBytes;
+        *reinterpret_cast<uint4*>(to) = bf16_to_fp16(values[atom]);
+      }
+    }
+    __syncwarp();
   }
 
   RIDGELINE_DEVICE void pass_on_the_end() {
@@ -190,8 +204,17 @@ class Scorer {
   /// Writes the warp's weights relative to the old peaks, and says whether they will do.
   RIDGELINE_DEVICE bool try_weights(const float (&scores)[kEntries], float scale) {
     write_rescale(1, 1);
-    const float2 totals = write_weights([&](int e, int which) { return fmaf(scores[e], scale, -peak_[which]); });
+    float lead[2] = {};
+    const float2 totals = write_weights([&](int e, int which) {
+      const float exponent = fmaf(scores[e], scale, -peak_[which]);
+      lead[which] = fmaxf(lead[which], exponent);
+      return exponent;
+    });
     if (__any_sync(kAllLanes, fmaxf(totals.x, totals.y) > kMaxLazyWeight)) return false;
+    if constexpr (kTracksLargest) {
+      largest_[0] = fmaxf(largest_[0], peak_[0] + lead[0]);
+      largest_[1] = fmaxf(largest_[1], peak_[1] + lead[1]);
+    }
     total_[0] += totals.x;
     total_[1] += totals.y;
     return true;
@@ -241,6 +264,8 @@ class Scorer {
 
   RIDGELINE_DEVICE void write_totals(const Segment& segment, float (&normalise)[kMmaRows]) const {
     const float sums[2] = {reduce_in_quad(total_[0], Add{}), reduce_in_quad(total_[1], Add{})};
+    const auto in_row = [&](int which) { return kTracksLargest ? reduce_in_quad(largest_[which], Max{}) : kNoScore; };
+    const float largest[2] = {in_row(0), in_row(1)};
     const int which = lane_index() % 4;
     if (which >= 2) return;
     const Destination<T> destination{params_, segment};
@@ -249,7 +274,7 @@ class Scorer {
     normalise[wide_row(which)] = total.normalise;
     if (!destination.has(wide_row(which))) return;
     destination.write_lse(wide_row(which), total.log2_sum);
-    destination.write_peak(wide_row(which), peak);
+    destination.write_peak(wide_row(which), fmaxf(peak, which == 0 ? largest[0] : largest[1]));
   }
 
   const ParamsOf<T>& params_;
@@ -257,7 +282,8 @@ class Scorer {
   Cursor<T.stages> at_;
   u32 queries_[kRegisterSteps][4];  // (step, fragment)
   float peak_[2];
-  float total_[2];  ///< of this thread's own columns
+  float total_[2];    ///< of this thread's own columns
+  float largest_[2];  ///< of its scores that left the peaks as they were
 };
 
 template <Tiling T>

@@ -200,6 +200,16 @@ TEST_F(SparseSmall, MaxLogitsAreExactInWholeAndSplitRows) {
   }
 }
 
+TEST_F(SparseSmall, MaxLogitsFollowScoresThatLeaveThePeaksAlone) {
+  for (const float scale : {0.02F, -0.02F}) {
+    check(with_shape({.batch = 1,
+                      .selection = {.topk = 190, .slots = 300, .bad_percent = 0},
+                      .max_logits = true,
+                      .softmax_scale = scale},
+                     kShapes.back()));
+  }
+}
+
 TEST_F(SparseSmall, TilesOfOnlyBadIndicesChangeNothing) {
   for (const Shape& kernel : kShapes) {
     SparseScenario scenario(
