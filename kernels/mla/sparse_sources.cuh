@@ -204,14 +204,20 @@ class StagedSource {
     }
   }
 
+  /// Where DRAM is the limit, an octet copies a line of L2 at a time, so that no sector is asked for twice. With 64
+  /// rows the loader's own instructions count for more.
   template <int Bytes>
   RIDGELINE_DEVICE static void copy_bytes(char* to, const char* from, u64 policy) {
-    const u32 own = own_chunk() * kChunkBytes;
+    constexpr int kMostSkipped = T.wide() ? 0 : kLineBytes - kChunkBytes;
+    const i32 skipped = static_cast<i32>(reinterpret_cast<u64>(from) & kMostSkipped);
+    const i32 own = static_cast<i32>(own_chunk()) * kChunkBytes - skipped;
     to += own;
     const char* const own_from = from + own;
 #pragma unroll
-    for (int offset = 0; offset < Bytes; offset += kAtomRowBytes) {
-      if (offset + own < Bytes) copy_async(to + offset, own_from + offset, from != nullptr, policy);
+    for (int offset = 0; offset < Bytes + kMostSkipped; offset += kLineBytes) {
+      const bool inside =
+          (offset >= kMostSkipped && offset + kLineBytes <= Bytes) || static_cast<u32>(offset + own) < Bytes;
+      if (inside) copy_async(to + offset, own_from + offset, from != nullptr, policy);
     }
   }
 

@@ -27,14 +27,14 @@ device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
   return with_most_stages(with_most_q_atoms(kernel));
 }
 
-// The figures below were fitted to dense calls on an H100 SXM.
+// The figures below were fitted on an H100 SXM.
 
 // What a block needs for a token when arithmetic is the limit, at the clocks that the power limit then allows.
 double compute_ns(const device::Tiling& kernel) {
   constexpr double kFittedWidth = 576;
-  constexpr double kConversionNs = 9;
+  const double conversion_ns = kernel.staged() ? 14 : kernel.quantised() ? 9 : 0;
   const double ns = kernel.wide() ? (kernel.cluster > 1 ? 26.5 : 27.5) : 14.1 + kernel.rows / 3.5;
-  return (ns + (kernel.quantised() ? kConversionNs : 0)) * (kernel.latent + kernel.rope) / kFittedWidth;
+  return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
 }
 
 // Start-up, the last tile, the partial results and the merge.
