@@ -50,7 +50,7 @@ TEST(Recordings, WhatTheDetailsPageHoldsIsEnough) {
 }
 
 class Planted : public ::testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Recordings, Planted, ::testing::Values("first", "second"));
+INSTANTIATE_TEST_SUITE_P(Recordings, Planted, ::testing::ValuesIn(testing::kPlantedSets));
 
 TEST_P(Planted, FaultsAreNamedFirstAndRoofsGetNoAdvice) {
   const testing::Score score = testing::score_planted(testing::profile_text(std::string(GetParam()) + ".csv"));
