@@ -16,6 +16,23 @@ class Writer {
   template <bool HasResidual, class Epilogue>
   RIDGELINE_DEVICE void write(const float (&sums)[T.tokens / 2], const Epilogue& epilogue, Tile tile,
                               const char* residual) {
+    // Decided once, since jumping over the other way in every piece misses the instruction cache.
+    if (params_.out_by_tma) {
+      write_pieces<HasResidual, true>(sums, epilogue, tile, residual);
+    } else {
+      write_pieces<HasResidual, false>(sums, epilogue, tile, residual);
+    }
+  }
+
+  /// Before the block exits.
+  RIDGELINE_DEVICE static void drain() {
+    if (thread_in_group() == 0) cute::tma_store_wait<0>();
+  }
+
+ private:
+  template <bool HasResidual, bool ByTma, class Epilogue>
+  RIDGELINE_DEVICE void write_pieces(const float (&sums)[T.tokens / 2], const Epilogue& epilogue, Tile tile,
+                                     const char* residual) {
     constexpr int kColumns = Epilogue::kColumns;
     constexpr int kPieceQuads = T.piece_tokens() / kBandRows;
     constexpr int kQuadBytes = kBandRows * T.out_row_bytes();
@@ -42,16 +59,10 @@ class Writer {
         }
         store(buffer + index * kQuadBytes + lane_offset, pairs[index]);
       }
-      send(buffer, {tile.token + skipped, tile.column + worker_ * T.panel_columns(), tile.rows - skipped});
+      send<ByTma>(buffer, {tile.token + skipped, tile.column + worker_ * T.panel_columns(), tile.rows - skipped});
     }
   }
 
-  /// Before the block exits.
-  RIDGELINE_DEVICE static void drain() {
-    if (thread_in_group() == 0) cute::tma_store_wait<0>();
-  }
-
- private:
   /// Of a token's 16-byte chunk, under the swizzle that is as wide as a row.
   RIDGELINE_DEVICE static int offset(u32 token, u32 chunk) {
     const u32 row = token * T.out_row_bytes();
@@ -72,9 +83,10 @@ class Writer {
   }
 
   /// Its one barrier says both that this buffer is full and that the next is free.
+  template <bool ByTma>
   RIDGELINE_DEVICE void send(const char* buffer, Tile rest) const {
     const bool leads = thread_in_group() == 0;
-    if (params_.out_by_tma) {
+    if constexpr (ByTma) {
       sm90::fence_for_async_readers();
       if (leads) cute::tma_store_wait<T.piece_buffers() - 2>();
       sm90::sync_group(kFirstWorkerBarrier + worker_);
