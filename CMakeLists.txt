@@ -7,10 +7,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "
   set(checked_compiler ON)
 endif()
 option(RIDGELINE_WERROR "Treat warnings as errors, in host and device code" ${checked_compiler})
+option(RIDGELINE_UNITY "Compile the files of a folder together" ON)
 option(RIDGELINE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RIDGELINE_BINDING "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/Settings.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Wheels.cmake)
 include(cmake/Cutlass.cmake)
@@ -67,6 +69,8 @@ target_link_libraries(ridgeline_cli PRIVATE ridgeline_commands)
 set_target_properties(ridgeline_cli PROPERTIES OUTPUT_NAME ridgeline)
 add_dependencies(ridgeline_cli ridgeline_kernels)
 install(TARGETS ridgeline_cli RUNTIME DESTINATION bin)
+
+ridgeline_unite(ridgeline_objects ridgeline_workbench ridgeline_commands)
 
 include(cmake/Install.cmake)
 

@@ -10,6 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 add_library(ridgeline_binding MODULE ${sources})
 target_include_directories(ridgeline_binding SYSTEM PRIVATE "${tvm_ffi}/tvm_ffi/include")
 target_link_libraries(ridgeline_binding PRIVATE ridgeline_core)
+ridgeline_unite(ridgeline_binding)
 # A call is a few hundred tiny checks, which cost little only when inlined.
 target_compile_options(ridgeline_binding PRIVATE $<$<CONFIG:Release>:-O3>)
 set_target_properties(ridgeline_binding PROPERTIES CXX_VISIBILITY_PRESET hidden)

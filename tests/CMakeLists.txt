@@ -8,6 +8,7 @@ add_library(ridgeline_test_support STATIC ${sources})
 target_include_directories(ridgeline_test_support PUBLIC .)
 target_compile_options(ridgeline_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 target_link_libraries(ridgeline_test_support PUBLIC ridgeline_workbench GTest::gmock GTest::gtest)
+ridgeline_unite(ridgeline_test_support)
 
 function(ridgeline_test_program name)
   add_executable(${name} ${ARGN})
@@ -26,6 +27,7 @@ foreach(folder IN LISTS folders)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(test_${folder}_objects OBJECT ${sources})
   target_link_libraries(test_${folder}_objects PRIVATE ridgeline_test_support)
+  ridgeline_unite(test_${folder}_objects)
   ridgeline_test_program(test_${folder} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:test_${folder}_objects>)
   list(APPEND host_tests $<TARGET_OBJECTS:test_${folder}_objects>)
 endforeach()
@@ -36,6 +38,7 @@ gtest_discover_tests(ridgeline-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 6
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS gpu/*.cpp)
 ridgeline_test_program(ridgeline-gpu-tests ${sources})
+ridgeline_unite(ridgeline-gpu-tests)
 gtest_discover_tests(ridgeline-gpu-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTIES LABELS gpu TIMEOUT 900 RESOURCE_LOCK gpu)
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -15,6 +16,8 @@
 #include "workspace.hpp"
 
 namespace ridgeline::binding {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 class Call {
  public:

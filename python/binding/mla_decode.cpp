@@ -10,8 +10,6 @@
 namespace ridgeline::binding {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
 /// Those that a caller cannot give stay false.
 struct DecodeTensors {
   Tensor q, cache, table, lengths, out, q_scale, cache_scale, q_rope, q_starts;

@@ -10,7 +10,6 @@
 namespace ridgeline::binding {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::int32_t kLatent = 512;
 
 struct SelectionTensors {

@@ -8,6 +8,8 @@
 
 namespace ridgeline::arch {
 
+inline constexpr double kMicrosecondsASecond = 1e6;
+
 /// What the algorithm needs, however a kernel goes about it.
 struct Work {
   double flops = 0;

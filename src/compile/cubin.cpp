@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kFormatLine = "ridgeline cubin 1";
 constexpr std::string_view kFormatLineWithPtx = "ridgeline cubin 2";
 
-enum Field : std::size_t { kLabel, kImage, kLog, kName, kFirstSymbol };
+enum CubinField : std::size_t { kLabel, kImage, kLog, kName, kFirstSymbol };
 
 std::string_view image_of(const Cubin& cubin) {
   return {reinterpret_cast<const char*>(cubin.image.data()), cubin.image.size()};

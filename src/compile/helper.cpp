@@ -16,7 +16,7 @@
 namespace ridgeline::compile {
 namespace {
 
-enum Field : std::size_t { kVersion, kHeader, kKernel, kSymbols, kOptions, kFirstOverlay };
+enum RequestField : std::size_t { kVersion, kHeader, kKernel, kSymbols, kOptions, kFirstOverlay };
 
 std::string version() { return RIDGELINE_VERSION " " + toolkit().version; }
 

@@ -10,8 +10,6 @@ namespace {
 
 using enum Counter;
 
-constexpr double kMicrosecondsASecond = 1e6;
-
 /// Under the first of the counter's names.
 void add(Launch& launch, Counter counter, double value) {
   launch.samples.push_back({&*std::ranges::find(metrics(), counter, &Metric::counter), value});
@@ -131,7 +129,7 @@ void advise_fusion(const Call& call, std::vector<Kernel>& kernels) {
 /// The algorithm's work over the call's time is the least that DRAM and the pipes can have done.
 Diagnosis diagnose_time(const Call& call, Counters counters) {
   const double time_us = *call.time_us;
-  const auto load = [&](double work, double peak) { return share(work / time_us * kMicrosecondsASecond, peak); };
+  const auto load = [&](double work, double peak) { return share(work / time_us * arch::kMicrosecondsASecond, peak); };
   const double compute = load(call.work.flops, call.card.datasheet.flops(call.work.unit));
   counters.set(duration_us, time_us);
   counters.set(call_us, time_us);

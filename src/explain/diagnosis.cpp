@@ -20,7 +20,7 @@ constexpr double kMostly = 0.5;
 /// Launches whose times differ by more than this factor did different work.
 constexpr double kSameWork = 1.5;
 /// The share of a profile from which short launches are worth fusing.
-constexpr double kNoticeable = 0.05;
+constexpr double kWorthFusing = 0.05;
 
 Bottleneck bottleneck_of(const Model& model) {
   if (model.launch >= kMostly) return Bottleneck::launch;
@@ -167,7 +167,7 @@ Kernel group(std::span<Launch> launches) {
 
 /// Only the whole profile shows whether short launches add up.
 void advise_fusion(Kernel& kernel) {
-  if (kernel.diagnosis.bottleneck != Bottleneck::launch || kernel.ids.size() < 2 || kernel.share < kNoticeable) return;
+  if (kernel.diagnosis.bottleneck != Bottleneck::launch || kernel.ids.size() < 2 || kernel.share < kWorthFusing) return;
   const Model model = build_model(kernel.typical.counters);
   const auto count = static_cast<double>(kernel.ids.size());
   const double left = std::max(1 - model.launch, model.busy[model.busiest]) + model.launch / count;

@@ -16,13 +16,13 @@ constexpr double kAlike = 0.95;
 /// No estimate goes beyond this factor, however idle every unit is.
 constexpr double kLargestSpeedup = 100;
 /// Of the traffic.
-constexpr double kNoticeable = 0.01;
+constexpr double kNoticeableAtomics = 0.01;
 
 PerUnit busy_units(const Counters& counters, double sms_used) {
   PerUnit busy(0);
   // Atomics on a few addresses keep one slice of L2 busy, which the mean over the slices hides.
   const bool slice_stands_out = counters[l2_slice_busy] > 2 * counters[l2_busy];
-  const bool has_atomics = share(counters[l2_atomic_sectors], counters[l2_sectors]) >= kNoticeable;
+  const bool has_atomics = share(counters[l2_atomic_sectors], counters[l2_sectors]) >= kNoticeableAtomics;
   busy[Unit::atomics] = std::max(counters[atomics_busy], slice_stands_out && has_atomics ? counters[l2_slice_busy] : 0);
   busy[Unit::dram] = counters[dram_busy];
   busy[Unit::l2] = counters[l2_busy];
@@ -62,7 +62,7 @@ bool has_hot_spot(const Counters& counters, const Model& model) {
   const bool is_local = model.busy[Unit::atomics] > 2 * others || model.busy[Unit::dram] < kNextToNothing;
   // Without a count of atomics, a few warps that follow pointers must be ruled out.
   const bool has_atomics = counters.has(l2_atomic_sectors)
-                               ? share(counters[l2_atomic_sectors], counters[l2_sectors]) >= kNoticeable
+                               ? share(counters[l2_atomic_sectors], counters[l2_sectors]) >= kNoticeableAtomics
                                : counters[blocks] >= counters[sm_count] && counters[possible_occupancy] >= kIdle;
   return model.all_roofs_known && has_atomics && is_local && counters[warp_cycles] > kLongestUnloadedWait &&
          others < kIdle * model.sms_used;

@@ -43,6 +43,10 @@ CUresult set_window(Stream stream, const CUaccessPolicyWindow& window) {
   return driver().stream_set_attribute(stream, CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW, &value);
 }
 
+}  // namespace
+
+namespace gpu {
+
 /// A window's part of the current device's set-aside. Windows on several streams may end in any order.
 class SetAside {
  public:
@@ -91,13 +95,13 @@ class SetAside {
   std::size_t most_;
 };
 
-}  // namespace
+}  // namespace gpu
 
 struct L2Window::State {
   int ordinal = 0;
   Stream stream = nullptr;
   CUaccessPolicyWindow before{};
-  std::optional<SetAside> set_aside;
+  std::optional<gpu::SetAside> set_aside;
 };
 
 L2Window::L2Window(const void* data, std::size_t bytes, Stream stream) {

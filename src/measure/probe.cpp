@@ -10,6 +10,7 @@
 #include <numeric>
 #include <optional>
 
+#include "arch/roofline.hpp"
 #include "gpu/device.hpp"
 #include "plan/plan.hpp"
 #include "probe/sizes.hpp"
@@ -22,7 +23,6 @@ namespace {
 using probe::kChunkBytes;
 using probe::kThreads;
 
-constexpr double kMicrosecondsASecond = 1e6;
 constexpr double kFlopsAStep = 2;
 constexpr std::uint32_t kTwoBf16Ones = 0x3F803F80;
 
@@ -87,7 +87,7 @@ class Probe {
     constexpr double kLongEnough = 0.5;
     for (double rounds = 1;;) {
       const double us = std::max(best_us(stream_, [&] { launch(input, static_cast<int>(rounds)); }), 1.0);
-      if (us >= kLongEnough * launch_us_ || rounds >= kMostRounds) return rounds / us * kMicrosecondsASecond;
+      if (us >= kLongEnough * launch_us_ || rounds >= kMostRounds) return rounds / us * arch::kMicrosecondsASecond;
       rounds = std::min(std::ceil(rounds * launch_us_ / us), kMostRounds);
     }
   }

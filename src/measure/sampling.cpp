@@ -16,7 +16,7 @@
 #include "measure/cupti.hpp"
 #include "measure/rig.hpp"
 
-#define RIDGELINE_PARAMETERS(name) sized<CUpti_##name##Params>(CUpti_##name##ParamsSize)
+#define RIDGELINE_SAMPLING_PARAMETERS(name) sized<CUpti_##name##Params>(CUpti_##name##ParamsSize)
 
 namespace ridgeline::measure {
 namespace {
@@ -57,14 +57,14 @@ class Sampler {
     gpu::check(gpu::driver_in_context().ctx_get_current(&context_), "find the current context");
     auto initialising = sized<CUpti_Profiler_Initialize_Params>(CUpti_Profiler_Initialize_Params_STRUCT_SIZE);
     api_.check(api_.initialize(&initialising), "start");
-    auto enabling = RIDGELINE_PARAMETERS(PCSamplingEnable);
+    auto enabling = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingEnable);
     enabling.ctx = context_;
     api_.check(api_.sampling_enable(&enabling), "enable the sampler");
     list_reasons();
     configure();
   }
   ~Sampler() {
-    auto disabling = RIDGELINE_PARAMETERS(PCSamplingDisable);
+    auto disabling = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingDisable);
     disabling.ctx = context_;
     api_.sampling_disable(&disabling);
   }
@@ -72,11 +72,11 @@ class Sampler {
   Sampler& operator=(const Sampler&) = delete;
 
   void sample(const Rig& rig) const {
-    auto starting = RIDGELINE_PARAMETERS(PCSamplingStart);
+    auto starting = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingStart);
     starting.ctx = context_;
     api_.check(api_.sampling_start(&starting), "start sampling");
     rig.launch();
-    auto stopping = RIDGELINE_PARAMETERS(PCSamplingStop);
+    auto stopping = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingStop);
     stopping.ctx = context_;
     api_.check(api_.sampling_stop(&stopping), "stop sampling");
   }
@@ -86,7 +86,7 @@ class Sampler {
     constexpr int kMostRounds = 1000;
     Records taken(indices_.size());
     for (int round = 0; round < kMostRounds; ++round) {
-      auto getting = RIDGELINE_PARAMETERS(PCSamplingGetData);
+      auto getting = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingGetData);
       getting.ctx = context_;
       getting.pcSamplingData = &taken.data;
       taken.data.totalNumPcs = 0;
@@ -105,7 +105,7 @@ class Sampler {
  private:
   void list_reasons() {
     std::size_t count = 0;
-    auto counting = RIDGELINE_PARAMETERS(PCSamplingGetNumStallReasons);
+    auto counting = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingGetNumStallReasons);
     counting.ctx = context_;
     counting.numStallReasons = &count;
     api_.check(api_.sampling_count_reasons(&counting), "count the kinds of stall");
@@ -114,7 +114,7 @@ class Sampler {
     std::vector<std::array<char, CUPTI_STALL_REASON_STRING_SIZE>> names(count);
     std::vector<char*> pointers(count);
     std::ranges::transform(names, pointers.begin(), [](auto& name) { return name.data(); });
-    auto listing = RIDGELINE_PARAMETERS(PCSamplingGetStallReasons);
+    auto listing = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingGetStallReasons);
     listing.ctx = context_;
     listing.numStallReasons = count;
     listing.stallReasonIndex = indices_.data();
@@ -145,7 +145,7 @@ class Sampler {
         &configured_.emplace(indices_.size()).data};
     add(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL).enableStartStopControlData = {1};
 
-    auto configuring = RIDGELINE_PARAMETERS(PCSamplingConfigurationInfo);
+    auto configuring = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingConfigurationInfo);
     configuring.ctx = context_;
     configuring.numAttributes = settings.size();
     configuring.pPCSamplingConfigurationInfo = settings.data();
@@ -169,7 +169,7 @@ compile::Variant with_line_numbers(compile::Variant variant) {
 }
 
 std::optional<SourcePlace> find_source(const compile::Cubin& cubin, std::uint64_t offset) {
-  auto finding = RIDGELINE_PARAMETERS(GetSassToSourceCorrelation);
+  auto finding = RIDGELINE_SAMPLING_PARAMETERS(GetSassToSourceCorrelation);
   finding.cubin = cubin.image.data();
   finding.cubinSize = cubin.image.size();
   finding.functionName = cubin.mangled_name.c_str();

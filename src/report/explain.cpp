@@ -22,7 +22,6 @@ using explain::Kernel;
 
 constexpr std::size_t kMostKernels = 20;
 constexpr std::size_t kLongestName = 110;
-constexpr double kMicrosecondsASecond = 1e6;
 
 std::span<const Kernel> shown(std::span<const Kernel> kernels) {
   return kernels.first(std::min(kMostKernels, kernels.size()));
@@ -150,10 +149,11 @@ Plot plot_of(const workbench::ExplainResult& result) {
       plot.bars.push_back({fmt::format("{}. {}", number, describe(diagnosis.busiest)), load});
     if (diagnosis.intensity.dram.value_or(0) == 0 || counters[Counter::dram_busy] == 0) continue;
     plot.points.push_back({std::to_string(number), *diagnosis.intensity.dram,
-                           *diagnosis.flops / counters[Counter::duration_us] * kMicrosecondsASecond});
+                           *diagnosis.flops / counters[Counter::duration_us] * arch::kMicrosecondsASecond});
     if (plot.points.size() > 1) continue;
     plot.caption = "Each kernel that does FLOPs, by its traffic at DRAM. The compute roofs are the datasheet's.";
-    plot.bytes_per_second = counters[Counter::dram_bytes_per_us] / counters[Counter::dram_busy] * kMicrosecondsASecond;
+    plot.bytes_per_second =
+        counters[Counter::dram_bytes_per_us] / counters[Counter::dram_busy] * arch::kMicrosecondsASecond;
     for (const arch::Card& card : arch::cards()) {
       if (kernel.typical.device.ends_with(card.full_name))
         plot.ceilings = {{"16-bit tensor", card.datasheet.tensor_16}, {"fp32", card.datasheet.fp32}};
@@ -189,7 +189,7 @@ std::string traffic_line(const workbench::OpExplanation& result) {
                static_cast<double>(kernel.ids.size());
     if (bytes == 0) return;
     parts.push_back(fmt::format("{} {}", level, scaled(bytes, "B")));
-    const double rate = bytes / result.run.timing->median_us * kMicrosecondsASecond;
+    const double rate = bytes / result.run.timing->median_us * arch::kMicrosecondsASecond;
     if (roof > 0) parts.back() += fmt::format(" ({} of its measured roof)", percent(rate / roof));
   };
   using explain::Counters;

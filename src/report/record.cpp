@@ -17,8 +17,6 @@ using workbench::Status;
 using workbench::Subject;
 using workbench::Trial;
 
-constexpr double kMicrosecondsASecond = 1e6;
-
 std::string source_hash(const plan::Plan& plan, const arch::Card& card) {
   constexpr std::size_t kDigits = 12;
   try {
@@ -46,7 +44,8 @@ Plot plot_of(const Subject& subject, std::optional<double> time_us) {
             peaks.memory_bytes};
   if (peaks.flops(unit) > 0) plot.ceilings = {{std::string(to_string(unit)), peaks.flops(unit)}};
   if (time_us) {
-    plot.points = {{duration(*time_us), roofline.intensity, subject.work.flops / *time_us * kMicrosecondsASecond}};
+    plot.points = {
+        {duration(*time_us), roofline.intensity, subject.work.flops / *time_us * arch::kMicrosecondsASecond}};
   } else {
     plot.intensity = roofline.intensity;
     plot.caption += " Nothing was timed: the problem lies on the dashed line.";

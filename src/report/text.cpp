@@ -15,7 +15,6 @@ using workbench::PlannedTiling;
 using workbench::Status;
 using workbench::Trial;
 
-constexpr double kMicrosecondsASecond = 1e6;
 constexpr double kPercent = 100;
 
 std::string line(std::string_view label, std::string_view text) { return fmt::format("  {:<9} {}\n", label, text); }
@@ -115,7 +114,7 @@ std::string tiling_table(const workbench::PlanResult& result) {
 std::string speed_line(const workbench::Subject& subject, double time_us) {
   constexpr double kNearFloor = 0.85;
   const arch::Roofline& roofline = subject.roofline;
-  const double seconds = time_us / kMicrosecondsASecond;
+  const double seconds = time_us / arch::kMicrosecondsASecond;
   const std::string rate = roofline.bound == arch::Bound::memory ? scaled(subject.work.bytes / seconds, "B/s")
                                                                  : scaled(subject.work.flops / seconds, "FLOP/s");
   const double share = roofline.floor_us / time_us;

@@ -16,7 +16,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kFormat = "1";
+constexpr std::string_view kJournalFormat = "1";
 
 }  // namespace
 
@@ -32,7 +32,7 @@ Journal::Journal(std::filesystem::path file, std::chrono::seconds time_limit)
   const std::string text = compile::read_file(file_).value_or("");
   for (std::string_view rest = text; !rest.empty();) {
     std::string_view line = compile::take_until(rest, '\n');
-    if (compile::take_until(line, ' ') != kFormat) continue;
+    if (compile::take_until(line, ' ') != kJournalFormat) continue;
     if (const std::string_view checksum = compile::take_until(line, ' '); checksum != compile::digest(line)) continue;
     const json entry = json::parse(line);
     const Trial trial{{}, entry.at("fate"), entry.at("failure"), entry.at("times_us")};
@@ -62,7 +62,7 @@ void Journal::add(const std::string& key, const Trial& trial) {
   std::filesystem::create_directories(file_.parent_path(), ignored);
   std::ofstream stream(file_, std::ios::app);
   // The line break comes first, to end any line that was cut short.
-  stream << fmt::format("\n{} {} {}", kFormat, compile::digest(entry), entry) << std::flush;
+  stream << fmt::format("\n{} {} {}", kJournalFormat, compile::digest(entry), entry) << std::flush;
   if (!stream && !std::exchange(warned_, true)) {
     compile::warn(fmt::format("cannot write {}, so this search cannot be resumed", file_.string()));
   }

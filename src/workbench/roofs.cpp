@@ -20,7 +20,7 @@ namespace {
 
 using measure::Roofs;
 
-constexpr int kFormat = 1;
+constexpr int kRoofsFormat = 1;
 
 constexpr std::array<std::pair<std::string_view, double Roofs::*>, 6> kFields = {{
     {"dram_bytes", &Roofs::dram_bytes},
@@ -46,8 +46,8 @@ Roofs parse_roofs(std::string_view text) {
     const auto [stop, failure] = std::from_chars(line.begin(), line.end(), value);
     if (failure == std::errc() && stop == line.end() && std::isfinite(value) && value >= 0) values[name] = value;
   }
-  if (values.contains("format") && values["format"] != kFormat)
-    throw Error(fmt::format("has format {}, and this version reads format {}", values["format"], kFormat));
+  if (values.contains("format") && values["format"] != kRoofsFormat)
+    throw Error(fmt::format("has format {}, and this version reads format {}", values["format"], kRoofsFormat));
   Roofs roofs;
   for (const auto& [name, field] : kFields) {
     const bool may_be_zero = field == &Roofs::tensor_16_flops;
@@ -68,7 +68,7 @@ void warn_once(const std::string& message) {
 }  // namespace
 
 std::filesystem::path store_roofs(const arch::Card& card, const Roofs& roofs) {
-  std::string text = fmt::format("format = {}\n", kFormat);
+  std::string text = fmt::format("format = {}\n", kRoofsFormat);
   for (const auto& [name, field] : kFields) text += fmt::format("{} = {}\n", name, roofs.*field);
   compile::write_file_atomically(file_of(card), text);
   return file_of(card);

@@ -5,6 +5,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ridgeline_emulator SHARED ${sources})
 target_include_directories(ridgeline_emulator PRIVATE ..)
 target_link_libraries(ridgeline_emulator PRIVATE ridgeline_core)
+ridgeline_unite(ridgeline_emulator)
 # Every operation must round as its PTX says.
 target_compile_options(ridgeline_emulator PRIVATE -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

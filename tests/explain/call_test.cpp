@@ -13,6 +13,7 @@
 #include "measure/counters.hpp"
 #include "measure/cupti.hpp"
 #include "measure/sampling.hpp"
+#include "support/cards.hpp"
 #include "support/patterns.hpp"
 #include "support/sandbox.hpp"
 #include "workbench/roofs.hpp"
@@ -26,7 +27,7 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using enum Counter;
 
-const arch::Card& h100() { return arch::find_card("h100"); }
+using testing::h100;
 
 std::string_view first_remedy(const Kernel& kernel) {
   return kernel.diagnosis.advice.empty() ? "none" : to_string(kernel.diagnosis.advice.front().remedy);

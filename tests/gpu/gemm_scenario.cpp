@@ -18,7 +18,7 @@ namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 
-constexpr int kGuardBytes = 1024;
+constexpr int kGemmGuardBytes = 1024;
 constexpr std::uint8_t kGarbage = 0xff;
 
 struct Frame {
@@ -29,10 +29,10 @@ struct Frame {
 
   [[nodiscard]] int stride() const { return sm90::round_up(width, 16 / element_bytes) + placement.gap; }
   [[nodiscard]] int at(int row, int column) const {
-    return kGuardBytes + (placement.offset + row * stride() + column) * element_bytes;
+    return kGemmGuardBytes + (placement.offset + row * stride() + column) * element_bytes;
   }
   [[nodiscard]] Bytes blank() const {
-    Bytes bytes(at(rows, 0) + kGuardBytes, kGarbage);
+    Bytes bytes(at(rows, 0) + kGemmGuardBytes, kGarbage);
     return bytes;
   }
   [[nodiscard]] Matrix<const void> in(const gpu::DeviceBuffer& buffer) const {
@@ -111,13 +111,13 @@ GemmScenario::GemmScenario(GemmOptions options, Stream stream) : options_(std::m
   if (o.residual != Residual::none) call.residual = frame.in(o.residual == Residual::apart ? upload(residual) : out_);
 
   workspace_ =
-      gpu::DeviceBuffer(kGuardBytes + (o.bits ? gemm_workspace_bytes(as_bits(call)) : gemm_workspace_bytes(call)));
+      gpu::DeviceBuffer(kGemmGuardBytes + (o.bits ? gemm_workspace_bytes(as_bits(call)) : gemm_workspace_bytes(call)));
   workspace_.memset(kGarbage, stream);
 }
 
 void GemmScenario::enqueue() {
   using ops::gemm::GemmTiling;
-  const Workspace workspace{workspace_.data(), workspace_.bytes() - kGuardBytes};
+  const Workspace workspace{workspace_.data(), workspace_.bytes() - kGemmGuardBytes};
   if (options_.tiling.empty())
     return call.bits ? gemm(as_bits(call), workspace, stream_) : gemm(call, workspace, stream_);
 
@@ -168,9 +168,9 @@ std::string GemmScenario::failure(const Last& last) const {
     return fmt::format("{} x {} x {}: out[{}, {}] is {}, not {}", call.m, call.n, call.k, row, column, actual, wanted);
   }
   if (bytes != frame.blank()) return "something was written beside the output";
-  const Bytes guard = gpu::download<std::uint8_t>(workspace_.as<std::uint8_t>() + workspace_.bytes() - kGuardBytes,
-                                                  kGuardBytes, stream_);
-  return guard == Bytes(kGuardBytes, kGarbage) ? "" : "something was written past the workspace";
+  const Bytes guard = gpu::download<std::uint8_t>(workspace_.as<std::uint8_t>() + workspace_.bytes() - kGemmGuardBytes,
+                                                  kGemmGuardBytes, stream_);
+  return guard == Bytes(kGemmGuardBytes, kGarbage) ? "" : "something was written past the workspace";
 }
 
 }  // namespace ridgeline::testing

@@ -9,11 +9,9 @@
 namespace ridgeline::testing {
 namespace {
 
-using ops::mla::Problem;
-
 class MlaTilings : public GpuTest {
  protected:
-  static void check_all(Problem problem) {
+  static void check_all(ops::mla::Problem problem) {
     problem.lengths = {4000, 0, 130, 1, 777};
     const auto op = ops::mla::make_decode_op(problem);
     std::vector<plan::Plan> plans;

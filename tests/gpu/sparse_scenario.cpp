@@ -15,7 +15,7 @@ namespace ridgeline::testing {
 namespace {
 
 constexpr int kLatent = 512;
-constexpr std::size_t kGuardBytes = 4096;
+constexpr std::size_t kSparseGuardBytes = 4096;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 int width_of(const SparseCase& shape) {
@@ -62,7 +62,7 @@ SparseScenario::SparseScenario(SparseCase shape, Stream stream)
 }
 
 void* SparseScenario::allocate(std::size_t bytes) {
-  memory_.emplace_back(bytes, kGuardBytes).reset(stream_);
+  memory_.emplace_back(bytes, kSparseGuardBytes).reset(stream_);
   return memory_.back().data();
 }
 

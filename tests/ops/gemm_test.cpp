@@ -11,6 +11,7 @@
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/model.hpp"
 #include "ops/gemm/op.hpp"
+#include "support/cards.hpp"
 #include "support/int4_case.hpp"
 #include "support/sandbox.hpp"
 
@@ -21,7 +22,7 @@ using ::testing::HasSubstr;
 using testing::thrown_message;
 using Format = Int4Checkpoint::Format;
 
-const arch::Card& h100() { return arch::find_card("h100"); }
+using testing::h100;
 void* address(std::uintptr_t value) { return std::bit_cast<void*>(value); }
 
 TEST(GemmSchedule, CoversEachUnitAndStepOnce) {

@@ -12,6 +12,7 @@
 #include "ops/mla/sparse_op.hpp"
 #include "ops/mla/sparse_validate.hpp"
 #include "ops/mla/validate.hpp"
+#include "support/cards.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::ops::mla {
@@ -21,7 +22,7 @@ using enum CacheLayout;
 using ::testing::HasSubstr;
 using testing::thrown_message;
 
-const arch::Card& h100() { return arch::find_card("h100"); }
+using testing::h100;
 
 template <class T>
 T* address(std::uintptr_t bits) {

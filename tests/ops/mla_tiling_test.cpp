@@ -16,13 +16,14 @@
 #include "ops/mla/decode_plan.hpp"
 #include "ops/mla/decode_tiling.hpp"
 #include "ops/mla/validate.hpp"
+#include "support/cards.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
 
 using ::testing::HasSubstr;
 
-const arch::Card& h100() { return arch::find_card("h100"); }
+using testing::h100;
 
 MlaDecode call_of(int heads, int q_len, int batch) {
   MlaDecode call;

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <functional>
 #include <limits>
 
@@ -49,7 +50,7 @@ TEST(MlaValidate, AcceptsEveryTypeWidthAndStride) {
 }
 
 TEST(MlaValidate, RefusesShapesAndOptions) {
-  for (const auto validate : {ops::mla::validate_shape, ops::mla::validate}) {
+  for (const auto validate : std::array<void (*)(const MlaDecode&), 2>{ops::mla::validate_shape, ops::mla::validate}) {
     expect_messages(
         usual(), validate,
         {{"batch is -1; it must be at least 0", [](MlaDecode& c) { c.batch = -1; }},

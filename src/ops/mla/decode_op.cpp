@@ -16,10 +16,7 @@ namespace {
 using plan::ElementType;
 using plan::Role;
 
-// The order of `buffers()`.
-constexpr std::size_t kOut = 0;
-constexpr std::size_t kLse = 1;
-constexpr std::size_t kQ = 2;
+// The rest of `buffers()`, in order.
 constexpr std::size_t kCache = 3;
 constexpr std::size_t kTable = 4;
 constexpr std::size_t kLengths = 5;

@@ -1,12 +1,18 @@
 // What the dense and the sparse op share: all that follows from the shape of a call on packed tensors.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ops/mla/decode_plan.hpp"
 #include "plan/op.hpp"
 
 namespace ridgeline::ops::mla {
+
+// The first of `buffers()`, in order.
+inline constexpr std::size_t kOut = 0;
+inline constexpr std::size_t kLse = 1;
+inline constexpr std::size_t kQ = 2;
 
 /// [request, query token, head, width], with no address yet.
 template <class Element, class AnyProblem>

@@ -33,7 +33,7 @@ constexpr std::size_t kDenseLayouts = 3;
 constexpr int kV32Latent = 512;
 constexpr int kV32Rope = 64;
 
-constexpr std::array kFlags = {
+constexpr std::array kDecodeFlags = {
     Flag{"--model", "NAME", "A model's name or its config.json, for the heads, latent, rope and dtype"},
     Flag{"--tp", "N", "GPUs that share the heads (1)"},
     Flag{"--heads", "N", "Query heads (16)"},
@@ -229,7 +229,7 @@ arch::Work work(const Problem& problem) {
           .bytes = keys * problem.kv_heads * token_bytes(problem) + queries * problem.heads * row_bytes};
 }
 
-std::span<const Flag> problem_flags() { return kFlags; }
+std::span<const Flag> problem_flags() { return kDecodeFlags; }
 
 Problem problem_from_flags(const FlagValues& flags) {
   Problem problem;

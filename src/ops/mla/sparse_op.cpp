@@ -24,10 +24,7 @@ using Integers = std::vector<std::int32_t>;
 using plan::ElementType;
 using plan::Role;
 
-// The order of `buffers()`. Each selection has a cache, indices and lengths.
-constexpr std::size_t kOut = 0;
-constexpr std::size_t kLse = 1;
-constexpr std::size_t kQ = 2;
+// The rest of `buffers()`, in order. Each selection has a cache, indices and lengths.
 constexpr std::size_t kSink = 3;
 constexpr std::array<std::size_t, 2> kCaches = {4, 7};
 constexpr std::size_t kToIndices = 1;

@@ -17,7 +17,7 @@ constexpr int kMaxCount = 1 << 20;
 constexpr std::int64_t kMaxSlots = 1 << 30;
 constexpr std::int64_t kMaxIndices = 1 << 28;
 
-constexpr std::array kFlags = {
+constexpr std::array kSparseFlags = {
     Flag{"--model", "NAME", "A model's name or its config.json, for the heads and dtype"},
     Flag{"--tp", "N", "GPUs that share the heads (1)"},
     Flag{"--heads", "N", "Query heads (16)"},
@@ -108,7 +108,7 @@ arch::Work work(const SparseProblem& problem) {
   return work;
 }
 
-std::span<const Flag> sparse_flags() { return kFlags; }
+std::span<const Flag> sparse_flags() { return kSparseFlags; }
 
 SparseProblem sparse_problem_from_flags(const FlagValues& flags) {
   SparseProblem problem;

@@ -7,7 +7,6 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-constexpr const CallChecks& kChecks = kSparseChecks;
 constexpr std::int64_t kQueryLimit = 1U << 30U;
 constexpr std::int32_t kHeadLimit = 1 << 16;
 constexpr std::int32_t kMaxV4PageSize = 1 << 20;  // so that a page's bytes fit in 32 bits
@@ -26,64 +25,65 @@ void validate_layout(const MlaSparse& call, const PagedCache& cache, const Names
   if (cache.layout == CacheLayout::plain) return;
   const ScaledLayout* const scaled = find_scaled(cache.layout);
   if (scaled == nullptr) {
-    kChecks.refuse("{}.layout is {}; it must be plain or one of DeepSeek's. Keep the cache in one of those.",
-                   names.cache, cache.layout == CacheLayout::fp8 ? "fp8" : "no CacheLayout");
+    kSparseChecks.refuse("{}.layout is {}; it must be plain or one of DeepSeek's. Keep the cache in one of those.",
+                         names.cache, cache.layout == CacheLayout::fp8 ? "fp8" : "no CacheLayout");
   }
   if (scaled->width != kSparseLatent + call.rope) {
-    kChecks.refuse("rope is {}; a {} cache is {} wide. Use {}.", call.rope, scaled->enumerator, scaled->width,
-                   scaled->width - kSparseLatent);
+    kSparseChecks.refuse("rope is {}; a {} cache is {} wide. Use {}.", call.rope, scaled->enumerator, scaled->width,
+                         scaled->width - kSparseLatent);
   }
   if (call.dtype != DataType::bf16)
-    kChecks.refuse("dtype is fp16; a {} cache takes bf16. Convert q.", scaled->enumerator);
+    kSparseChecks.refuse("dtype is fp16; a {} cache takes bf16. Convert q.", scaled->enumerator);
   if (cache.layout == CacheLayout::deepseek_v4 && cache.page_size > kMaxV4PageSize) {
-    kChecks.refuse("{} is {}; deepseek_v4 allows 2^20. Use smaller pages.", names.page_size, cache.page_size);
+    kSparseChecks.refuse("{} is {}; deepseek_v4 allows 2^20. Use smaller pages.", names.page_size, cache.page_size);
   }
 }
 
 void validate_shape(const MlaSparse& call, const Selection& selection, const Names& names) {
-  kChecks.at_least(names.topk, selection.topk, 0);
+  kSparseChecks.at_least(names.topk, selection.topk, 0);
   if (selection.topk > kMaxTopk) {
-    kChecks.refuse("{} is {}; the limit is 2^24. Split the list, and join the results with merge_states.", names.topk,
-                   selection.topk);
+    kSparseChecks.refuse("{} is {}; the limit is 2^24. Split the list, and join the results with merge_states.",
+                         names.topk, selection.topk);
   }
-  kChecks.at_least(names.pages, selection.cache.pages, 0);
-  kChecks.at_least(names.page_size, selection.cache.page_size, 1);
+  kSparseChecks.at_least(names.pages, selection.cache.pages, 0);
+  kSparseChecks.at_least(names.page_size, selection.cache.page_size, 1);
   validate_layout(call, selection.cache, names);
 }
 
 void validate_pointers(const Selection& selection, const Names& names) {
   if (selection.topk == 0) return;
-  if (selection.cache.pages > 0) kChecks.pool(names.cache, selection.cache, 1);
+  if (selection.cache.pages > 0) kSparseChecks.pool(names.cache, selection.cache, 1);
   if (selection.cache.scale != nullptr) {
-    kChecks.refuse("{}.scale is set; only an fp8 cache has one scale. Leave it null.", names.cache);
+    kSparseChecks.refuse("{}.scale is set; only an fp8 cache has one scale. Leave it null.", names.cache);
   }
-  kChecks.present(names.indices, selection.indices.data, sizeof(std::int32_t));
-  kChecks.aligned(names.lengths, selection.lengths.data, sizeof(std::int32_t));
+  kSparseChecks.present(names.indices, selection.indices.data, sizeof(std::int32_t));
+  kSparseChecks.aligned(names.lengths, selection.lengths.data, sizeof(std::int32_t));
 }
 
 }  // namespace
 
 void validate_shape(const MlaSparse& call) {
-  kChecks.at_least("batch", call.batch, 0);
-  kChecks.at_least("q_len", call.q_len, 0);
-  kChecks.at_least("heads", call.heads, 1);
-  if (call.heads > kHeadLimit) kChecks.refuse("heads is {}; the limit is {}. Split the call.", call.heads, kHeadLimit);
+  kSparseChecks.at_least("batch", call.batch, 0);
+  kSparseChecks.at_least("q_len", call.q_len, 0);
+  kSparseChecks.at_least("heads", call.heads, 1);
+  if (call.heads > kHeadLimit)
+    kSparseChecks.refuse("heads is {}; the limit is {}. Split the call.", call.heads, kHeadLimit);
   if (std::int64_t{call.batch} * call.q_len >= kQueryLimit) {
-    kChecks.refuse("batch is {} at q_len {}; their product must be below 2^30. Split the call.", call.batch,
-                   call.q_len);
+    kSparseChecks.refuse("batch is {} at q_len {}; their product must be below 2^30. Split the call.", call.batch,
+                         call.q_len);
   }
   if (call.rope != 0 && call.rope != 64) {
-    kChecks.refuse("rope is {}; it must be 64 or 0. Pad q and the cache with zeros to 576 or 512.", call.rope);
+    kSparseChecks.refuse("rope is {}; it must be 64 or 0. Pad q and the cache with zeros to 576 or 512.", call.rope);
   }
   if (call.dtype != DataType::bf16 && call.dtype != DataType::fp16) {
-    kChecks.refuse("dtype must be bf16 or fp16. Convert q.");
+    kSparseChecks.refuse("dtype must be bf16 or fp16. Convert q.");
   }
-  kChecks.softmax_scale(call.softmax_scale);
+  kSparseChecks.softmax_scale(call.softmax_scale);
   validate_shape(call, call.selection, kSelection);
   if (call.extra.topk == 0) return;
   validate_shape(call, call.extra, kExtra);
   if (family_of(call.extra.cache.layout) != family_of(call.selection.cache.layout)) {
-    kChecks.refuse(
+    kSparseChecks.refuse(
         "the extra cache's layout is {} and the first one's {}; only V4.1's two can be mixed. Make two calls, and join "
         "them with merge_states.",
         name_of(call.extra.cache.layout), name_of(call.selection.cache.layout));
@@ -94,13 +94,13 @@ void validate(const MlaSparse& call) {
   validate_shape(call);
   if (!has_queries(call)) return;
   const RowExtents extents = row_extents(call);
-  kChecks.query("q", call.q, extents, call.dtype);
-  if (call.q_rope.data != nullptr && call.rope > 0) kChecks.query("q_rope", call.q_rope, extents, call.dtype);
+  kSparseChecks.query("q", call.q, extents, call.dtype);
+  if (call.q_rope.data != nullptr && call.rope > 0) kSparseChecks.query("q_rope", call.q_rope, extents, call.dtype);
   validate_pointers(call.selection, kSelection);
   validate_pointers(call.extra, kExtra);
-  kChecks.aligned("sink", call.sink, sizeof(float));
-  kChecks.output(call.out, extents, kSparseLatent);
-  kChecks.statistic("lse", call.lse, extents);
+  kSparseChecks.aligned("sink", call.sink, sizeof(float));
+  kSparseChecks.output(call.out, extents, kSparseLatent);
+  kSparseChecks.statistic("lse", call.lse, extents);
 }
 
 }  // namespace ridgeline::ops::mla

@@ -22,7 +22,7 @@ using enum ElementType;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-struct Array {
+struct StoredArray {
   plan::Buffer layout{};
   bool big_endian = false;
   bool fortran_order = false;
@@ -78,7 +78,7 @@ ElementType stored_type(std::string_view code, ElementType wanted) {
   throw InputError(fmt::format("its dtype is {}; save plain floats or integers", in_quotes(code)));
 }
 
-Array parse_array(std::string_view file, ElementType wanted) {
+StoredArray parse_array(std::string_view file, ElementType wanted) {
   if (!file.starts_with(kMagic)) throw InputError("it is not an .npy file; write it with numpy.save");
   take(file, kMagic.size());
   const int version = static_cast<unsigned char>(take(file, 2).front());
@@ -90,7 +90,7 @@ Array parse_array(std::string_view file, ElementType wanted) {
   const bool big_endian = take(description, 1) == ">";
   std::string_view extents = field(header, "shape");
   const std::string shape = std::string(compile::take_until(extents, ')')) + ')';
-  Array array{
+  StoredArray array{
       .big_endian = big_endian, .fortran_order = field(header, "fortran_order").starts_with("True"), .data = file};
   array.layout.type = stored_type(compile::take_until(description, quote), wanted);
   array.layout.shape = Expression(shape, "its shape", {}).integers();
@@ -123,7 +123,7 @@ std::uint64_t converted(std::uint64_t bits, ElementType from, ElementType to) {
 }  // namespace
 
 std::string parse_npy(std::string_view file, const plan::Buffer& buffer) {
-  const Array array = parse_array(file, buffer.type);
+  const StoredArray array = parse_array(file, buffer.type);
   const std::size_t count = plan::element_count(array.layout);
   if (array.layout.shape != buffer.shape && (buffer.shape.size() > 1 || count != plan::element_count(buffer))) {
     throw InputError(fmt::format("its shape is [{}], and that of {} is [{}]", fmt::join(array.layout.shape, ", "),

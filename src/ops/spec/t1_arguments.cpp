@@ -55,9 +55,10 @@ std::uint64_t bits_of(plan::ElementType type, const Value& value) {
                                                    : encode(format, number);
 }
 
-class Reader {
+class ArgumentReader {
  public:
-  Reader(const Scope& sizes, Draft& draft, Step& step) : sizes_(sizes), draft_(draft), spec_(draft.spec), step_(step) {}
+  ArgumentReader(const Scope& sizes, Draft& draft, Step& step)
+      : sizes_(sizes), draft_(draft), spec_(draft.spec), step_(step) {}
 
   void read_argument(const Node& node) {
     const std::string_view memory = node.one_of("MemoryType", {"Vector", "Scalar", "Symbol", "Local"});
@@ -181,7 +182,7 @@ class Reader {
 }  // namespace
 
 void read_t1_arguments(const Node& kernel, const Scope& sizes, Draft& draft, Step& step) {
-  Reader reader(sizes, draft, step);
+  ArgumentReader reader(sizes, draft, step);
   for (const Node& argument : kernel.items("Arguments")) reader.read_argument(argument);
   for (const Node& reference : kernel.items("ReferenceArguments")) reader.read_reference(reference);
   if (kernel.items("ReferenceArguments").empty()) return;

@@ -34,9 +34,9 @@ std::vector<std::int64_t> values_of(Node node, std::string_view type) {
   return codes;
 }
 
-class Reader {
+class T1Reader {
  public:
-  Reader(const Node& root, Draft& draft)
+  T1Reader(const Node& root, Draft& draft)
       : space_(root.at("ConfigurationSpace")),
         kernel_(root.at("KernelSpecification")),
         draft_(draft),
@@ -158,6 +158,6 @@ class Reader {
 
 }  // namespace
 
-void read_t1_spec(const Node& root, Draft& draft) { Reader(root, draft).read(); }
+void read_t1_spec(const Node& root, Draft& draft) { T1Reader(root, draft).read(); }
 
 }  // namespace ridgeline::ops::spec

@@ -15,11 +15,11 @@ namespace ridgeline::ops::spec {
 namespace {
 
 constexpr std::int64_t kFormat = 1;
-constexpr std::size_t kMaxSteps = 64;
+constexpr std::size_t kMaxLaunches = 64;
 
-class Reader {
+class TomlReader {
  public:
-  Reader(const Node& root, Draft& draft) : root_(root), draft_(draft), spec_(draft.spec) {}
+  TomlReader(const Node& root, Draft& draft) : root_(root), draft_(draft), spec_(draft.spec) {}
 
   void read() {
     if (const Node* const format = root_.find("format");
@@ -171,8 +171,8 @@ class Reader {
   }
 
   [[nodiscard]] std::vector<Step> steps(std::span<const Node> nodes) const {
-    if (nodes.size() > kMaxSteps)
-      nodes[kMaxSteps].fail(fmt::format("there are more than the limit of {} launches", kMaxSteps));
+    if (nodes.size() > kMaxLaunches)
+      nodes[kMaxLaunches].fail(fmt::format("there are more than the limit of {} launches", kMaxLaunches));
     std::vector<Step> all;
     for (const Node& node : nodes) all.push_back(step(node));
     return all;
@@ -202,6 +202,6 @@ class Reader {
 
 }  // namespace
 
-void read_toml_spec(const Node& root, Draft& draft) { Reader(root, draft).read(); }
+void read_toml_spec(const Node& root, Draft& draft) { TomlReader(root, draft).read(); }
 
 }  // namespace ridgeline::ops::spec

@@ -10,7 +10,6 @@ namespace ridgeline::emulator {
 namespace {
 
 using Pieces = std::vector<Transfer::Piece>;
-constexpr u32 kChunk = SharedMemory::kChunk;
 
 void copy_async(Decoder& d) {
   const bool has_policy = d.take("L2::cache_hint");

@@ -10,7 +10,7 @@ namespace {
 using Operation = double (*)(double, double, double);
 
 template <bool Greatest, bool KeepsNan, class T>
-T extreme(T a, T b) {
+T float_extreme(T a, T b) {
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) == KeepsNan ? a : b;
   if (a == b) return std::signbit(a) == Greatest ? b : a;
   return (a > b) == Greatest ? a : b;
@@ -24,8 +24,8 @@ Operation take_operation(Decoder& d) {
       {"fma", [](double a, double b, double c) { return std::fma(a, b, c); }},
       {"mad", [](double a, double b, double c) { return std::fma(a, b, c); }},
       {"div", [](double a, double b, double) { return a / b; }},
-      {"min", [](double a, double b, double) { return extreme<false, false>(a, b); }},
-      {"max", [](double a, double b, double) { return extreme<true, false>(a, b); }},
+      {"min", [](double a, double b, double) { return float_extreme<false, false>(a, b); }},
+      {"max", [](double a, double b, double) { return float_extreme<true, false>(a, b); }},
       {"copysign", [](double a, double b, double) { return std::copysign(b, a); }},
       {"neg", [](double a, double, double) { return -a; }},
       {"abs", [](double a, double, double) { return std::abs(a); }},
@@ -38,8 +38,8 @@ Operation take_operation(Decoder& d) {
       {"lg2", [](double a, double, double) { return std::log2(a); }},
       {"tanh", [](double a, double, double) { return std::tanh(a); }}};
   if (d.take("NaN")) {
-    if (d.name() == "min") return [](double a, double b, double) { return extreme<false, true>(a, b); };
-    return [](double a, double b, double) { return extreme<true, true>(a, b); };
+    if (d.name() == "min") return [](double a, double b, double) { return float_extreme<false, true>(a, b); };
+    return [](double a, double b, double) { return float_extreme<true, true>(a, b); };
   }
   const auto found = operations.find(d.name());
   return found == operations.end() ? nullptr : found->second;
@@ -63,7 +63,7 @@ bool emit_plain(Decoder& d, bool keeps_nan) {
     constexpr Lane<T> kSign = Lane<T>{1} << (8 * sizeof(T) - 1);
     map<Lane<T>, Lane<T>>(d, [set = d.name() == "abs" ? kSign : 0](Lane<T> a) { return (a | set) ^ kSign; });
   } else if (d.name() == "max" && !keeps_nan) {
-    map<T, T, T>(d, [=](T a, T b) { return canonical(extreme<true, false>(a, b)); });
+    map<T, T, T>(d, [=](T a, T b) { return canonical(float_extreme<true, false>(a, b)); });
   } else {
     return false;
   }
@@ -113,7 +113,7 @@ void compare_pairs(Decoder& d, Format format, u32 if_true) {
   }
 }
 
-void compare(Decoder& d) {
+void compare_floats(Decoder& d) {
   const u32 if_true = take_truth(d);
   const Type type = d.take_type();
   const Format format(type);
@@ -146,7 +146,7 @@ void classify(Decoder& d) {
 
 bool decode_floating(Decoder& d) {
   if (!d.last_type().value_or(Type{}).is_float()) return false;
-  if (dispatch(d, {{"setp", compare}, {"set", compare}, {"testp", classify}})) return true;
+  if (dispatch(d, {{"setp", compare_floats}, {"set", compare_floats}, {"testp", classify}})) return true;
   const bool keeps_nan = d.has("NaN");
   const Operation operation = take_operation(d);
   if (operation == nullptr) return false;

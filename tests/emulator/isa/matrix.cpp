@@ -7,8 +7,6 @@
 namespace ridgeline::emulator {
 namespace {
 
-constexpr u32 kChunk = SharedMemory::kChunk;
-
 // Emits an instruction that all 32 lanes must run together.
 template <class Run>
 void emit_aligned(Decoder& d, Run run) {

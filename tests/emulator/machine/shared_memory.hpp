@@ -11,12 +11,11 @@ namespace ridgeline::emulator {
 inline constexpr u32 kSharedOffsetBits = 24;
 /// The system keeps the offsets below this.
 inline constexpr u32 kSharedStart = 1024;
+inline constexpr u32 kChunk = 16;
 
 /// Accesses lie within one aligned chunk of 16 bytes. `epoch` counts the cluster's proxy fences from 1.
 class SharedMemory {
  public:
-  static constexpr u32 kChunk = 16;
-
   explicit SharedMemory(u32 end) : bytes_(end, std::byte{kPoison}), chunks_(end / kChunk + 1) {}
 
   [[nodiscard]] std::byte* at(u32 offset) { return &bytes_[offset]; }

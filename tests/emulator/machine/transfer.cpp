@@ -58,8 +58,8 @@ void Transfer::land() {
   const u32 epoch = async_proxy_ ? 0 : block_->cluster().proxy_epoch;
   for (const Piece& piece : pieces_) {
     std::byte* const to = block_->shared().end_async_write(piece.offset, piece.bytes, epoch);
-    if (piece.present == SharedMemory::kChunk) {
-      std::memcpy(to, piece.other, SharedMemory::kChunk);
+    if (piece.present == kChunk) {
+      std::memcpy(to, piece.other, kChunk);
       continue;
     }
     std::memcpy(to, filler.data(), piece.bytes);
