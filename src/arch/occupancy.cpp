@@ -63,6 +63,11 @@ Occupancy occupancy(const Architecture& architecture, const BlockResources& bloc
           .limiter = static_cast<Limiter>(least - by_limiter.begin())};
 }
 
+bool block_fits(const Architecture& architecture, const BlockResources& block) {
+  return has_valid_threads(architecture, block) && blocks_by_shared_memory(architecture, block) > 0 &&
+         blocks_by_registers(architecture, block) > 0;
+}
+
 std::optional<std::string> block_refusal(const Architecture& architecture, const BlockResources& block) {
   if (!has_valid_threads(architecture, block)) {
     return fmt::format("a block has {} threads; {} allows 1 to {}", block.threads, architecture.name(),

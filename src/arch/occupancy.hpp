@@ -29,6 +29,8 @@ struct Occupancy {
 
 Occupancy occupancy(const Architecture& architecture, const BlockResources& block);
 
+/// Whether an SM can hold one such block.
+bool block_fits(const Architecture& architecture, const BlockResources& block);
 /// Why not even one such block fits, such as "a block needs 450 KiB of shared memory; sm_90 allows 227 KiB".
 std::optional<std::string> block_refusal(const Architecture& architecture, const BlockResources& block);
 

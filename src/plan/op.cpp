@@ -10,7 +10,7 @@ std::vector<Tiling> sample_valid_tilings(const Op& op, const arch::Architecture&
   std::vector<Tiling> sample;
   std::size_t seen = 0;
   op.visit_tilings([&](const Tiling& tiling) {
-    if (op.refusal(tiling, architecture)) return true;
+    if (!op.accepts(tiling, architecture)) return true;
     if (++seen <= count) {
       sample.push_back(tiling);
     } else if (const std::size_t place = random() % seen; place < count) {

@@ -48,6 +48,10 @@ class Op {
   /// Why `tiling` cannot serve this problem on `architecture`; nothing if it can.
   [[nodiscard]] virtual std::optional<std::string> refusal(const Tiling& tiling,
                                                            const arch::Architecture& architecture) const = 0;
+  /// Whether there is no refusal. An op with very many tilings can answer without wording one.
+  [[nodiscard]] virtual bool accepts(const Tiling& tiling, const arch::Architecture& architecture) const {
+    return !refusal(tiling, architecture);
+  }
   /// The launches and workspace of a tiling that is not refused.
   [[nodiscard]] virtual Plan plan(const Tiling& tiling, const arch::Card& card) const = 0;
 

@@ -63,7 +63,7 @@ Candidates::Candidates(const plan::Op& op, const arch::Card& card) {
   std::size_t size = 1;
   count(usual, all);
   op.visit_tilings([&](const plan::Tiling& tiling) {
-    is_taken.push_back(tiling != usual && !op.refusal(tiling, *card.architecture));
+    is_taken.push_back(tiling != usual && op.accepts(tiling, *card.architecture));
     if (is_taken.back()) count(tiling, all);
     size += is_taken.back() ? 1 : 0;
     return true;

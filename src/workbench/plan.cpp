@@ -19,19 +19,33 @@ bool among(std::span<const plan::Tiling> some, const plan::Tiling& tiling) {
   return std::ranges::find(some, tiling) != some.end();
 }
 
-void list_tilings(const plan::Op& op, std::span<const plan::Tiling> wanted, bool all, PlanResult& result) {
+/// Fills in the choice, the list and the counts, and returns the chosen tiling and the default if any is valid.
+std::vector<plan::Tiling> list_tilings(const plan::Op& op, const arch::Card& card, const PlanOptions& options,
+                                       const Log& log, PlanResult& result) {
+  std::vector<plan::Tiling> wanted;
+  const auto choose = [&] {
+    result.choice = choose_tiling(op, card, options.changes, log);
+    wanted = {result.choice->tiling, op.default_tiling(card)};
+  };
   const auto add = [&](const plan::Tiling& tiling) {
-    std::optional<std::string> refusal = op.refusal(tiling, *result.subject.card.architecture);
+    const bool is_valid = op.accepts(tiling, *card.architecture);
+    // Choosing waits for a valid tiling, so that a space without one is walked only once.
+    if (is_valid && !result.choice) choose();
     ++result.all_tilings;
-    result.valid_tilings += refusal ? 0 : 1;
+    result.valid_tilings += is_valid ? 1 : 0;
     if (result.tilings.size() < kMaxListed || among(wanted, tiling))
-      result.tilings.push_back({tiling, std::move(refusal)});
+      result.tilings.push_back({tiling, is_valid ? std::nullopt : op.refusal(tiling, *card.architecture)});
     return true;
   };
-  if (all) op.visit_tilings(add);
+  if (options.list_all) {
+    op.visit_tilings(add);
+  } else if (!card_refusal(op, card)) {
+    choose();
+  }
   for (const plan::Tiling& tiling : wanted) {
     if (std::ranges::find(result.tilings, tiling, &PlannedTiling::tiling) == result.tilings.end()) add(tiling);
   }
+  return wanted;
 }
 
 void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& planned) {
@@ -45,12 +59,7 @@ void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& pla
 
 PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions& options, const Log& log) {
   PlanResult result{.subject = subject_of(op, card)};
-  std::vector<plan::Tiling> wanted;
-  if (!card_refusal(op, card)) {
-    result.choice = choose_tiling(op, card, options.changes, log);
-    wanted = {result.choice->tiling, op.default_tiling(card)};
-  }
-  list_tilings(op, wanted, options.list_all, result);
+  const std::vector<plan::Tiling> wanted = list_tilings(op, card, options, log, result);
   if (options.compile_all && result.all_tilings > kMaxListed) {
     throw InputError(fmt::format("--all would compile {} tilings; the limit is {}. Pin some values with --set.",
                                  ops::grouped(static_cast<std::int64_t>(result.all_tilings)),
@@ -70,7 +79,7 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
   }
   builds.compile(to_compile, log);
   const auto is_refused = [&](const plan::Plan& plan) { return builds.refusal(plan).has_value(); };
-  if (options.list_all && std::ranges::all_of(to_compile, is_refused)) {
+  if (options.list_all && result.valid_tilings > 0 && std::ranges::all_of(to_compile, is_refused)) {
     for (const plan::Tiling& tiling : plan::sample_valid_tilings(op, *card.architecture, kSecondOpinions)) {
       to_compile.push_back(op.plan(tiling, card));
     }

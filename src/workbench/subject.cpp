@@ -61,9 +61,8 @@ std::optional<std::string> card_refusal(const plan::Op& op, const arch::Card& ca
   std::optional<std::string> first;
   bool any_valid = false;
   op.visit_tilings([&](const plan::Tiling& tiling) {
-    std::optional<std::string> refusal = op.refusal(tiling, *card.architecture);
-    any_valid = !refusal;
-    if (!first) first = std::move(refusal);
+    any_valid = op.accepts(tiling, *card.architecture);
+    if (!any_valid && !first) first = op.refusal(tiling, *card.architecture);
     return !any_valid;
   });
   return any_valid ? std::nullopt : std::optional(first.value_or("the problem has no tilings"));

@@ -69,6 +69,7 @@ TEST(Occupancy, AgreesWithNvidiasCalculatorOnEveryArchitecture) {
       const auto limiter = static_cast<std::size_t>(ours.limiter);
       ASSERT_TRUE(ours.blocks_per_sm == theirs.activeBlocksPerMultiprocessor &&
                   (theirs.limitingFactors & kNvidiaFlags.at(limiter)) != 0 &&
+                  block_fits(architecture, block) == (ours.blocks_per_sm > 0) &&
                   block_refusal(architecture, block).has_value() == (ours.blocks_per_sm == 0))
           << architecture.name() << ", " << block.threads << " threads, " << block.registers << " registers, "
           << block.shared_bytes << " bytes, " << block.barriers << " barriers: " << ours.blocks_per_sm << " blocks by "

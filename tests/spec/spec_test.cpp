@@ -86,7 +86,11 @@ class Specs : public ::testing::Test {
     return op->plan(op->default_tiling(h100), h100).launches.front();
   }
   std::optional<std::string> refusal(std::string_view text, int sm = 90) {
-    return open(text)->refusal({{"TILE", 32}, {"ROWS", 8}}, arch::find_architecture(sm));
+    const auto op = open(text);
+    const plan::Tiling tiling{{"TILE", 32}, {"ROWS", 8}};
+    std::optional<std::string> reason = op->refusal(tiling, arch::find_architecture(sm));
+    EXPECT_EQ(op->accepts(tiling, arch::find_architecture(sm)), !reason) << text;
+    return reason;
   }
 
   const arch::Card& h100 = arch::find_card("h100");

@@ -64,6 +64,9 @@ class SpecOp final : public plan::Op {
                                                    const arch::Architecture& architecture) const override {
     return spec::refusal(spec_, tiling, architecture);
   }
+  [[nodiscard]] bool accepts(const plan::Tiling& tiling, const arch::Architecture& architecture) const override {
+    return spec::accepts(spec_, tiling, architecture);
+  }
   [[nodiscard]] plan::Plan plan(const plan::Tiling& tiling, const arch::Card& card) const override {
     return plan_steps(spec_, spec_.launches, tiling, card);
   }

@@ -28,82 +28,144 @@ std::string outside(const Expression& expression, std::string_view what, std::in
   return fmt::format("{}: {} is {}; {}", expression.place(), what, value, allowed);
 }
 
-Refusal read_extents(std::span<const Expression> expressions, Variables variables, const Extents& limits,
-                     std::string_view what, gpu::Dim3& extents) {
-  const std::array axes{&extents.x, &extents.y, &extents.z};
-  for (std::size_t axis = 0; axis < expressions.size(); ++axis) {
-    std::int64_t extent = 0;
-    if (Refusal refusal = expressions[axis].try_integer(variables, extent)) return refusal;
-    if (extent < 1 || extent > limits.at(axis)) {
-      return outside(expressions[axis], fmt::format("the {}'s {}", what, "xyz"[axis]), extent,
-                     "CUDA allows 1 to " + grouped(limits.at(axis)));
-    }
-    *axes.at(axis) = static_cast<std::uint32_t>(extent);
-  }
-  return std::nullopt;
-}
+/// Holds one tiling against CUDA's limits. A large space may have a million refusals, so they are returned, not thrown,
+/// and may be left blank: the words are most of their cost.
+class Judge {
+ public:
+  enum class Words : bool { blank, given };
 
-Refusal cluster_refusal(const Step& step, const gpu::LaunchShape& shape, const arch::Architecture& architecture) {
-  const auto& [grid, block, cluster, shared_bytes, dependent] = shape;
-  if (cluster.count() == 1) return std::nullopt;
-  if (Refusal refusal = arch::feature_refusal(architecture, {arch::Feature::clusters})) return refusal;
-  if (cluster.count() <= kMaxClusterBlocks && grid.x % cluster.x == 0 && grid.y % cluster.y == 0 &&
-      grid.z % cluster.z == 0)
+  Judge(const Spec& spec, Variables variables, const arch::Architecture& architecture, Words words)
+      : spec_(spec), variables_(variables), architecture_(architecture), words_(words) {}
+
+  [[nodiscard]] Refusal tiling_refusal() const {
+    for (const Expression& condition : spec_.conditions) {
+      if (condition.holds(variables_)) continue;
+      return refuse([&] {
+        Value ignored;
+        return condition.try_value(variables_, ignored)
+            .value_or(fmt::format("{}: {} does not hold", condition.place(), in_quotes(condition.text())));
+      });
+    }
+    for (const Step& step : spec_.launches) {
+      gpu::LaunchShape shape;
+      if (Refusal refusal = step_refusal(step, shape)) return refusal;
+    }
     return std::nullopt;
-  return fmt::format("{}: the cluster is {}x{}x{}; it must divide the grid of {}x{}x{}, and have at most {} blocks",
-                     step.cluster.front().place(), cluster.x, cluster.y, cluster.z, grid.x, grid.y, grid.z,
-                     kMaxClusterBlocks);
-}
-
-/// Refusals are returned, not thrown, since a large space may have a million of them.
-Refusal read_shape(const Step& step, Variables variables, const arch::Architecture& architecture,
-                   gpu::LaunchShape& shape) {
-  constexpr Extents kMaxCluster{kMaxClusterBlocks, kMaxClusterBlocks, kMaxClusterBlocks};
-  if (Refusal refusal = read_extents(step.block, variables, kMaxBlock, "block", shape.block)) return refusal;
-  if (Refusal refusal = read_extents(step.grid, variables, kMaxGrid, "grid", shape.grid)) return refusal;
-  if (Refusal refusal = read_extents(step.cluster, variables, kMaxCluster, "cluster", shape.cluster)) return refusal;
-  std::int64_t shared = 0;
-  if (Refusal refusal = step.shared ? step.shared->try_integer(variables, shared) : std::nullopt) return refusal;
-  if (shared < 0) return outside(*step.shared, "shared", shared, "it cannot be negative");
-  shape.shared_bytes = static_cast<std::size_t>(shared);
-  if (Refusal refusal = cluster_refusal(step, shape, architecture)) return refusal;
-  return arch::block_refusal(architecture,
-                             {.threads = static_cast<int>(shape.block.count()), .shared_bytes = shape.shared_bytes});
-}
-
-Refusal map_refusal(const TensorMap& map, const plan::Buffer& buffer, Variables variables) {
-  constexpr std::int64_t kMaxSide = 256;
-  constexpr std::int64_t kRowAlignment = 16;
-  for (const Expression& side : map.box) {
-    if (const std::int64_t value = side.integer(variables); value < 1 || value > kMaxSide) {
-      return outside(side, "a side of the box", value, "TMA allows 1 to 256");
-    }
   }
-  const std::int64_t swizzle = map.swizzle.integer(variables);
-  if (std::ranges::count(std::array{0, 32, 64, 128}, swizzle) == 0)
-    return outside(map.swizzle, "the swizzle", swizzle, "use 0, 32, 64 or 128 bytes");
-  const std::int64_t row = map.box.back().integer(variables) * element(buffer.type).format.bytes();
-  if (row % kRowAlignment != 0 || (swizzle != 0 && row > swizzle)) {
-    return outside(map.box.back(), "a row of the box, in bytes,", row,
-                   "TMA needs a multiple of 16 that fits the swizzle");
-  }
-  return std::nullopt;
-}
 
-Refusal step_refusal(const Spec& spec, const Step& step, Variables variables, const arch::Architecture& architecture,
-                     gpu::LaunchShape& shape) {
-  if (Refusal refusal = read_shape(step, variables, architecture, shape)) return refusal;
-  for (const Argument& argument : step.arguments) {
-    if (const auto* const map = std::get_if<TensorMap>(&argument)) {
-      if (Refusal refusal = map_refusal(*map, spec.arrays[map->array].buffer, variables)) return refusal;
-    } else if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
-      if (const double value = scalar->value.real(variables); !fits(scalar->type, value)) {
-        return fmt::format("{}: {} is {}, which {} cannot hold", scalar->value.place(), in_quotes(scalar->value.text()),
-                           value, to_string(scalar->type));
+  Refusal step_refusal(const Step& step, gpu::LaunchShape& shape) const {
+    if (Refusal refusal = read_shape(step, shape)) return refusal;
+    for (const Argument& argument : step.arguments) {
+      if (const auto* const map = std::get_if<TensorMap>(&argument)) {
+        if (Refusal refusal = map_refusal(*map)) return refusal;
+      } else if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
+        if (Refusal refusal = scalar_refusal(*scalar)) return refusal;
       }
     }
+    return std::nullopt;
   }
-  return std::nullopt;
+
+ private:
+  template <class Wording>
+  [[nodiscard]] Refusal refuse(const Wording& wording) const {
+    return words_ == Words::given ? Refusal(wording()) : Refusal("");
+  }
+
+  [[nodiscard]] Refusal refuse(const Expression& expression, std::string_view what, std::int64_t value,
+                               std::string_view allowed) const {
+    return refuse([&] { return outside(expression, what, value, allowed); });
+  }
+
+  Refusal read_extents(std::span<const Expression> expressions, const Extents& limits, std::string_view what,
+                       gpu::Dim3& extents) const {
+    const std::array axes{&extents.x, &extents.y, &extents.z};
+    for (std::size_t axis = 0; axis < expressions.size(); ++axis) {
+      std::int64_t extent = 0;
+      if (Refusal refusal = expressions[axis].try_integer(variables_, extent)) return refusal;
+      if (extent < 1 || extent > limits.at(axis)) {
+        return refuse([&] {
+          return outside(expressions[axis], fmt::format("the {}'s {}", what, "xyz"[axis]), extent,
+                         "CUDA allows 1 to " + grouped(limits.at(axis)));
+        });
+      }
+      *axes.at(axis) = static_cast<std::uint32_t>(extent);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Refusal cluster_refusal(const Step& step, const gpu::Dim3& grid, const gpu::Dim3& cluster) const {
+    if (cluster.count() == 1) return std::nullopt;
+    if (Refusal refusal = arch::feature_refusal(architecture_, {arch::Feature::clusters})) return refusal;
+    if (cluster.count() <= kMaxClusterBlocks && grid.x % cluster.x == 0 && grid.y % cluster.y == 0 &&
+        grid.z % cluster.z == 0)
+      return std::nullopt;
+    return refuse([&] {
+      return fmt::format("{}: the cluster is {}x{}x{}; it must divide the grid of {}x{}x{}, and have at most {} blocks",
+                         step.cluster.front().place(), cluster.x, cluster.y, cluster.z, grid.x, grid.y, grid.z,
+                         kMaxClusterBlocks);
+    });
+  }
+
+  Refusal read_shape(const Step& step, gpu::LaunchShape& shape) const {
+    constexpr Extents kMaxCluster{kMaxClusterBlocks, kMaxClusterBlocks, kMaxClusterBlocks};
+    if (Refusal refusal = read_extents(step.block, kMaxBlock, "block", shape.block)) return refusal;
+    if (Refusal refusal = read_extents(step.grid, kMaxGrid, "grid", shape.grid)) return refusal;
+    if (Refusal refusal = read_extents(step.cluster, kMaxCluster, "cluster", shape.cluster)) return refusal;
+    std::int64_t shared = 0;
+    if (Refusal refusal = step.shared ? step.shared->try_integer(variables_, shared) : std::nullopt) return refusal;
+    if (shared < 0) return refuse(*step.shared, "shared", shared, "it cannot be negative");
+    shape.shared_bytes = static_cast<std::size_t>(shared);
+    if (Refusal refusal = cluster_refusal(step, shape.grid, shape.cluster)) return refusal;
+    const arch::BlockResources block{.threads = static_cast<int>(shape.block.count()),
+                                     .shared_bytes = shape.shared_bytes};
+    if (arch::block_fits(architecture_, block)) return std::nullopt;
+    return refuse([&] { return arch::block_refusal(architecture_, block); });
+  }
+
+  [[nodiscard]] Refusal map_refusal(const TensorMap& map) const {
+    constexpr std::int64_t kMaxSide = 256;
+    constexpr std::int64_t kRowAlignment = 16;
+    for (const Expression& side : map.box) {
+      if (const std::int64_t value = side.integer(variables_); value < 1 || value > kMaxSide) {
+        return refuse(side, "a side of the box", value, "TMA allows 1 to 256");
+      }
+    }
+    const std::int64_t swizzle = map.swizzle.integer(variables_);
+    if (std::ranges::count(std::array{0, 32, 64, 128}, swizzle) == 0)
+      return refuse(map.swizzle, "the swizzle", swizzle, "use 0, 32, 64 or 128 bytes");
+    const plan::Buffer& buffer = spec_.arrays[map.array].buffer;
+    const std::int64_t row = map.box.back().integer(variables_) * element(buffer.type).format.bytes();
+    if (row % kRowAlignment != 0 || (swizzle != 0 && row > swizzle)) {
+      return refuse(map.box.back(), "a row of the box, in bytes,", row,
+                    "TMA needs a multiple of 16 that fits the swizzle");
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Refusal scalar_refusal(const Scalar& scalar) const {
+    const double value = scalar.value.real(variables_);
+    if (fits(scalar.type, value)) return std::nullopt;
+    return refuse([&] {
+      return fmt::format("{}: {} is {}, which {} cannot hold", scalar.value.place(), in_quotes(scalar.value.text()),
+                         value, to_string(scalar.type));
+    });
+  }
+
+  const Spec& spec_;
+  Variables variables_;
+  const arch::Architecture& architecture_;
+  Words words_;
+};
+
+Refusal judge(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture,
+              Judge::Words words) {
+  if (Refusal refusal = arch::feature_refusal(architecture, spec.features)) return refusal;
+  try {
+    const std::vector<std::int64_t> variables = variables_of(spec, tiling, kNominalSmCount);
+    return Judge(spec, variables, architecture, words).tiling_refusal();
+  } catch (const InputError& error) {
+    return error.what();
+  }
 }
 
 /// Puts values for the spec's names among the template arguments. A member such as `.rows` or `Tile::rows` is left.
@@ -140,23 +202,11 @@ std::vector<std::int64_t> variables_of(const Spec& spec, const plan::Tiling& til
 }
 
 Refusal refusal(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture) {
-  if (Refusal refusal = arch::feature_refusal(architecture, spec.features)) return refusal;
-  try {
-    const std::vector<std::int64_t> variables = variables_of(spec, tiling, kNominalSmCount);
-    for (const Expression& condition : spec.conditions) {
-      if (condition.holds(variables)) continue;
-      Value ignored;
-      return condition.try_value(variables, ignored)
-          .value_or(fmt::format("{}: {} does not hold", condition.place(), in_quotes(condition.text())));
-    }
-    for (const Step& step : spec.launches) {
-      gpu::LaunchShape shape;
-      if (Refusal refusal = step_refusal(spec, step, variables, architecture, shape)) return refusal;
-    }
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return std::nullopt;
+  return judge(spec, tiling, architecture, Judge::Words::given);
+}
+
+bool accepts(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture) {
+  return !judge(spec, tiling, architecture, Judge::Words::blank);
 }
 
 compile::Variant bare_variant(const Spec& spec, const Step& step) {
@@ -175,11 +225,11 @@ compile::Variant bare_variant(const Spec& spec, const Step& step) {
 plan::Plan plan_steps(const Spec& spec, std::span<const Step> steps, const plan::Tiling& tiling,
                       const arch::Card& card) {
   const std::vector<std::int64_t> variables = variables_of(spec, tiling, card.sm_count);
+  const Judge limits(spec, variables, *card.architecture, Judge::Words::given);
   plan::Plan plan{.tiling = tiling, .launches = {}};
   for (const Step& step : steps) {
     plan::Launch& launch = plan.launches.emplace_back(plan::Launch{bare_variant(spec, step), {}});
-    if (const Refusal refusal = step_refusal(spec, step, variables, *card.architecture, launch.shape))
-      throw InputError(*refusal);
+    if (const Refusal refusal = limits.step_refusal(step, launch.shape)) throw InputError(*refusal);
     launch.variant.kernel = instantiate(step.kernel, spec.scope, variables);
     for (const Macro& macro : spec.macros)
       launch.variant.defines.push_back(macro.name + "=" + macro.value.value(variables).source_text());

@@ -15,6 +15,8 @@ namespace ridgeline::ops::spec {
 
 std::optional<std::string> refusal(const Spec& spec, const plan::Tiling& tiling,
                                    const arch::Architecture& architecture);
+/// Whether there is none, which is quicker to say.
+bool accepts(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture);
 
 /// The values of `Spec::scope`'s variables.
 std::vector<std::int64_t> variables_of(const Spec& spec, const plan::Tiling& tiling, int sm_count);

@@ -87,7 +87,7 @@ plan::Tiling default_tiling(const Spec& spec, const arch::Architecture& architec
         std::inner_product(wishes.begin(), wishes.end(), tiling.entries().begin(), std::ptrdiff_t{0}, std::plus(),
                            [](const auto& wish, const plan::Tiling::Entry& entry) { return wish == entry.value; });
     if (!best) best = tiling;
-    if (shared > most && !refusal(spec, tiling, architecture)) {
+    if (shared > most && accepts(spec, tiling, architecture)) {
       best = tiling;
       most = shared;
     }
