@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <limits>
-
 #include "api/mla_decode.hpp"
 
 namespace ridgeline::binding {

@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <limits>
-
 #include "call.hpp"
 
 namespace ridgeline::binding {
