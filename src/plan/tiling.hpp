@@ -1,6 +1,7 @@
 // The compile-time choices of a kernel, as named integers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -33,6 +34,8 @@ class Tiling {
 
   /// Changes a value, or adds it at the end.
   void set(std::string_view name, std::int64_t value);
+  /// Changes the value of one of `entries`, with no search for its name.
+  void set_entry(std::size_t index, std::int64_t value) { entries_.at(index).value = value; }
   /// This tiling with some values changed. Throws like `at` for a name that it does not have.
   [[nodiscard]] Tiling overridden_by(const Tiling& changes) const;
 

@@ -12,6 +12,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::ElementsAre;
+using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
@@ -99,6 +100,27 @@ TEST(Expression, AComplaintHasThePlaceAndTheCause) {
       {std::string(5000, '1'), "4,096 characters"}};
   for (const auto& [text, cause] : cases)
     EXPECT_THAT(complaint(text), AllOf(StartsWith("a.toml:7: "), HasSubstr(cause)));
+}
+
+TEST(Expression, AFaultInAnyOperandIsTheWholeOnesAndIsNotThrown) {
+  const std::vector<std::pair<std::string, std::string>> faults{{"1 / 0", "it divides by zero"},
+                                                                {"2.5 // 0", "it divides by zero"},
+                                                                {"round_up(1, 0)", "it divides by zero"},
+                                                                {"3 ** 99", "a result does not fit in 64 bits"},
+                                                                {"1 << 63", "a result does not fit in 64 bits"},
+                                                                {"1 >> -2", "it shifts by -2; use 0 to 63"},
+                                                                {"[7, 8][-3]", "a list of 2 has no item -3"}};
+  for (const auto& [fault, cause] : faults) {
+    for (std::string text : {"@", "@ * 0", "1 == @", "not @", "@ or 1", "1 and @", "1 if @ else 1", "@ if 1 else 1",
+                             "[1, @][0]", "[1][@]", "min(1, @)", "len([1 for i in range(@)])",
+                             "len([@ for i in [1, 2]])", "len([i for i in [1] if @])", "@ + 1 % 0"}) {
+      text.replace(text.find('@'), 1, "(" + fault + ")");
+      const Expression expression(text, "a.toml:7", {});
+      EXPECT_FALSE(expression.holds({}) || expression.try_integer({}) || expression.try_real({})) << text;
+      EXPECT_THAT(expression.failure({}), EndsWith(cause)) << text;
+      EXPECT_EQ(complaint(text), expression.failure({}));
+    }
+  }
 }
 
 TEST(Expression, DivisionAndRemainderAgree) {

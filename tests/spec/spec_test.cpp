@@ -226,6 +226,10 @@ TEST_F(Specs, LimitsAreRefusals) {
       edited(spec, "[\"a\",", "[\"m\",") + "[maps]\nm = {buffer = 'a', box = [8, 'TILE'], swizzle = 64}";
   EXPECT_THAT(refusal(mapped), Optional(HasSubstr("fits the swizzle")));
   EXPECT_THAT(refusal(mapped, 89), Optional(HasSubstr("needs tma")));
+  EXPECT_THAT(refusal(edited(mapped, "[8,", "['TILE / 5',")), Optional(HasSubstr("6.4 stands where")));
+  EXPECT_THAT(refusal(edited(mapped, "= 64", "= '64 // (ROWS - 8)'")), Optional(HasSubstr("it divides by zero")));
+  EXPECT_THAT(refusal(edited(spec, "i32(rows)", "i32(1 % (ROWS - 8))")), Optional(HasSubstr("it divides by zero")));
+  EXPECT_THAT(refusal(spec + "shared = '[TILE]'"), Optional(HasSubstr("a list stands where a number is needed")));
 }
 
 TEST_F(Specs, TheClassFollowsEveryInputButLineEnds) {

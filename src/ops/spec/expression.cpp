@@ -14,27 +14,13 @@ using Kind = Term::Kind;
 
 constexpr std::int64_t kMaxSteps = 1'000'000;
 constexpr std::int64_t kMaxStepsInTable = 256;
-constexpr std::string_view kDividesByZero = "it divides by zero";
 
 class Evaluation {
  public:
   explicit Evaluation(Variables variables, std::int64_t max_steps = kMaxSteps)
       : variables_(variables), max_steps_(max_steps) {}
 
-  /// Nothing if it divides by zero.
-  std::optional<Value> attempt(const Term& root) {
-    Value value = of(root);
-    return has_divided_by_zero_ ? std::nullopt : std::optional(std::move(value));
-  }
-
-  Value result(const Term& root) {
-    std::optional<Value> value = attempt(root);
-    if (!value) throw InputError(std::string(kDividesByZero));
-    return std::move(*value);
-  }
-
- private:
-  /// A term is a step, and so is each item of a list that it gives.
+  /// May be undefined. A term is a step, and so is each item of a list that it gives.
   Value of(const Term& term) {
     Value value = compute(term);
     steps_ += 1 + (value.is_list() ? std::ssize(value.items()) : 0);
@@ -43,13 +29,14 @@ class Evaluation {
     return value;
   }
 
-  /// The evaluation goes on with the dividend, so that nothing need be thrown.
-  bool is_zero(const Value& divisor) {
-    const bool found = divisor.real() == 0;
-    has_divided_by_zero_ |= found;
-    return found;
+  Value result(const Term& root) {
+    Value value = of(root);
+    if (!value.is_defined()) throw InputError(value.cause());
+    return value;
   }
 
+ private:
+  /// The first operand that is undefined stands for the term.
   Value compute(const Term& term) {
     const auto operand = [&](std::size_t index) { return of(*term.operands[index]); };
     switch (term.kind) {
@@ -61,41 +48,46 @@ class Evaluation {
         return items_[term.slot];
       case Kind::binary: {
         Value left = operand(0);
+        if (!left.is_defined()) return left;
         const Value right = operand(1);
-        return term.binary->divides && is_zero(right) ? left : term.binary->apply(left, right);
+        return right.is_defined() ? term.binary->apply(left, right) : right;
       }
       case Kind::both:
       case Kind::either: {
-        Value first = operand(0);
-        return first.truth() == (term.kind == Kind::either) ? first : operand(1);
+        const Value first = operand(0);
+        return !first.is_defined() || first.truth() == (term.kind == Kind::either) ? first : operand(1);
       }
-      case Kind::choice:
-        return operand(operand(0).truth() ? 1 : 2);
-      case Kind::call: {
-        const std::vector<Value> given = operands(term);
-        return term.function->divides && is_zero(given.back()) ? given.front() : term.function->apply(given);
+      case Kind::choice: {
+        const Value condition = operand(0);
+        return condition.is_defined() ? operand(condition.truth() ? 1 : 2) : condition;
       }
+      case Kind::call:
       case Kind::list:
-        return Value(operands(term));
+        return gather(term);
       case Kind::comprehension:
         break;
     }
     return comprehend(operand(0), *term.operands[1], *term.operands[2]);
   }
 
-  std::vector<Value> operands(const Term& term) {
+  Value gather(const Term& term) {
     std::vector<Value> values;
     values.reserve(term.operands.size());
-    for (const auto& operand : term.operands) values.push_back(of(*operand));
-    return values;
+    for (const auto& operand : term.operands) {
+      if (!values.emplace_back(of(*operand)).is_defined()) return values.back();
+    }
+    return term.kind == Kind::call ? term.function->apply(values) : Value(std::move(values));
   }
 
   Value comprehend(const Value& source, const Term& condition, const Term& value) {
+    if (!source.is_defined()) return source;
     std::vector<Value> values;
     for (const Value& item : source.items()) {
       items_.push_back(item);
-      if (of(condition).truth()) values.push_back(of(value));
+      Value last = of(condition);
+      if (last.is_defined() && last.truth()) last = values.emplace_back(of(value));
       items_.pop_back();
+      if (!last.is_defined()) return last;
     }
     return Value(std::move(values));
   }
@@ -104,7 +96,6 @@ class Evaluation {
   std::int64_t max_steps_;
   std::vector<Value> items_;
   std::int64_t steps_ = 0;
-  bool has_divided_by_zero_ = false;
 };
 
 std::vector<std::int64_t> each_item(const Value& whole, std::int64_t (Value::*convert)() const) {
@@ -144,22 +135,31 @@ double Expression::real(Variables variables) const {
 }
 
 bool Expression::holds(Variables variables) const {
-  return with_place([&] { return Evaluation(variables).attempt(*syntax_.root).value_or(Value()).truth(); });
+  return with_place([&] {
+    const Value value = Evaluation(variables).of(*syntax_.root);
+    return value.is_defined() && value.truth();
+  });
 }
 
-std::optional<std::string> Expression::try_value(Variables variables, Value& value) const {
-  std::optional<Value> found = with_place([&] { return Evaluation(variables).attempt(*syntax_.root); });
-  if (!found) return complaint(kDividesByZero);
-  value = std::move(*found);
-  return std::nullopt;
+std::optional<std::int64_t> Expression::try_integer(Variables variables) const {
+  return with_place([&] {
+    const Value value = Evaluation(variables).of(*syntax_.root);
+    return value.is_defined() && !value.is_fraction() ? std::optional(value.integer()) : std::nullopt;
+  });
 }
 
-std::optional<std::string> Expression::try_integer(Variables variables, std::int64_t& integer) const {
-  Value value;
-  if (auto reason = try_value(variables, value)) return reason;
-  if (!value.is_whole()) return complaint(not_whole(with_place([&] { return value.real(); })));
-  integer = value.integer();
-  return std::nullopt;
+std::optional<double> Expression::try_real(Variables variables) const {
+  return with_place([&] {
+    const Value value = Evaluation(variables).of(*syntax_.root);
+    return value.is_defined() ? std::optional(value.real()) : std::nullopt;
+  });
+}
+
+std::string Expression::failure(Variables variables) const {
+  const Value value = with_place([&] { return Evaluation(variables).of(*syntax_.root); });
+  if (!value.is_defined()) return complaint(value.cause());
+  if (value.is_fraction()) return complaint(not_whole(value.real()));
+  return fmt::format("{}: {} does not hold", place_, in_quotes(text_));
 }
 
 std::vector<std::int64_t> Expression::integers() const {

@@ -26,11 +26,12 @@ class Expression {
   [[nodiscard]] Value value(Variables variables = {}) const;
   [[nodiscard]] std::int64_t integer(Variables variables = {}) const;
   [[nodiscard]] double real(Variables variables = {}) const;
-  /// These three do not throw for a division by zero or a fraction, which a million tilings of one space may have.
+  /// These three do not throw for a `Fault` or a fraction, which a million tilings of one space may have.
   [[nodiscard]] bool holds(Variables variables) const;
-  /// Why there is no value, or why it is no integer.
-  [[nodiscard]] std::optional<std::string> try_value(Variables variables, Value& value) const;
-  [[nodiscard]] std::optional<std::string> try_integer(Variables variables, std::int64_t& integer) const;
+  [[nodiscard]] std::optional<std::int64_t> try_integer(Variables variables) const;
+  [[nodiscard]] std::optional<double> try_real(Variables variables) const;
+  /// Why one of those three gave false or nothing.
+  [[nodiscard]] std::string failure(Variables variables) const;
   /// The items of a list, or a lone number.
   [[nodiscard]] std::vector<std::int64_t> integers() const;
   /// The same for values of any kind, as their codes.

@@ -38,13 +38,9 @@ class Judge {
       : spec_(spec), variables_(variables), architecture_(architecture), words_(words) {}
 
   [[nodiscard]] Refusal tiling_refusal() const {
+    if (Refusal refusal = feature_refusal(spec_.features)) return refusal;
     for (const Expression& condition : spec_.conditions) {
-      if (condition.holds(variables_)) continue;
-      return refuse([&] {
-        Value ignored;
-        return condition.try_value(variables_, ignored)
-            .value_or(fmt::format("{}: {} does not hold", condition.place(), in_quotes(condition.text())));
-      });
+      if (!condition.holds(variables_)) return failure(condition);
     }
     for (const Step& step : spec_.launches) {
       gpu::LaunchShape shape;
@@ -76,12 +72,28 @@ class Judge {
     return refuse([&] { return outside(expression, what, value, allowed); });
   }
 
+  [[nodiscard]] Refusal failure(const Expression& expression) const {
+    return refuse([&] { return expression.failure(variables_); });
+  }
+
+  Refusal read_integer(const Expression& expression, std::int64_t& integer) const {
+    const std::optional<std::int64_t> value = expression.try_integer(variables_);
+    if (!value) return failure(expression);
+    integer = *value;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Refusal feature_refusal(std::span<const arch::Feature> needed) const {
+    if (std::ranges::all_of(needed, [&](arch::Feature one) { return architecture_.has(one); })) return std::nullopt;
+    return refuse([&] { return arch::feature_refusal(architecture_, needed); });
+  }
+
   Refusal read_extents(std::span<const Expression> expressions, const Extents& limits, std::string_view what,
                        gpu::Dim3& extents) const {
     const std::array axes{&extents.x, &extents.y, &extents.z};
     for (std::size_t axis = 0; axis < expressions.size(); ++axis) {
       std::int64_t extent = 0;
-      if (Refusal refusal = expressions[axis].try_integer(variables_, extent)) return refusal;
+      if (Refusal refusal = read_integer(expressions[axis], extent)) return refusal;
       if (extent < 1 || extent > limits.at(axis)) {
         return refuse([&] {
           return outside(expressions[axis], fmt::format("the {}'s {}", what, "xyz"[axis]), extent,
@@ -95,7 +107,7 @@ class Judge {
 
   [[nodiscard]] Refusal cluster_refusal(const Step& step, const gpu::Dim3& grid, const gpu::Dim3& cluster) const {
     if (cluster.count() == 1) return std::nullopt;
-    if (Refusal refusal = arch::feature_refusal(architecture_, {arch::Feature::clusters})) return refusal;
+    if (Refusal refusal = feature_refusal(std::array{arch::Feature::clusters})) return refusal;
     if (cluster.count() <= kMaxClusterBlocks && grid.x % cluster.x == 0 && grid.y % cluster.y == 0 &&
         grid.z % cluster.z == 0)
       return std::nullopt;
@@ -112,7 +124,7 @@ class Judge {
     if (Refusal refusal = read_extents(step.grid, kMaxGrid, "grid", shape.grid)) return refusal;
     if (Refusal refusal = read_extents(step.cluster, kMaxCluster, "cluster", shape.cluster)) return refusal;
     std::int64_t shared = 0;
-    if (Refusal refusal = step.shared ? step.shared->try_integer(variables_, shared) : std::nullopt) return refusal;
+    if (Refusal refusal = step.shared ? read_integer(*step.shared, shared) : std::nullopt) return refusal;
     if (shared < 0) return refuse(*step.shared, "shared", shared, "it cannot be negative");
     shape.shared_bytes = static_cast<std::size_t>(shared);
     if (Refusal refusal = cluster_refusal(step, shape.grid, shape.cluster)) return refusal;
@@ -125,16 +137,17 @@ class Judge {
   [[nodiscard]] Refusal map_refusal(const TensorMap& map) const {
     constexpr std::int64_t kMaxSide = 256;
     constexpr std::int64_t kRowAlignment = 16;
-    for (const Expression& side : map.box) {
-      if (const std::int64_t value = side.integer(variables_); value < 1 || value > kMaxSide) {
-        return refuse(side, "a side of the box", value, "TMA allows 1 to 256");
-      }
+    std::int64_t side = 0;
+    for (const Expression& expression : map.box) {
+      if (Refusal refusal = read_integer(expression, side)) return refusal;
+      if (side < 1 || side > kMaxSide) return refuse(expression, "a side of the box", side, "TMA allows 1 to 256");
     }
-    const std::int64_t swizzle = map.swizzle.integer(variables_);
+    std::int64_t swizzle = 0;
+    if (Refusal refusal = read_integer(map.swizzle, swizzle)) return refusal;
     if (std::ranges::count(std::array{0, 32, 64, 128}, swizzle) == 0)
       return refuse(map.swizzle, "the swizzle", swizzle, "use 0, 32, 64 or 128 bytes");
     const plan::Buffer& buffer = spec_.arrays[map.array].buffer;
-    const std::int64_t row = map.box.back().integer(variables_) * element(buffer.type).format.bytes();
+    const std::int64_t row = side * element(buffer.type).format.bytes();  // The last side runs along a row.
     if (row % kRowAlignment != 0 || (swizzle != 0 && row > swizzle)) {
       return refuse(map.box.back(), "a row of the box, in bytes,", row,
                     "TMA needs a multiple of 16 that fits the swizzle");
@@ -143,11 +156,12 @@ class Judge {
   }
 
   [[nodiscard]] Refusal scalar_refusal(const Scalar& scalar) const {
-    const double value = scalar.value.real(variables_);
-    if (fits(scalar.type, value)) return std::nullopt;
+    const std::optional<double> value = scalar.value.try_real(variables_);
+    if (!value) return failure(scalar.value);
+    if (fits(scalar.type, *value)) return std::nullopt;
     return refuse([&] {
       return fmt::format("{}: {} is {}, which {} cannot hold", scalar.value.place(), in_quotes(scalar.value.text()),
-                         value, to_string(scalar.type));
+                         *value, to_string(scalar.type));
     });
   }
 
@@ -159,7 +173,6 @@ class Judge {
 
 Refusal judge(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture,
               Judge::Words words) {
-  if (Refusal refusal = arch::feature_refusal(architecture, spec.features)) return refusal;
   try {
     const std::vector<std::int64_t> variables = variables_of(spec, tiling, kNominalSmCount);
     return Judge(spec, variables, architecture, words).tiling_refusal();

@@ -49,9 +49,8 @@ class Walk {
       found_ = true;
       return visit_(tiling_);
     }
-    const Parameter& parameter = parameters_[depth];
-    return std::ranges::all_of(parameter.values, [&](std::int64_t value) {
-      tiling_.set(parameter.name, values_[depth] = value);
+    return std::ranges::all_of(parameters_[depth].values, [&](std::int64_t value) {
+      tiling_.set_entry(depth, values_[depth] = value);
       return descend(depth + 1);
     });
   }

@@ -20,7 +20,7 @@ __extension__ using Wide = __int128;
 constexpr std::int64_t kIntegerBits = 63;
 
 Value narrowed(Wide number) {
-  if (number != static_cast<std::int64_t>(number)) throw InputError("a result does not fit in 64 bits");
+  if (number != static_cast<std::int64_t>(number)) return Value::undefined(Fault::overflow);
   return Value(static_cast<std::int64_t>(number));
 }
 
@@ -29,6 +29,8 @@ bool both_integers(const Value& left, const Value& right) { return left.is_integ
 template <class Operation>
 Value arithmetic(const Value& left, const Value& right) {
   if (both_integers(left, right)) return narrowed(Operation{}(Wide{left.integer()}, Wide{right.integer()}));
+  if (!left.is_defined()) return left;
+  if (!right.is_defined()) return right;
   return Value(Operation{}(left.real(), right.real()));
 }
 
@@ -60,7 +62,9 @@ Value add(const Value& left, const Value& right) {
 Value subtract(const Value& left, const Value& right) { return arithmetic<std::minus<>>(left, right); }
 Value multiply(const Value& left, const Value& right) { return arithmetic<std::multiplies<>>(left, right); }
 
-Value divide(const Value& left, const Value& right) { return Value(left.real() / right.real()); }
+Value divide(const Value& left, const Value& right) {
+  return right.real() == 0 ? Value::undefined(Fault::zero_divisor) : Value(left.real() / right.real());
+}
 
 /// It has the divisor's sign.
 double real_remainder(double top, double bottom) {
@@ -69,6 +73,7 @@ double real_remainder(double top, double bottom) {
 }
 
 Value floor_divide(const Value& left, const Value& right) {
+  if (right.real() == 0) return Value::undefined(Fault::zero_divisor);
   if (!both_integers(left, right)) {
     const double rest = real_remainder(left.real(), right.real());
     return Value(std::round((left.real() - rest) / right.real()));
@@ -80,6 +85,7 @@ Value floor_divide(const Value& left, const Value& right) {
 }
 
 Value modulo(const Value& left, const Value& right) {
+  if (right.real() == 0) return Value::undefined(Fault::zero_divisor);
   if (!both_integers(left, right)) return Value(real_remainder(left.real(), right.real()));
   return narrowed(left.integer() - Wide{floor_divide(left, right).integer()} * right.integer());
 }
@@ -89,18 +95,16 @@ Value power(const Value& left, const Value& right) {
   // Past this many factors, a product has overflowed or only changes its sign.
   const std::int64_t factors = std::min(right.integer(), kIntegerBits + 1 + right.integer() % 2);
   Value product(std::int64_t{1});
-  for (std::int64_t factor = 0; factor < factors; ++factor) product = multiply(product, left);
+  for (std::int64_t factor = 0; factor < factors && product.is_defined(); ++factor) product = multiply(product, left);
   return product;
 }
 
-std::int64_t shift_count(const Value& value) {
-  const std::int64_t count = value.integer();
-  if (count < 0 || count > kIntegerBits) throw InputError(fmt::format("it shifts by {}; use 0 to 63", count));
-  return count;
+template <bool kLeft>
+Value shifted(const Value& left, const Value& right) {
+  const std::int64_t count = right.integer();
+  if (count < 0 || count > kIntegerBits) return Value::undefined(Fault::shift, count);
+  return kLeft ? narrowed(Wide{left.integer()} << count) : Value(left.integer() >> count);
 }
-
-Value shift_left(const Value& left, const Value& right) { return narrowed(Wide{left.integer()} << shift_count(right)); }
-Value shift_right(const Value& left, const Value& right) { return Value(left.integer() >> shift_count(right)); }
 
 template <bool kWanted>
 Value membership(const Value& left, const Value& right) {
@@ -111,7 +115,7 @@ Value membership(const Value& left, const Value& right) {
 Value item_at(const Value& list, const Value& place) {
   const std::int64_t size = std::ssize(list.items());
   const std::int64_t index = place.integer();
-  if (index < -size || index >= size) throw InputError(fmt::format("a list of {} has no item {}", size, index));
+  if (index < -size || index >= size) return Value::undefined(Fault::index, index, list.items().size());
   return list.items()[static_cast<std::size_t>(index < 0 ? index + size : index)];
 }
 
@@ -151,21 +155,21 @@ constexpr std::array kOperators{
     Operator{"|", bit_or, bitwise<std::bit_or<>>},
     Operator{"^", bit_xor, bitwise<std::bit_xor<>>},
     Operator{"&", bit_and, bitwise<std::bit_and<>>},
-    Operator{"<<", shift, shift_left},
-    Operator{">>", shift, shift_right},
+    Operator{"<<", shift, shifted<true>},
+    Operator{">>", shift, shifted<false>},
     Operator{"+", sum, add},
     Operator{"-", sum, subtract},
     Operator{"*", product, multiply},
-    Operator{"/", product, divide, true},
-    Operator{"//", product, floor_divide, true},
-    Operator{"%", product, modulo, true},
+    Operator{"/", product, divide},
+    Operator{"//", product, floor_divide},
+    Operator{"%", product, modulo},
     Operator{"**", tightest, power},
     Operator{"[", tightest, item_at},
 };
 
 constexpr std::array kFunctions{
     Function{"abs", 1, 1, [](Arguments given) { return given[0].real() < 0 ? negated(given[0]) : given[0]; }},
-    Function{"ceil_div", 2, 2, ceil_div, true},
+    Function{"ceil_div", 2, 2, ceil_div},
     Function{"float", 1, 1, [](Arguments given) { return Value(given[0].real()); }},
     Function{"int", 1, 1,
              [](Arguments given) {
@@ -176,7 +180,7 @@ constexpr std::array kFunctions{
     Function{"max", 1, kMaxListItems, extreme<std::greater<>>},
     Function{"min", 1, kMaxListItems, extreme<std::less<>>},
     Function{"range", 1, 3, range},
-    Function{"round_up", 2, 2, [](Arguments given) { return multiply(ceil_div(given), given[1]); }, true},
+    Function{"round_up", 2, 2, [](Arguments given) { return multiply(ceil_div(given), given[1]); }},
 };
 
 }  // namespace
@@ -192,6 +196,21 @@ Value::Value(std::vector<Value> items)
   }
   if (std::ranges::any_of(*items_, &Value::is_list))
     throw InputError("a list holds a list; it may hold only numbers and words");
+}
+
+Value Value::undefined(Fault fault, std::int64_t operand, std::size_t size) {
+  Value value(operand);
+  value.kind_ = Kind::undefined;
+  value.fault_ = fault;
+  value.indexed_size_ = static_cast<std::uint32_t>(size);
+  return value;
+}
+
+std::string Value::cause() const {
+  if (fault_ == Fault::zero_divisor) return "it divides by zero";
+  if (fault_ == Fault::shift) return fmt::format("it shifts by {}; use 0 to {}", integer_, kIntegerBits);
+  if (fault_ == Fault::index) return fmt::format("a list of {} has no item {}", indexed_size_, integer_);
+  return "a result does not fit in 64 bits";
 }
 
 Value Value::of_literal(std::int64_t code) {
@@ -216,6 +235,7 @@ std::string Value::source_text() const {
 bool Value::other_truth() const { return is_word() ? !plan::source_text(integer_).empty() : real() != 0; }
 
 double Value::real() const {
+  if (!is_defined()) throw InputError(cause());
   if (is_word())
     throw InputError(fmt::format("the word '{}' stands where a number is needed", plan::source_text(integer_)));
   if (is_list()) throw InputError("a list stands where a number is needed");
@@ -227,14 +247,13 @@ std::span<const Value> Value::items() const {
   return *items_;
 }
 
-bool Value::is_whole() const {
-  if (kind_ != Kind::real) return is_integer();
-  return real() == std::floor(real()) && std::abs(real()) < std::ldexp(1.0, kIntegerBits);
+bool Value::is_fraction() const {
+  return kind_ == Kind::real && (real() != std::floor(real()) || std::abs(real()) >= std::ldexp(1.0, kIntegerBits));
 }
 
 std::int64_t Value::whole_real() const {
   const double number = real();
-  if (!is_whole()) throw InputError(not_whole(number));
+  if (is_fraction()) throw InputError(not_whole(number));
   return static_cast<std::int64_t>(number);
 }
 
