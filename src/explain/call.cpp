@@ -82,6 +82,7 @@ Launch counted_launch(const Call& call, const Counted& counted, std::int64_t id,
     launch.name = planned->name;
     const double grid = seen[blocks] > 0 ? seen[blocks] : static_cast<double>(planned->blocks);
     add_shape(launch, call.card, *planned->block, grid);
+    if (planned->has_loaders) add(launch, has_loaders, 1);
   } else {
     add(launch, sm_count, call.card.sm_count);
     if (block_warps > 0) add(launch, block_threads, block_warps * arch::kWarpThreads);

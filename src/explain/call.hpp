@@ -22,6 +22,7 @@ struct PlannedLaunch {
   std::uint64_t blocks = 0;
   std::optional<arch::BlockResources> block{};  ///< nothing for a host function, whose kernels are not known
   compile::Report report{};
+  bool has_loaders = false;
 };
 
 struct Call {

@@ -127,6 +127,7 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"ridgeline__call_us", "", call_us},
     {"ridgeline__needed_bytes", "", needed_bytes},
     {"ridgeline__resident_bytes", "", resident_bytes},
+    {"ridgeline__has_loaders", "", has_loaders},
 });
 
 /// What accesses of one kind would touch if they were coalesced. Part of a sector may go unused in each request even

@@ -92,6 +92,7 @@ enum class Counter : std::uint8_t {
   call_us,         ///< all its launches, timed without a profiler
   needed_bytes,    ///< by the algorithm
   resident_bytes,  ///< of inputs that L2 could keep, were it not for larger buffers
+  has_loaders,     ///< 1 if the warps are known to be specialised already
 };
 
 /// Any of them may be missing.

@@ -129,6 +129,8 @@ std::vector<std::string> findings_of(const Counters& counters, const Model& mode
     findings.emplace_back("uses local memory, for spills or arrays");
   }
   if (uses_older_mma(counters, model)) findings.emplace_back("uses the older mma.sync on a card that has wgmma");
+  if (counters[has_loaders] != 0 && bottleneck_of(model) == Bottleneck::latency)
+    findings.emplace_back("has loader warps: the others' waits for them count as waits for memory");
   if (counters[fp64_busy] >= kBinding)
     findings.emplace_back("the busy pipe is fp64's: look for doubles that could be floats");
   return findings;

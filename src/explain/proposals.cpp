@@ -402,7 +402,7 @@ Offer overlap(const Counters& counters, const Model& model) {
     if (by_shared > 1 && by_shared < counters[blocks_by_registers]) proposal.change.parallelism = kHalf;
     return proposal;
   }
-  if (!holds_large_tiles(counters, model)) return {};
+  if (!holds_large_tiles(counters, model) || counters[has_loaders] != 0) return {};
   Proposal proposal{Remedy::warp_specialization, waiting + ", though the copies are asynchronous",
                     "loader warps, and a pair of barriers for each stage"};
   proposal.change.waits.memory = proposal.change.waits.barrier = kHalf;

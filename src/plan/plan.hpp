@@ -17,6 +17,7 @@ namespace ridgeline::plan {
 struct Launch {
   compile::Variant variant;
   gpu::LaunchShape shape;
+  bool has_loaders = false;  ///< some warps are known to do nothing but feed the others
 };
 
 /// The first launch is the one that does the work; reports show its resources.

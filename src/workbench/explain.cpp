@@ -49,7 +49,8 @@ explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan
   Builds builds(*subject.card.architecture);
   builds.compile({&plan, 1}, [](const std::string&) {});
   for (const plan::Launch& launch : plan.launches) {
-    call.launches.push_back({launch.variant.kernel, launch.shape.grid.count()});
+    call.launches.push_back(
+        {.name = launch.variant.kernel, .blocks = launch.shape.grid.count(), .has_loaders = launch.has_loaders});
     if (const auto resources = launch.variant.is_host_function ? std::nullopt : builds.resources(launch)) {
       call.launches.back().block = resources->block;
       call.launches.back().report = resources->report;

@@ -40,7 +40,9 @@ Trial Kernels::enter(const plan::Tiling& tiling) {
 std::string Kernels::key_of(const plan::Tiling& tiling) const {
   std::string all = tiling.to_string();
   for (const plan::Plan& plan : plans(tiling)) {
-    for (const auto& [variant, shape] : plan.launches) {
+    for (const plan::Launch& launch : plan.launches) {
+      const compile::Variant& variant = launch.variant;
+      const gpu::LaunchShape& shape = launch.shape;
       all += fmt::format(" {} {} {} ", shape.grid.count(), shape.block.count(), shape.shared_bytes);
       try {
         all += compile::fingerprint(plan::with_debug_setting(variant), *card_.architecture);
@@ -83,7 +85,8 @@ std::vector<plan::Plan> Kernels::plans(const plan::Tiling& tiling) const {
 std::vector<compile::Variant> Kernels::missing(const plan::Tiling& tiling) {
   std::vector<compile::Variant> variants;
   for (const plan::Plan& plan : plans(tiling)) {
-    for (const auto& [variant, shape] : plan.launches) {
+    for (const plan::Launch& launch : plan.launches) {
+      const compile::Variant& variant = launch.variant;
       if (builds_.outcome(variant) != nullptr || std::ranges::find(variants, variant) != variants.end()) continue;
       if (auto stored = plan::Store::shared().cubin(variant, *card_.architecture)) {
         builds_.keep(variant, {std::move(stored), "", ""});

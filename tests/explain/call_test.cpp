@@ -43,11 +43,11 @@ TEST(Cupti, HasEveryCounterThatThePlanDoesNotGive) {
   for (const Metric& metric : metrics()) absent.push_back(metric.counter);
   absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
   for (const std::string& name : hopper_schedule().metrics) std::erase(absent, find_metric(name)->counter);
-  EXPECT_THAT(absent,
-              ::testing::UnorderedElementsAre(sm_count, block_threads, waves, registers, shared_bytes,
-                                              blocks_by_registers, blocks_by_shared, blocks_by_slots, blocks_by_warps,
-                                              possible_occupancy, global_sectors, ideal_global_sectors, spill_requests,
-                                              ideal_shared_wavefronts, call_us, needed_bytes, resident_bytes));
+  EXPECT_THAT(absent, ::testing::UnorderedElementsAre(sm_count, block_threads, waves, registers, shared_bytes,
+                                                      blocks_by_registers, blocks_by_shared, blocks_by_slots,
+                                                      blocks_by_warps, possible_occupancy, global_sectors,
+                                                      ideal_global_sectors, spill_requests, ideal_shared_wavefronts,
+                                                      call_us, needed_bytes, resident_bytes, has_loaders));
   EXPECT_LE(hopper_schedule().passes, 30U);
 }
 
@@ -255,6 +255,21 @@ TEST(Call, TrafficBeyondTheAlgorithmsIsNotUseful) {
   EXPECT_THAT(diagnosed(call, 2).diagnosis.advice, Contains(::testing::Field(&Advice::remedy, Remedy::l2_persistence)));
   call.work.bytes *= 2;
   EXPECT_TRUE(diagnosed(call, 2).diagnosis.at_roof);
+}
+
+TEST(Call, AKernelWithLoadersIsNotToldToGetSome) {
+  Counted starved = as_counted(5);
+  for (auto& [name, value] : starved) {
+    if (name.starts_with("gpu__dram_throughput") || name.starts_with("dram__") || name.starts_with("lts__throughput"))
+      value /= 4;
+  }
+  Call call = call_like(5);
+  const auto diagnosis = [&] { return diagnose_call(call, std::vector{starved}).at(0).diagnosis; };
+  const auto specialise = Contains(::testing::Field(&Advice::remedy, Remedy::warp_specialization));
+  EXPECT_THAT(diagnosis().advice, specialise);
+  call.launches.front().has_loaders = true;
+  EXPECT_THAT(diagnosis().advice, ::testing::Not(specialise));
+  EXPECT_THAT(diagnosis().findings, Contains(HasSubstr("has loader warps")));
 }
 
 TEST(Call, TwoPassesOverDramAreToBeFused) {

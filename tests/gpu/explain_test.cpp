@@ -151,6 +151,15 @@ TEST_F(GpuExplain, LeavesMlaDecodeInPeaceAtItsRoof) {
   EXPECT_THAT(result.at("kernels").at(1).at("name").get<std::string>(), HasSubstr("merge"));
 }
 
+TEST_F(GpuExplain, DoesNotTellTheBuiltInKernelsToSpecialiseTheirWarps) {
+  for (const char* target : {"mla-sparse --heads 128 --batch 128 --cache v4.1-fp4", "gemm --m 64 --n 1024 --k 8192"}) {
+    const json result = explained(target);
+    if (!result.at("counted") && is_denied(result.at("no_counters"))) GTEST_SKIP() << result.at("no_counters");
+    ASSERT_EQ(result.at("counted"), true) << result.at("no_counters");
+    EXPECT_THAT(result.at("kernels").at(0).at("advice").dump(), ::testing::Not(HasSubstr("warp-specialization")));
+  }
+}
+
 TEST_F(GpuExplain, ProbedRoofsAreStoredAndLieUnderTheHardwares) {
   const testing::TemporaryFolder cache;
   const testing::ScopedEnvironment setting("RIDGELINE_CACHE", cache.path());

@@ -104,7 +104,9 @@ TEST_F(Specs, TheDefaultIsTheFirstValidTiling) {
   EXPECT_EQ(op->work().bytes, 100 * 200 * (4 + 2));
   EXPECT_THAT(op->refusal(op->tilings().front(), *h100.architecture),
               Optional(HasSubstr("a.toml:4: 'TILE % ROWS == 0'")));
-  const auto [variant, shape] = first_launch(kSpec);
+  const plan::Launch launch = first_launch(kSpec);
+  const compile::Variant& variant = launch.variant;
+  const gpu::LaunchShape& shape = launch.shape;
   EXPECT_EQ(variant.kernel, "turn<16, Shape::rows, 100 - 1>");
   EXPECT_THAT(variant.defines, ElementsAre("ROWS=8"));
   EXPECT_EQ(shape.grid, (gpu::Dim3{13, 132}));

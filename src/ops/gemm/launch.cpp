@@ -179,7 +179,9 @@ std::size_t workspace_bytes(const Call& call) { return call.empty() ? 0 : Stagin
 
 plan::Plan plan_gemm(const Call& call, const GemmTiling& tiling, const arch::Card& card) {
   plan::Plan plan{tiling.named(),
-                  {{tiling.variant(), tiling.shape(schedule_of(call, tiling, card.sm_count))}},
+                  {{.variant = tiling.variant(),
+                    .shape = tiling.shape(schedule_of(call, tiling, card.sm_count)),
+                    .has_loaders = true}},
                   workspace_bytes(call)};
   if (call.empty()) return plan;
   for (const Pass& pass : Staging(call, nullptr).passes) plan.launches.push_back(pass.launch);

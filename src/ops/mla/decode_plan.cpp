@@ -96,7 +96,7 @@ plan::Plan plan_decode(const DecodeShape& shape, const plan::Tiling& named, cons
       .block = {device::kMergeThreads},
       .dependent_launch = true};
   return {named,
-          {{tiling.variant(), decode},
+          {{.variant = tiling.variant(), .shape = decode, .has_loaders = true},
            {merge_variant(shape.kind.latent, shape.kind.batch_invariant(), shape.kind.sparse()), merge}},
           layout.bytes};
 }
