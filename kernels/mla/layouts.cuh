@@ -39,15 +39,40 @@ RIDGELINE_DEVICE u32 ue8m0_pair(u32 word, u32 byte) {
   return pack(scale, scale, false);
 }
 
-/// Eight e2m1 values as e4m3. A byte permutation looks up four magnitudes at a time.
-RIDGELINE_DEVICE uint2 e2m1_to_e4m3(u32 values) {
-  constexpr u32 kUpToOneAndAHalf = 0x3C383000;
-  constexpr u32 kFromTwo = 0x4C484440;
+/// `__byte_perm` without the masking of a selector that is known only at run time.
+RIDGELINE_DEVICE u32 permute(u32 a, u32 b, u32 selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(selector));
+  return a;
+}
+
+/// `(a & mask) | b` in one instruction.
+RIDGELINE_DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(a) : "r"(mask), "r"(b));
+  return a;
+}
+
+/// Half `half` of a pair of fp16, twice. Written so, it costs nothing: the multiplication that follows picks the half.
+RIDGELINE_DEVICE u32 twice(u32 pair, int half) {
+  if (half == 0) {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair));
+  } else {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {b, b};}" : "+r"(pair));
+  }
+  return pair;
+}
+
+/// Eight e2m1 values over 64, as e4m3: the same bits, with the magnitude in bits 2 to 4 and the sign in bit 7.
+///
+/// The loader is bound by the integer pipe, so the low nibbles move by a multiply-add, which runs on another. Its carry
+/// takes the sign to bit 7. `threadIdx.y` is 0, and keeps the compiler from making a shift of it.
+RIDGELINE_DEVICE uint2 e2m1_to_small_e4m3(u32 values) {
   constexpr u32 kSigns = 0x80808080;
-  const u32 magnitudes = values & 0x77777777;
-  const u32 even = values << 4;
-  return {__byte_perm(kUpToOneAndAHalf, kFromTwo, magnitudes) | (__byte_perm(even, values, 0x5140) & kSigns),
-          __byte_perm(kUpToOneAndAHalf, kFromTwo, magnitudes >> 16) | (__byte_perm(even, values, 0x7362) & kSigns)};
+  constexpr u32 kMagnitudes = 0x1C1C1C1C;
+  u32 even;
+  asm("mad.lo.u32 %0, %1, %2, 0x60606060;" : "=r"(even) : "r"(values & 0x0F0F0F0F), "r"(threadIdx.y + 4));
+  even &= kSigns | kMagnitudes;
+  const u32 odd = and_or(values, kSigns, values >> 2 & kMagnitudes);
+  return {__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)};
 }
 
 /// The thread's place in its octet.
@@ -128,10 +153,14 @@ class V41Fp4Layout : public formats::V41Fp4 {
   }
 
   [[nodiscard]] RIDGELINE_DEVICE uint4 chunk(int atom) const {
-    const u32 scales = __byte_perm(scales_.words[atom], 0, own_chunk() / 2 * 0x1111);
+    constexpr u32 kSixtyFours = 0x54005400;
+    // Two atoms share the conversion of their scales.
+    const int even = atom / 2 * 2;
+    const u32 scales = permute(scales_.words[even], scales_.words[even + 1], own_chunk() / 2 * 0x11 + 0x40);
     u32 factors;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(factors) : "h"(static_cast<unsigned short>(scales)));
-    return scaled(e4m3_to_fp16(e2m1_to_e4m3(scaled_[atom])), factors);
+    return scaled(e4m3_to_fp16(e2m1_to_small_e4m3(scaled_[atom])),
+                  twice(multiply_fp16(factors, kSixtyFours), atom % 2));
   }
 
  private:

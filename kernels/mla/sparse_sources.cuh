@@ -45,6 +45,7 @@ struct Gaps {
 struct Place {
   const char* row;  ///< null for a gap
   u32 to_scales;    ///< V4's are this far on
+  bool fp4;
 };
 
 /// Goes through a span of a query token's lists, a tile at a time. Each lane has one row, and its index is read a tile
@@ -58,13 +59,7 @@ class Selection {
         first_length_(query_.length(params.lists[0])),
         slot_(look_up(params)) {}
 
-  /// Where the next tile starts.
-  [[nodiscard]] RIDGELINE_DEVICE i32 next() const { return span_.next; }
   [[nodiscard]] RIDGELINE_DEVICE bool has_more() const { return span_.next < span_.end; }
-
-  [[nodiscard]] RIDGELINE_DEVICE const SlotList& list_of(const SparseParams& params, i32 token) const {
-    return params.lists[token >= second_list_start(first_length_) ? 1 : 0];
-  }
 
   /// The lane's row of the next tile.
   RIDGELINE_DEVICE Place take(const SparseParams& params) {
@@ -74,7 +69,7 @@ class Selection {
     const char* const row = list.cache + page * list.page_stride + in_page * list.token_stride;
     const u32 rows_after = list.page_size.value - in_page;
     const Place place{static_cast<u32>(slot_) < list.slots ? row : nullptr,
-                      rows_after * formats::V4::kRowBytes + in_page * formats::V4::kScaleBytes};
+                      rows_after * formats::V4::kRowBytes + in_page * formats::V4::kScaleBytes, list.fp4};
     span_.next += T.tokens;
     slot_ = look_up(params);
     return place;
@@ -82,6 +77,10 @@ class Selection {
 
  private:
   static constexpr i32 kNoSlot = -1;
+
+  [[nodiscard]] RIDGELINE_DEVICE const SlotList& list_of(const SparseParams& params, i32 token) const {
+    return params.lists[token >= second_list_start(first_length_) ? 1 : 0];
+  }
 
   /// May be anything, as it comes from the caller.
   [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const SparseParams& params) const {
@@ -129,41 +128,45 @@ class StagedSource {
 
   /// Starts the copies of the first tile.
   RIDGELINE_DEVICE void start(const SparseParams& params, Shared<T> shared) {
-    const i32 first_token = selection_.next();
-    const Place place = selection_.take(params);
+    const Rows first = take(params);
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
-      copy(params, staged(shared, round), place, round, first_token);
-      commit_copies();
+      copy(params, staged(shared, round), octet_place(first, round), true);
     }
-    gaps_ = Gaps::of_warp<T>(place.row);
+    note_staged(first);
   }
 
   RIDGELINE_DEVICE void load(const SparseParams& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
-    const i32 next_token = selection_.next();
-    const bool has_next = selection_.has_more();
-    const Place next = selection_.take(params);
+    const Rows next = take(params);
     shared->ring.wait_free(at);
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
       char* const token = staged(shared, round);
-      char* const row = shared.stage(at) + chunk_offset(T.band_bytes(), octet_row(round), own_chunk());
+      const Place from = octet_place(next, round);
+      const auto refill = [&] {
+        __syncwarp();
+        copy(params, token, from, next.wanted);
+      };
+      // With 64 rows the loader sets the pace, and starting the copy first hides the latency of the token's reads.
+      // With fewer, that order is slower.
+      const auto convert = [&](const auto& values) {
+        if constexpr (T.wide()) refill();
+        write(shared.stage(at), round, values);
+      };
       wait_for_copies<kRounds - 1>();
       __syncwarp();
       if ((gaps_ >> round * kWarpOctets & kWholeRound) == kWholeRound) {
-        write(row, NoToken{});
-      } else if (is_fp4(params, next_token - T.tokens, round)) {
-        write(row, V41Fp4Layout(token));
+        convert(NoToken{});
+      } else if (is_fp4(fp4_, round)) {
+        convert(V41Fp4Layout(token));
       } else {
-        write(row, Layout(token));
+        convert(Layout(token));
       }
-      __syncwarp();
-      if (has_next) copy(params, token, next, round, next_token);
-      commit_copies();
+      if constexpr (!T.wide()) refill();
     }
     Gaps::post(shared, at, gaps_);
     shared->ring.full(at).arrive();
-    gaps_ = Gaps::of_warp<T>(next.row);
+    note_staged(next);
   }
 
  private:
@@ -174,34 +177,61 @@ class StagedSource {
   static constexpr int kRounds = T.tokens / kGroupOctets;
   static constexpr u32 kWholeRound = (1U << kWarpOctets) - 1;
 
+  /// The warp's rows of a tile.
+  struct Rows {
+    Place place;  ///< of the lane's row
+    u32 fp4;      ///< a bit for each lane's row
+    bool wanted;  ///< false past the end of the span
+  };
+
   struct NoToken {
     [[nodiscard]] RIDGELINE_DEVICE uint4 chunk(int) const { return {}; }
   };
+
+  RIDGELINE_DEVICE Rows take(const SparseParams& params) {
+    const bool wanted = selection_.has_more();
+    const Place place = selection_.take(params);
+    return {place, T.source == Source::v41 ? __ballot_sync(kAllLanes, place.fp4) : 0, wanted};
+  }
+
+  RIDGELINE_DEVICE void note_staged(const Rows& rows) {
+    gaps_ = Gaps::of_warp<T>(rows.place.row);
+    fp4_ = rows.fp4;
+  }
 
   /// The room of the octet's token. A warp's four are 0, 4, 2 and 6 tokens into a run of eight, which makes them 0, 64,
   /// 32 and 96 bytes into the banks, or 0, 64, 96 and 32: its reads of 8 or 4 bytes a thread have no conflicts.
   RIDGELINE_DEVICE static char* staged(Shared<T> shared, int round) {
     const u32 octet = thread_in_group() / kOctet;
     const u32 place = (octet & 8) | (octet & 1) << 2 | (octet & 2) | (octet & 4) >> 2;
-    return shared.staging() + (round * kGroupOctets + place) * T.staged_token_bytes();
+    return shared.staging() + place * T.staged_token_bytes() + round * kGroupOctets * T.staged_token_bytes();
   }
 
-  /// The same in all lanes.
-  [[nodiscard]] RIDGELINE_DEVICE bool is_fp4(const SparseParams& params, i32 first_token, int round) const {
-    return T.source == Source::v41 && selection_.list_of(params, first_token + octet_row(round)).fp4;
+  /// A warp's tokens of one round come from one list.
+  RIDGELINE_DEVICE static bool is_fp4(u32 rows, int round) {
+    return T.source == Source::v41 && (rows >> round * kWarpOctets & 1) != 0;
   }
 
-  RIDGELINE_DEVICE void copy(const SparseParams& params, char* to, Place place, int round, i32 first_token) const {
-    const char* const from = octet_address(place.row, round);
-    if (is_fp4(params, first_token, round)) {
-      copy_bytes<V41Fp4Layout::kRowBytes>(to, from, params.cache_policy);
-    } else {
-      copy_bytes<Layout::kRowBytes>(to, from, params.cache_policy);
-    }
+  RIDGELINE_DEVICE static Place octet_place(const Rows& rows, int round) {
+    Place place{octet_address(rows.place.row, round), 0, is_fp4(rows.fp4, round)};
     if constexpr (T.source == Source::v4) {
-      const u32 to_scales = __shfl_sync(kAllLanes, place.to_scales, round * kWarpOctets + lane_index() / kOctet);
-      if (own_chunk() == 0) copy_8_async(to + Layout::kRowBytes, from + to_scales, from != nullptr);
+      place.to_scales = __shfl_sync(kAllLanes, rows.place.to_scales, round * kWarpOctets + lane_index() / kOctet);
     }
+    return place;
+  }
+
+  RIDGELINE_DEVICE static void copy(const SparseParams& params, char* to, Place from, bool wanted) {
+    if (wanted) {
+      if (from.fp4) {
+        copy_bytes<V41Fp4Layout::kRowBytes>(to, from.row, params.cache_policy);
+      } else {
+        copy_bytes<Layout::kRowBytes>(to, from.row, params.cache_policy);
+      }
+      if constexpr (T.source == Source::v4) {
+        if (own_chunk() == 0) copy_8_async(to + Layout::kRowBytes, from.row + from.to_scales, from.row != nullptr);
+      }
+    }
+    commit_copies();
   }
 
   /// Where DRAM is the limit, an octet copies a line of L2 at a time, so that no sector is asked for twice. With 64
@@ -222,13 +252,17 @@ class StagedSource {
   }
 
   template <class Token>
-  RIDGELINE_DEVICE static void write(char* row, const Token& token) {
+  RIDGELINE_DEVICE static void write(char* stage, int round, const Token& token) {
+    constexpr int kRoundBytes = kGroupOctets / kBandRows * T.band_bytes();
+    char* const row = stage + round * kRoundBytes + chunk_offset(T.band_bytes(), octet_row(0), own_chunk());
 #pragma unroll
     for (int atom = 0; atom < T.atoms(); ++atom) *reinterpret_cast<uint4*>(row + atom * kAtomBytes) = token.chunk(atom);
   }
 
   Selection<T> selection_;
-  u32 gaps_ = 0;  ///< of the staged tile
+  // Of the staged tile.
+  u32 gaps_ = 0;
+  u32 fp4_ = 0;
 };
 
 }  // namespace ridgeline::mla

@@ -52,6 +52,19 @@ def test_each_layout(layout, heads):
     assert_results_close(results, attend(q, pool.selected()))
 
 
+@pytest.mark.parametrize("heads", [5, 64])
+def test_every_fp4_value_is_exact_under_every_scale(heads):
+    """A list of one token gives that token, and bf16 holds any product of an e2m1 and an e4m3 number."""
+    scales = torch.arange(256, device="cuda").repeat(16).view(-1, 32)
+    scales[scales % 128 == 127] = 0  # e4m3's NaNs
+    codes = torch.rand(*scales.shape, 16, device="cuda").argsort(-1).flatten(1)
+    tokens = torch.cat([codes[:, 0::2] + 16 * codes[:, 1::2], scales], 1).to(torch.uint8)
+    q = torch.zeros(len(tokens), heads, LATENT, dtype=torch.bfloat16, device="cuda")
+    indices = torch.arange(len(tokens), dtype=torch.int32, device="cuda")[:, None]
+    out = ridgeline.mla_sparse(q, layouts.to_pages(tokens, "v4.1-fp4", 8), indices)
+    assert torch.equal(out.double(), layouts.decode(tokens, "v4.1-fp4")[:, None].expand_as(out))
+
+
 def test_flat_tokens_and_views():
     pool, lengths, sink = Pool("v3.2", (3,), 90), ints([90, 7, 0, 7, 33, 7])[::2], normal(8, dtype=torch.float32) + 4
     q, rope, out = normal(8, 3, LATENT).transpose(0, 1), normal(3, 8, 192)[..., 128:], normal(3, 64, LATENT)[:, :8]
