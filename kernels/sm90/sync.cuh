@@ -1,6 +1,7 @@
 // Who a thread is, and how it waits for others.
 //
-// With RIDGELINE_DEBUG defined, an mbarrier wait that lasts for seconds traps instead of hanging the GPU.
+// With RIDGELINE_DEBUG defined, an mbarrier wait that lasts for seconds traps instead of hanging the GPU, and every
+// lane arrives for itself: racecheck credits an arrival only to the thread that makes it.
 #pragma once
 
 #include <cutlass/arch/barrier.h>
@@ -82,11 +83,11 @@ RIDGELINE_DEVICE void set_registers() {
 class Barrier {
  public:
   /// Called by one thread.
-  RIDGELINE_DEVICE void init(int warps) { Atom::init(&state_, warps); }
+  RIDGELINE_DEVICE void init(int warps) { Atom::init(&state_, kEveryLaneArrives ? warps * kWarp : warps); }
 
   RIDGELINE_DEVICE void arrive() {
     __syncwarp();
-    if (lane_index() == 0) Atom::arrive(&state_);
+    if (kEveryLaneArrives || lane_index() == 0) Atom::arrive(&state_);
     compiler_fence();
   }
 
@@ -94,7 +95,7 @@ class Barrier {
   RIDGELINE_DEVICE void arrive_if(bool wanted) {
     asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
                      cute::cast_smem_ptr_to_uint(&state_)),
-                 "r"(static_cast<u32>(wanted && lane_index() == 0))
+                 "r"(static_cast<u32>(wanted && (kEveryLaneArrives || lane_index() == 0)))
                  : "memory");
   }
 
@@ -105,14 +106,22 @@ class Barrier {
       arrive();
     } else {
       __syncwarp();
-      Atom::arrive(&state_, lane_index(), lane_index() < Cluster);
+      if constexpr (kEveryLaneArrives) {
+        for (int block = 0; block < Cluster; ++block) Atom::arrive(&state_, block, true);
+      } else {
+        Atom::arrive(&state_, lane_index(), lane_index() < Cluster);
+      }
       compiler_fence();
     }
   }
 
   /// Arrives, and holds the phase open until TMA has delivered `bytes` more.
   RIDGELINE_DEVICE void arrive_expecting(u32 bytes) {
-    if (lane_index() == 0) Atom::arrive_and_expect_tx(&state_, bytes);
+    if (lane_index() == 0) {
+      Atom::arrive_and_expect_tx(&state_, bytes);
+    } else if (kEveryLaneArrives) {
+      Atom::arrive(&state_);
+    }
     compiler_fence();
   }
 
@@ -141,10 +150,16 @@ class Barrier {
     compiler_fence();
   }
 
+  /// For TMA and other copies that report their bytes. Arrivals go through the calls above.
   [[nodiscard]] RIDGELINE_DEVICE u64* address() { return &state_; }
 
  private:
   using Atom = cutlass::arch::ClusterTransactionBarrier;
+#if defined(RIDGELINE_DEBUG)
+  static constexpr bool kEveryLaneArrives = true;
+#else
+  static constexpr bool kEveryLaneArrives = false;
+#endif
   u64 state_;
 };
 

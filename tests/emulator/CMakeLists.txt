@@ -16,11 +16,18 @@ target_link_options(ridgeline_emulator PRIVATE
 set_target_properties(ridgeline_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${folder}")
 configure_file(emulate.in "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/emulate" @ONLY)
 
+function(ridgeline_emulated_test name filter)
+  add_test(NAME "Emulated.${name}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    COMMAND "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/emulate" $<TARGET_FILE:ridgeline-gpu-tests> "--gtest_filter=${filter}")
+  set_tests_properties("Emulated.${name}" PROPERTIES
+    LABELS emulated TIMEOUT 900 FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests" ${ARGN})
+endfunction()
+
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tests.txt)
 file(STRINGS tests.txt filters REGEX "^[^#]")
 foreach(filter IN LISTS filters)
-  add_test(NAME "Emulated.${filter}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-    COMMAND "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/emulate" $<TARGET_FILE:ridgeline-gpu-tests> "--gtest_filter=${filter}")
-  set_tests_properties("Emulated.${filter}" PROPERTIES
-    LABELS emulated TIMEOUT 900 FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests")
+  ridgeline_emulated_test("${filter}" "${filter}")
 endforeach()
+
+# Barriers count other arrivals in debug mode. Its kernels are not shipped, so only a few run.
+ridgeline_emulated_test(DebugMode "MlaSmall.Rows128:MlaSmall.Rows16PagesOf1" ENVIRONMENT RIDGELINE_DEBUG=1)
