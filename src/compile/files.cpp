@@ -104,6 +104,20 @@ std::optional<std::string> read_file(const fs::path& file) {
   return contents;
 }
 
+std::optional<std::string> read_file(const fs::path& file, std::size_t max_mebibytes) {
+  check_file_size(file, max_mebibytes);
+  return read_file(file);
+}
+
+void check_file_size(const fs::path& file, std::size_t max_mebibytes) {
+  constexpr std::size_t kKibi = 1024;
+  std::error_code error;
+  if (fs::file_size(file, error) <= max_mebibytes * kKibi * kKibi || error) return;
+  const bool in_gibibytes = max_mebibytes % kKibi == 0;
+  throw InputError(fmt::format("'{}' is larger than the limit of {} {}.", file.string(),
+                               in_gibibytes ? max_mebibytes / kKibi : max_mebibytes, in_gibibytes ? "GiB" : "MiB"));
+}
+
 void write_file_atomically(const fs::path& file, std::string_view contents) {
   const fs::path partial = fmt::format("{}.{}-{:x}.partial", file.string(), getpid(), std::random_device{}());
   std::error_code error;

@@ -1,6 +1,7 @@
 // Where Ridgeline keeps things, and how it reads and writes them.
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -22,6 +23,10 @@ const std::filesystem::path& resource_folder();
 
 /// Nothing if it is not a readable file.
 std::optional<std::string> read_file(const std::filesystem::path& file);
+/// The same, but throws an InputError for a file that is larger than the limit, before any of it is read.
+std::optional<std::string> read_file(const std::filesystem::path& file, std::size_t max_mebibytes);
+/// Only that refusal. A file without a size, such as a pipe, passes.
+void check_file_size(const std::filesystem::path& file, std::size_t max_mebibytes);
 
 /// Makes the folders on the way. Readers see the old contents or the new, even if the writer is killed. Throws an
 /// Error that names the file and the cause.

@@ -1,4 +1,5 @@
 #include "ops/text.hpp"
+#include "compile/files.hpp"
 
 #include <fmt/format.h>
 #include <iconv.h>
@@ -62,6 +63,7 @@ std::size_t edit_distance(std::string_view given, std::string_view right) {
 }  // namespace
 
 std::string read_text_file(const std::string& path, std::size_t max_mebibytes) {
+  compile::check_file_size(path, max_mebibytes);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) {
     throw_unreadable(path);

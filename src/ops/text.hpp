@@ -10,7 +10,7 @@
 namespace ridgeline::ops {
 
 /// A text file as UTF-8 without a byte-order mark; UTF-16 with one is converted. Throws an InputError if the file
-/// cannot be read or is larger than `max_mebibytes`, in which case no more than that is read.
+/// cannot be read or is larger than `max_mebibytes`. Such a file is not read at all, and a pipe only up to the limit.
 std::string read_text_file(const std::string& path, std::size_t max_mebibytes);
 
 std::string lowercase(std::string_view text);
