@@ -131,4 +131,6 @@ std::size_t free_memory_bytes() {
   return free;
 }
 
+void synchronize_device() { check(driver_in_context().ctx_synchronize(), "finish the device's work"); }
+
 }  // namespace ridgeline::gpu

@@ -49,4 +49,7 @@ int driver_version();
 /// Of the current device.
 std::size_t free_memory_bytes();
 
+/// Waits for every stream of the current device, and throws an Error if a kernel faulted.
+void synchronize_device();
+
 }  // namespace ridgeline::gpu

@@ -21,6 +21,7 @@
   X(ctx_get_current, cuCtxGetCurrent, 4000)                               \
   X(ctx_set_current, cuCtxSetCurrent, 4000)                               \
   X(ctx_get_device, cuCtxGetDevice, 2000)                                 \
+  X(ctx_synchronize, cuCtxSynchronize, 2000)                              \
   X(ctx_get_limit, cuCtxGetLimit, 3010)                                   \
   X(ctx_set_limit, cuCtxSetLimit, 3010)                                   \
   X(ctx_reset_persisting_l2, cuCtxResetPersistingL2Cache, 11000)          \

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "compile/compiler.hpp"
 #include "compile/files.hpp"
+#include "gpu/device.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
@@ -13,14 +15,25 @@ namespace {
 
 using plan::Role;
 
-/// Larger inputs would take longer to read back than all the rest of a check.
-constexpr std::size_t kMaxWatchedInputBytes = std::size_t{32} << 20U;
+/// A larger input takes longer to read back than all the rest of a check, so it is read once, after the last launch.
+constexpr std::size_t kSmallInputBytes = std::size_t{32} << 20U;
 
 std::size_t reference_bytes(const plan::Buffer& buffer) {
   return is_output(buffer) ? plan::element_count(buffer) * sizeof(double) : 0;
 }
 
 }  // namespace
+
+std::string checked_against(const plan::Op& op, const arch::Card& card) {
+  if (op.has_reference()) return "reference";
+  const plan::Tiling tiling = op.default_tiling(card);
+  return tiling.empty() ? "default tiling" : "default tiling " + tiling.to_string();
+}
+
+bool is_launched_by_user(const plan::Plan& plan) {
+  return plan.launches.empty() ||
+         std::ranges::any_of(plan.launches, [](const plan::Launch& launch) { return launch.variant.is_host_function; });
+}
 
 Checker::Checker(const plan::Op& op, CheckOptions options) : op_(&op), options_(options), buffers_(op.buffers()) {
   const std::size_t kinds = op.input_kinds().size();
@@ -41,16 +54,43 @@ Checker::Checker(const plan::Op& op, CheckOptions options) : op_(&op), options_(
 }
 
 Verdict Checker::check(const plan::Prepared& prepared) const {
-  require_memory(*op_, "the workspace", prepared.plan.workspace_bytes);
-  const GuardedBuffer workspace(prepared.plan.workspace_bytes, options_.guard_bytes);
+  if (!op_->has_reference() && options_.holds_to_default) {
+    if (!default_verdict_) default_verdict_ = adopt_default();
+    const arch::Card& card = gpu::current_device().card;
+    if (!default_verdict_->passed()) {
+      if (prepared.plan.tiling == op_->default_tiling(card)) return *default_verdict_;
+      return {default_verdict_->error, fmt::format("there is no reference, and the {} cannot stand in for one: {}",
+                                                   checked_against(*op_, card), default_verdict_->failure)};
+    }
+  }
+  return check_launches(prepared);
+}
+
+/// Takes the default tiling's outputs for the right ones, and checks it against them. They are taken under the other
+/// poison, so what it leaves unwritten differs from itself.
+Verdict Checker::adopt_default() const {
+  const arch::Card& card = gpu::current_device().card;
+  plan::Prepared prepared;
+  try {
+    prepared = plan::prepare(op_->plan(op_->default_tiling(card), card));
+  } catch (const compile::CompileError& error) {
+    return {.failure = error.what()};
+  }
+  for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
+    launch(prepared, kind, Poison::second, workspace_for(prepared));
+    for (std::size_t index = 0; index < buffers_.size(); ++index) {
+      if (is_output(buffers_[index])) kinds_[kind][index].output = to_doubles(buffers_[index], contents(index));
+    }
+  }
+  return check_launches(prepared);
+}
+
+Verdict Checker::check_launches(const plan::Prepared& prepared) const {
+  const GuardedBuffer workspace = workspace_for(prepared);
   Verdict first;
   for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
-    fill(kind);
-    poison_outputs();
-    workspace.reset(stream_.get());
-    op_->set_up(prepared, addresses_, stream_.get());
-    op_->launch(prepared, addresses_, {workspace.data(), workspace.bytes()}, stream_.get());
-    Verdict verdict = judge(kinds_[kind], workspace);
+    launch(prepared, kind, Poison::first, workspace);
+    Verdict verdict = judge(kinds_[kind], workspace, Pass::direct);
     if (kind == 0 && verdict.passed()) {
       first = verdict;
       verdict = check_replay(prepared, workspace);
@@ -63,23 +103,51 @@ Verdict Checker::check(const plan::Prepared& prepared) const {
 }
 
 /// Launches that follow each other closely and inherit a workspace can go wrong where a lone one does not.
+///
+/// What a user's code puts on another stream is not captured, and runs at once. It is given zeros to work on, so that
+/// it leaves nothing of use to the graph, even in memory of the user's own.
 Verdict Checker::check_replay(const plan::Prepared& prepared, const GuardedBuffer& workspace) const {
   const bool in_place = std::ranges::any_of(buffers_, plan::is_consumed);
-  if (in_place) {
-    fill(0);
+  const bool may_stray = is_launched_by_user(prepared.plan);
+  if (may_stray) {
+    for (const GuardedBuffer& memory : memory_) gpu::memset(memory.data(), 0, memory.bytes(), stream_.get());
+    stream_.synchronize();
   }
-  poison_outputs();
   const gpu::Graph graph = gpu::Graph::capture(stream_.get(), [&] {
     for (int launch = 0; launch < (in_place ? 1 : 2); ++launch) {
       op_->launch(prepared, addresses_, {workspace.data(), workspace.bytes()}, stream_.get());
     }
   });
-  graph.replay(stream_.get());
-  Verdict verdict = judge(kinds_.front(), workspace);
+  gpu::synchronize_device();
+  // Only a second launch shows that the graph lacks the clearing of an accumulator.
+  for (int replay = 0; replay < (in_place && may_stray ? 2 : 1); ++replay) {
+    if (in_place || may_stray) fill(0);
+    poison_outputs(Poison::second);
+    graph.replay(stream_.get());
+  }
+  Verdict verdict = judge(kinds_.front(), workspace, Pass::replayed);
   if (!verdict.passed()) {
-    verdict.failure = "launched again from a graph, " + verdict.failure;
+    verdict.failure = fmt::format("launched again from a graph, {}{}", verdict.failure,
+                                  may_stray ? "; a graph holds only the work on the stream that is given" : "");
   }
   return verdict;
+}
+
+/// Waits for the whole device on both sides, so that work on another stream fails in the graph, and not by a race.
+void Checker::launch(const plan::Prepared& prepared, std::size_t kind, Poison poison,
+                     const GuardedBuffer& workspace) const {
+  fill(kind);
+  poison_outputs(poison);
+  workspace.reset(stream_.get());
+  op_->set_up(prepared, addresses_, stream_.get());
+  gpu::synchronize_device();
+  op_->launch(prepared, addresses_, {workspace.data(), workspace.bytes()}, stream_.get());
+  gpu::synchronize_device();
+}
+
+GuardedBuffer Checker::workspace_for(const plan::Prepared& prepared) const {
+  require_memory(*op_, "the workspace", prepared.plan.workspace_bytes);
+  return {prepared.plan.workspace_bytes, options_.guard_bytes};
 }
 
 void Checker::fill(std::size_t kind) const {
@@ -89,10 +157,10 @@ void Checker::fill(std::size_t kind) const {
   op_->fill(kind, options_.seed, addresses_, stream_.get());
 }
 
-void Checker::poison_outputs() const {
+void Checker::poison_outputs(Poison poison) const {
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     if (buffers_[index].role == Role::out && memory_[index].bytes() > 0) {
-      gpu::memset(addresses_[index], poison_byte(buffers_[index].type), memory_[index].bytes(), stream_.get());
+      gpu::memset(addresses_[index], poison_byte(buffers_[index].type, poison), memory_[index].bytes(), stream_.get());
     }
   }
 }
@@ -103,7 +171,7 @@ Checker::Expectations Checker::expect(std::size_t kind) const {
   std::vector<gpu::DeviceBuffer> references;
   std::vector<void*> addresses;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    expectations[index].input_digest = input_digest(index);
+    if (is_watched(index, kind == 0 ? Pass::replayed : Pass::direct)) expectations[index].input_digest = digest(index);
     const gpu::DeviceBuffer& reference =
         references.emplace_back(op_->has_reference() ? reference_bytes(buffers_[index]) : 0);
     reference.memset(kGarbageByte, stream_.get());
@@ -120,15 +188,23 @@ std::vector<std::byte> Checker::contents(std::size_t buffer) const {
   return gpu::download<std::byte>(addresses_[buffer], memory_[buffer].bytes(), stream_.get());
 }
 
-std::string Checker::input_digest(std::size_t buffer) const {
-  if (buffers_[buffer].role != Role::in || memory_[buffer].bytes() > kMaxWatchedInputBytes) {
-    return {};
-  }
-  const auto bytes = gpu::download<char>(addresses_[buffer], memory_[buffer].bytes(), stream_.get());
-  return compile::digest({bytes.data(), bytes.size()});
+bool Checker::is_watched(std::size_t buffer, Pass pass) const {
+  return buffers_[buffer].role == Role::in && (pass == Pass::replayed || memory_[buffer].bytes() <= kSmallInputBytes);
 }
 
-std::string Checker::stray_write(const Expectations& expectations, const GuardedBuffer& workspace) const {
+std::string Checker::digest(std::size_t buffer) const {
+  const std::size_t bytes = memory_[buffer].bytes();
+  std::string chunk;
+  std::string digests;
+  for (std::size_t start = 0; start < bytes; start += chunk.size()) {
+    chunk.resize(std::min(kSmallInputBytes, bytes - start));
+    gpu::download(chunk.data(), static_cast<const std::byte*>(addresses_[buffer]) + start, chunk.size(), stream_.get());
+    digests += compile::digest(chunk);
+  }
+  return digests;
+}
+
+std::string Checker::stray_write(const Expectations& expectations, const GuardedBuffer& workspace, Pass pass) const {
   if (const auto breach = workspace.breach(stream_.get())) {
     return fmt::format("the kernel wrote up to {} of the workspace", *breach);
   }
@@ -136,19 +212,21 @@ std::string Checker::stray_write(const Expectations& expectations, const Guarded
     if (const auto breach = memory_[index].breach(stream_.get())) {
       return fmt::format("the kernel wrote up to {} of {}", *breach, buffers_[index].name);
     }
-    if (input_digest(index) != expectations[index].input_digest) {
+    if (is_watched(index, pass) && digest(index) != expectations[index].input_digest) {
       return fmt::format("the kernel changed its input {}", buffers_[index].name);
     }
   }
   return {};
 }
 
-Verdict Checker::judge(const Expectations& expectations, const GuardedBuffer& workspace) const {
+Verdict Checker::judge(const Expectations& expectations, const GuardedBuffer& workspace, Pass pass) const {
   stream_.synchronize();
+  const bool compares = op_->has_reference() || options_.holds_to_default;
+  const Poison poison = pass == Pass::direct ? Poison::first : Poison::second;
   std::optional<Verdict> reported;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    if (op_->has_reference() && is_output(buffers_[index]) && (!reported || reported->passed())) {
-      Verdict verdict = compare(buffers_[index], contents(index), expectations[index].output);
+    if (compares && is_output(buffers_[index]) && (!reported || reported->passed())) {
+      Verdict verdict = compare(buffers_[index], contents(index), expectations[index].output, poison);
       if (!reported || !verdict.passed()) {
         reported = std::move(verdict);
       }
@@ -156,7 +234,7 @@ Verdict Checker::judge(const Expectations& expectations, const GuardedBuffer& wo
   }
   Verdict verdict = reported.value_or(Verdict{});
   // A stray write is the likelier cause, so it is named ahead of any wrong value.
-  if (std::string stray = stray_write(expectations, workspace); !stray.empty()) {
+  if (std::string stray = stray_write(expectations, workspace, pass); !stray.empty()) {
     verdict.failure = std::move(stray);
   }
   return verdict;

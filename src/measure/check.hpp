@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,15 @@ struct CheckOptions {
   std::uint64_t seed = 1;
   /// On each side of every buffer. With 0, compute-sanitizer sees the buffers' true bounds.
   std::size_t guard_bytes = std::size_t{64} * 1024;
+  /// For an op without a reference. If false, only faults and stray writes are found.
+  bool holds_to_default = true;
 };
+
+/// What a check holds outputs to, as records name it: "reference", or "default tiling A=1,B=2".
+std::string checked_against(const plan::Op& op, const arch::Card& card);
+
+/// Whether a user's code does the launching, and so may miss the stream or the buffers that it is given.
+bool is_launched_by_user(const plan::Plan& plan);
 
 class Checker {
  public:
@@ -28,8 +37,9 @@ class Checker {
   explicit Checker(const plan::Op& op, CheckOptions options = {});
 
   /// Launches on each kind of input, with poisoned outputs and a workspace of garbage, and then from a graph, as the
-  /// timer does. Fails on a wrong output, a write beside any buffer, or a change to an input of up to 32 MiB. The error
-  /// of a pass is that of the first output on the first kind of input. Throws an Error if a kernel faults.
+  /// timer does. Fails on a wrong or unwritten output, a write beside any buffer, a change to an input, or work that
+  /// the graph lacks. The error of a pass is that of the first output on the first kind of input. Without a reference,
+  /// the first call runs the default tiling too, and every call fails if that does. Throws an Error if a kernel faults.
   [[nodiscard]] Verdict check(const plan::Prepared& prepared) const;
 
  private:
@@ -40,13 +50,21 @@ class Checker {
   };
   using Expectations = std::vector<Expectation>;
 
+  enum class Pass : bool { direct, replayed };
+
   void fill(std::size_t kind) const;
-  void poison_outputs() const;
+  void poison_outputs(Poison poison) const;
+  void launch(const plan::Prepared& prepared, std::size_t kind, Poison poison, const GuardedBuffer& workspace) const;
+  [[nodiscard]] GuardedBuffer workspace_for(const plan::Prepared& prepared) const;
   [[nodiscard]] Expectations expect(std::size_t kind) const;
+  [[nodiscard]] Verdict adopt_default() const;
   [[nodiscard]] std::vector<std::byte> contents(std::size_t buffer) const;
-  [[nodiscard]] std::string input_digest(std::size_t buffer) const;
-  [[nodiscard]] std::string stray_write(const Expectations& expectations, const GuardedBuffer& workspace) const;
-  [[nodiscard]] Verdict judge(const Expectations& expectations, const GuardedBuffer& workspace) const;
+  [[nodiscard]] bool is_watched(std::size_t buffer, Pass pass) const;
+  [[nodiscard]] std::string digest(std::size_t buffer) const;
+  [[nodiscard]] std::string stray_write(const Expectations& expectations, const GuardedBuffer& workspace,
+                                        Pass pass) const;
+  [[nodiscard]] Verdict judge(const Expectations& expectations, const GuardedBuffer& workspace, Pass pass) const;
+  [[nodiscard]] Verdict check_launches(const plan::Prepared& prepared) const;
   [[nodiscard]] Verdict check_replay(const plan::Prepared& prepared, const GuardedBuffer& workspace) const;
 
   const plan::Op* op_;
@@ -55,7 +73,9 @@ class Checker {
   gpu::OwnedStream stream_;
   std::vector<GuardedBuffer> memory_;
   std::vector<void*> addresses_;
-  std::vector<Expectations> kinds_;
+  // The default tiling may hang or fault like any other, so it runs within a check, which has a time limit.
+  mutable std::vector<Expectations> kinds_;
+  mutable std::optional<Verdict> default_verdict_;
 };
 
 }  // namespace ridgeline::measure

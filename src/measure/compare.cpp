@@ -6,8 +6,10 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <vector>
 
+#include "measure/scales.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
@@ -17,6 +19,8 @@ using plan::ElementType;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+bool is_float(ElementType type) { return type <= ElementType::e5m2; }
 
 /// The value of each bit pattern of a float of 8 or 16 bits. e4m3 has no infinity, and uses all but the last
 /// mantissa of its top exponent for numbers.
@@ -69,6 +73,12 @@ struct Sums {
   double reference = 0;  ///< of squares
   Worst element;         ///< by absolute difference
 
+  void add(std::size_t index, double difference, double magnitude) {
+    error += difference * difference;
+    reference += magnitude * magnitude;
+    element.offer(difference, index);
+  }
+
   /// Squares that overflow must fail a bound, which a NaN would not.
   [[nodiscard]] double relative_l2() const {
     if (error == 0 || std::isinf(error)) return error;
@@ -76,62 +86,128 @@ struct Sums {
   }
 };
 
-/// Of the finite values.
-double root_mean_square(std::span<const double> values) {
-  double sum = 0;
-  for (const double value : values) sum += std::isfinite(value) ? value * value : 0;
-  // Squares that overflow must not widen a bound.
-  return std::isfinite(sum) ? std::sqrt(sum / static_cast<double>(values.size())) : 0;
-}
+/// The part of each element's bound that does not grow with the element.
+class Allowance {
+ public:
+  Allowance(const plan::Tolerance& bounds, std::span<const double> expected, std::size_t width)
+      : bounds_(bounds),
+        expected_(expected),
+        width_(width),
+        whole_(expected.first(bounds.of_rms > 0 ? expected.size() : 0)) {}
 
-/// Reads elements stored as `Stored`, whose values `Decode` gives.
+  [[nodiscard]] bool has_huge_values() const { return whole_.is_split(); }
+  [[nodiscard]] bool is_in_lowest_group(double magnitude) const { return whole_.is_in_lowest_group(magnitude); }
+
+  /// Quick to find, and never more than `most`.
+  [[nodiscard]] double least(double magnitude) const { return of_scale(whole_.of(magnitude)); }
+
+  /// A small element in a row or a column of huge sums may be one of them that cancelled.
+  [[nodiscard]] double most(std::size_t index) {
+    constexpr std::size_t kLeastLength = 32;  // Fewer elements cannot show that they are of two kinds.
+    const double magnitude = std::abs(expected_[index]);
+    const std::size_t row = index / width_;
+    const std::size_t column = index % width_;
+    double scale = whole_.of(magnitude);
+    if (whole_.is_split() && width_ >= kLeastLength) {
+      const Scales& scales = rows_.try_emplace(row, expected_.subspan(row * width_, width_)).first->second;
+      scale = std::max(scale, scales.of(magnitude));
+    }
+    if (whole_.is_split() && expected_.size() / width_ >= kLeastLength) {
+      const Scales& scales = columns_.try_emplace(column, expected_.subspan(column), width_).first->second;
+      scale = std::max(scale, scales.of(magnitude));
+    }
+    return of_scale(scale);
+  }
+
+ private:
+  [[nodiscard]] double of_scale(double scale) const {
+    return bounds_.absolute + bounds_.of_rms * std::min(scale, whole_.overall());
+  }
+
+  const plan::Tolerance& bounds_;
+  std::span<const double> expected_;
+  std::size_t width_;
+  Scales whole_;
+  std::map<std::size_t, Scales> rows_;
+  std::map<std::size_t, Scales> columns_;
+};
+
+/// Elements of the type `Stored`, whose values `Decode` gives.
 template <class Stored, class Decode>
+struct Elements {
+  static constexpr std::size_t kBytes = sizeof(Stored);
+
+  std::span<const std::byte> bytes;
+  Decode decode;
+
+  [[nodiscard]] double operator[](std::size_t index) const {
+    Stored stored;
+    std::memcpy(&stored, &bytes[index * kBytes], kBytes);
+    return decode(stored);
+  }
+
+  [[nodiscard]] bool is_all(std::uint8_t byte, std::size_t index) const {
+    return std::ranges::count(bytes.subspan(index * kBytes, kBytes), std::byte{byte}) == kBytes;
+  }
+};
+
+template <class Actual>
 class Comparison {
  public:
-  Comparison(const plan::Buffer& buffer, std::span<const std::byte> actual, std::span<const double> expected,
-             Decode decode)
-      : buffer_(buffer), actual_(actual), expected_(expected), decode_(decode) {
+  Comparison(const plan::Buffer& buffer, Actual actual, std::span<const double> expected, Poison poison)
+      : buffer_(buffer),
+        actual_(actual),
+        expected_(expected),
+        poison_(poison_byte(buffer.type, poison)),
+        width_(static_cast<std::size_t>(buffer.shape.empty() ? 1 : buffer.shape.back())),
+        allowance_(buffer.tolerance, expected, width_) {
     const plan::Tolerance& bounds = buffer.tolerance;
-    absolute_ = bounds.absolute + (bounds.of_rms > 0 ? bounds.of_rms * root_mean_square(expected) : 0);
     const bool bounds_sums = bounds.relative_l2 > 0 || bounds.row_relative_l2 > 0 || bounds.summed > 0;
-    bounds_elements_ = absolute_ > 0 || bounds.relative > 0 || !bounds_sums;
-    const auto width = static_cast<std::size_t>(buffer.shape.empty() ? 1 : buffer.shape.back());
-    for (std::size_t start = 0; start < expected.size(); start += width) {
-      scan_row(start, start + width);
+    bounds_elements_ = bounds.absolute > 0 || bounds.of_rms > 0 || bounds.relative > 0 || !bounds_sums;
+    for (std::size_t start = 0; start < expected.size(); start += width_) {
+      scan_row(start, start + width_);
     }
+    if (!allowance_.has_huge_values()) return;
+    beside_huge_ = sum_lowest_group([](std::size_t /*index*/) { return true; });
+    if (beside_huge_.relative_l2() <= bounds.relative_l2) return;
+    // Huge sums that cancelled may be the cause. Finding them is slow, so it is done only now.
+    beside_huge_ =
+        sum_lowest_group([&](std::size_t index) { return allowance_.most(index) <= 2 * allowance_.least(0); });
   }
 
   [[nodiscard]] Verdict verdict() const {
     const bool finite = unwritten_.count + not_finite_.count == 0;
-    return {finite ? whole_.relative_l2() : kInfinity, failure()};
+    return {finite ? worse_sums().relative_l2() : kInfinity, failure()};
   }
 
  private:
-  [[nodiscard]] double value(std::size_t index) const {
-    Stored stored;
-    std::memcpy(&stored, &actual_[index * sizeof(Stored)], sizeof(Stored));
-    return decode_(stored);
+  template <class Filter>
+  [[nodiscard]] Sums sum_lowest_group(const Filter& counts) const {
+    Sums sums;
+    for (std::size_t index = 0; index < expected_.size(); ++index) {
+      const double magnitude = std::abs(expected_[index]);
+      if (allowance_.is_in_lowest_group(magnitude) && counts(index)) {
+        sums.add(index, std::abs(actual_[index] - expected_[index]), magnitude);
+      }
+    }
+    return sums;
   }
 
-  [[nodiscard]] bool poisoned(std::size_t index) const {
-    const std::byte poison{poison_byte(buffer_.type)};
-    return std::ranges::count(actual_.subspan(index * sizeof(Stored), sizeof(Stored)), poison) == sizeof(Stored);
+  [[nodiscard]] const Sums& worse_sums() const {
+    return beside_huge_.reference > 0 && beside_huge_.relative_l2() > whole_.relative_l2() ? beside_huge_ : whole_;
   }
 
   void scan_row(std::size_t start, std::size_t end) {
     Sums row;
     bool all_zero = true;
     for (std::size_t index = start; index < end; ++index) {
-      const double actual = value(index);
+      const double actual = actual_[index];
       const double expected = expected_[index];
       all_zero = all_zero && expected == 0;
-      if (actual != expected && poisoned(index)) {
-        unwritten_.add(index);
-      } else if (std::isfinite(actual) && std::isfinite(expected)) {
-        add_element(row, index, std::abs(actual - expected));
-      } else if (actual != expected) {
-        not_finite_.add(index);
-      }
+      const bool is_met = std::isfinite(actual) && std::isfinite(expected)
+                              ? add_element(row, index, std::abs(actual - expected))
+                              : meets_exactly(index, actual);
+      if (!is_met && actual_.is_all(poison_, index)) unwritten_.add(index);
     }
     whole_.error += row.error;
     whole_.reference += row.reference;
@@ -140,17 +216,28 @@ class Comparison {
     zero_row_.offer(all_zero ? row.element.score : 0, row.element.index);
   }
 
-  void add_element(Sums& row, std::size_t index, double difference) {
+  bool meets_exactly(std::size_t index, double actual) {
+    const bool are_nan = std::isnan(actual) && std::isnan(expected_[index]);
+    nans_ += are_nan ? 1 : 0;
+    if (are_nan || actual == expected_[index]) return true;
+    not_finite_.add(index);
+    return false;
+  }
+
+  /// Returns whether the element is within its own bound, or has none and may be right.
+  bool add_element(Sums& row, std::size_t index, double difference) {
     const double magnitude = std::abs(expected_[index]);
     summed_ += difference;
-    row.error += difference * difference;
-    row.reference += magnitude * magnitude;
-    row.element.offer(difference, index);
-    if (bounds_elements_) {
-      const double excess = difference - absolute_ - buffer_.tolerance.relative * magnitude;
-      excess_.offer(excess, index);
-      out_of_bounds_ += excess > 0 ? 1 : 0;
-    }
+    row.add(index, difference, magnitude);
+    const double beyond_relative = difference - buffer_.tolerance.relative * magnitude;
+    if (beyond_relative <= allowance_.least(magnitude)) return true;
+    if (!bounds_elements_) return is_float(buffer_.type);
+    const double allowance = allowance_.most(index);
+    if (beyond_relative <= allowance) return true;
+    ++out_of_bounds_;
+    excess_.offer(beyond_relative - allowance, index);
+    if (excess_.index == index) exceeded_ = allowance;
+    return false;
   }
 
   [[nodiscard]] std::string place(std::size_t index) const {
@@ -164,35 +251,38 @@ class Comparison {
   }
 
   [[nodiscard]] std::string element(std::size_t index) const {
-    constexpr int kDigits = sizeof(Stored) > 2 ? 2 * sizeof(Stored) + 2 : 6;  // enough to tell any two apart
-    return fmt::format("{} is {:.{}g}, expected {:.{}g}", place(index), value(index), kDigits, expected_[index],
+    constexpr int kDigits = Actual::kBytes > 2 ? 2 * Actual::kBytes + 2 : 6;  // enough to tell any two apart
+    return fmt::format("{} is {:.{}g}, expected {:.{}g}", place(index), actual_[index], kDigits, expected_[index],
                        kDigits);
   }
 
   [[nodiscard]] std::string failure() const {
     const plan::Tolerance& bounds = buffer_.tolerance;
     if (unwritten_.count > 0) {
-      return fmt::format("{} was never written, expected {:.6g} (unwritten: {} of {} elements)",
-                         place(unwritten_.first), expected_[unwritten_.first], unwritten_.count, expected_.size());
+      return fmt::format("{} was never written (unwritten: {} of {} elements)", place(unwritten_.first),
+                         unwritten_.count, expected_.size());
     }
     if (not_finite_.count > 0) {
       return fmt::format("{} (NaN or the wrong infinity: {} of {} elements)", element(not_finite_.first),
                          not_finite_.count, expected_.size());
+    }
+    if (nans_ > 0 && nans_ == expected_.size()) {
+      return fmt::format("{} is all NaN, in the reference too, so nothing can be checked", buffer_.name);
     }
     if (zero_row_.score > 0) {
       return fmt::format("{} (its whole row must be zero)", element(zero_row_.index));
     }
     if (out_of_bounds_ > 0) {
       return fmt::format("{} (off by more than {:g} + {:g} x |expected|: {} of {} elements)", element(excess_.index),
-                         absolute_, bounds.relative, out_of_bounds_, expected_.size());
+                         exceeded_, bounds.relative, out_of_bounds_, expected_.size());
     }
     if (bounds.row_relative_l2 > 0 && row_.score > bounds.row_relative_l2) {
       return fmt::format("{} (its row has a relative error of {:.2e}; the limit is {:.2e})", element(row_.index),
                          row_.score, bounds.row_relative_l2);
     }
-    if (bounds.relative_l2 > 0 && whole_.relative_l2() > bounds.relative_l2) {
+    if (const Sums& sums = worse_sums(); bounds.relative_l2 > 0 && sums.relative_l2() > bounds.relative_l2) {
       return fmt::format("{} (the buffer has a relative error of {:.2e}; the limit is {:.2e})",
-                         element(whole_.element.index), whole_.relative_l2(), bounds.relative_l2);
+                         element(sums.element.index), sums.relative_l2(), bounds.relative_l2);
     }
     if (bounds.summed > 0 && summed_ > bounds.summed) {
       return fmt::format("{} (the buffer's differences add up to {:g}; the limit is {:g})",
@@ -202,42 +292,36 @@ class Comparison {
   }
 
   const plan::Buffer& buffer_;
-  std::span<const std::byte> actual_;
+  Actual actual_;
   std::span<const double> expected_;
-  Decode decode_;
+  std::uint8_t poison_;
+  std::size_t width_;
+  Allowance allowance_;
   bool bounds_elements_ = false;
-  double absolute_ = 0;
 
   Sums whole_;
+  Sums beside_huge_;  ///< of the elements that the huge ones would hide in `whole_`
+  std::size_t nans_ = 0;
   double summed_ = 0;
   Tally unwritten_;
   Tally not_finite_;
-  Worst row_;       ///< by relative L2 error, at that row's worst element
-  Worst zero_row_;  ///< among rows whose reference is all zero
-  Worst excess_;    ///< by how far an element is beyond its own bound
+  Worst row_;            ///< by relative L2 error, at that row's worst element
+  Worst zero_row_;       ///< among rows whose reference is all zero
+  Worst excess_;         ///< by how far an element is beyond its own bound
+  double exceeded_ = 0;  ///< the allowance of that element
   std::size_t out_of_bounds_ = 0;
 };
 
-}  // namespace
-
-std::uint8_t poison_byte(ElementType type) {
-  constexpr std::uint8_t kNanByte = 0xFF;
-  constexpr std::uint8_t kIntegerByte = 0xA5;
-  return type <= ElementType::e5m2 ? kNanByte : kIntegerByte;
-}
-
-Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, std::span<const double> expected) {
-  if (actual.size() != plan::byte_count(buffer) || expected.size() != plan::element_count(buffer)) {
-    throw Error(fmt::format("{} has {} elements, but {} bytes were compared with {} values.", buffer.name,
-                            plan::element_count(buffer), actual.size(), expected.size()));
-  }
+/// Calls `visit` with the `Elements` of the buffer's type.
+template <class Visit>
+auto visit_elements(const plan::Buffer& buffer, std::span<const std::byte> bytes, const Visit& visit) {
   const auto native = [&]<class Stored>(Stored /*type*/) {
     const auto decode = [](Stored stored) { return static_cast<double>(stored); };
-    return Comparison<Stored, decltype(decode)>(buffer, actual, expected, decode).verdict();
+    return visit(Elements<Stored, decltype(decode)>{bytes, decode});
   };
   const auto tabled = [&]<class Stored>(Stored /*type*/, std::span<const double> values) {
     const auto decode = [values](Stored stored) { return values[stored]; };
-    return Comparison<Stored, decltype(decode)>(buffer, actual, expected, decode).verdict();
+    return visit(Elements<Stored, decltype(decode)>{bytes, decode});
   };
   switch (buffer.type) {
     case ElementType::f64:
@@ -270,6 +354,34 @@ Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, s
       return native(std::uint8_t{});
   }
   throw Error(fmt::format("{} has an unknown element type.", buffer.name));
+}
+
+}  // namespace
+
+std::uint8_t poison_byte(ElementType type, Poison poison) {
+  constexpr std::uint8_t kNanByte = 0xFF;
+  constexpr std::uint8_t kIntegerByte = 0xA5;
+  constexpr std::uint8_t kSecondByte = 0x5A;
+  if (poison == Poison::second) return kSecondByte;
+  return is_float(type) ? kNanByte : kIntegerByte;
+}
+
+Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, std::span<const double> expected,
+                Poison poison) {
+  if (actual.size() != plan::byte_count(buffer) || expected.size() != plan::element_count(buffer)) {
+    throw Error(fmt::format("{} has {} elements, but {} bytes were compared with {} values.", buffer.name,
+                            plan::element_count(buffer), actual.size(), expected.size()));
+  }
+  return visit_elements(buffer, actual,
+                        [&](auto elements) { return Comparison(buffer, elements, expected, poison).verdict(); });
+}
+
+std::vector<double> to_doubles(const plan::Buffer& buffer, std::span<const std::byte> elements) {
+  std::vector<double> values(elements.size() / plan::element_bytes(buffer.type));
+  visit_elements(buffer, elements, [&](auto typed) {
+    for (std::size_t index = 0; index < values.size(); ++index) values[index] = typed[index];
+  });
+  return values;
 }
 
 }  // namespace ridgeline::measure

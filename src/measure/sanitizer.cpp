@@ -58,7 +58,9 @@ std::optional<std::string> Sanitizer::operator()(const plan::Tiling& tiling) con
 
 void run_sanitized(const plan::Op& op, const plan::Tiling& tiling) {
   const plan::Prepared prepared = plan::prepare(op.plan(tiling, gpu::current_device().card));
-  if (const Verdict verdict = Checker(op, {.guard_bytes = 0}).check(prepared); !verdict.passed())
+  // The default tiling is left out, since its faults would be laid to this one.
+  if (const Verdict verdict = Checker(op, {.guard_bytes = 0, .holds_to_default = false}).check(prepared);
+      !verdict.passed())
     throw Error(verdict.failure);
 }
 

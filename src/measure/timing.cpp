@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fmt/format.h>
+
 #include "gpu/device.hpp"
+#include "measure/check.hpp"
 #include "measure/memory.hpp"
+#include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
 namespace {
@@ -31,6 +35,19 @@ Timing summarise(std::vector<double> rounds_us) {
   return {.median_us = (rounds_us.at((count - 1) / 2) + rounds_us.at(count / 2)) / 2,
           .min_us = rounds_us.front(),
           .max_us = rounds_us.back()};
+}
+
+std::optional<std::string> floor_refusal(double time_us, const arch::Work& work, const arch::Card& card) {
+  constexpr double kFarUnder = 10;
+  const arch::Unit fastest = std::ranges::max({work.unit, arch::Unit::tensor_16, arch::Unit::tensor_fp8}, {},
+                                              [&](arch::Unit unit) { return card.attainable.flops(unit); });
+  const double floor_us = arch::roofline({work.flops, work.bytes, fastest}, card).floor_us;
+  if (time_us * kFarUnder >= floor_us) return std::nullopt;
+  return fmt::format(
+      "{:.3g} us is far under the floor of {:.3g} us, so work is missing from the launches, or there is less of it "
+      "than "
+      "{:g} FLOPs over {:g} bytes (a spec's [work] says how much)",
+      time_us, floor_us, work.flops, work.bytes);
 }
 
 Copies count_copies(double touched_bytes, std::size_t l2_bytes, std::size_t room) {
@@ -95,6 +112,7 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int
         op_->launch(prepared, addresses(copy), {workspace.data(), prepared.plan.workspace_bytes}, stream_.get());
       }
     });
+    if (is_launched_by_user(prepared.plan)) require_work(graph);
     if (restore_) restore_->replay(stream_.get());
     graph.replay(stream_.get());  // The first replay also uploads the graph.
     const double replay_us = std::max(microseconds_a_replay(graph, 1), kLeastReplayUs);
@@ -113,6 +131,28 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int
   std::vector<Timing> timings(field.size());
   std::ranges::transform(field, timings.begin(), summarise, &Contestant::rounds_us);
   return timings;
+}
+
+/// The check proves a graph of its own. This one is on other buffers, which code that keeps the first addresses that it
+/// was given would miss.
+void Timer::require_work(const gpu::Graph& graph) const {
+  const std::vector<plan::Buffer> buffers = op_->buffers();
+  const auto output = std::ranges::find(buffers, plan::Role::out, &plan::Buffer::role);
+  if (output == buffers.end()) return;
+  void* const address = addresses(copies_.count - 1)[output - buffers.begin()];
+  const std::size_t bytes = plan::byte_count(*output);
+  gpu::synchronize_device();
+  for (const Poison poison : {Poison::first, Poison::second}) {
+    const std::uint8_t byte = poison_byte(output->type, poison);
+    if (restore_) restore_->replay(stream_.get());
+    gpu::memset(address, byte, bytes, stream_.get());
+    graph.replay(stream_.get());
+    const auto written = gpu::download<std::uint8_t>(address, bytes, stream_.get());
+    if (std::ranges::any_of(written, [&](std::uint8_t found) { return found != byte; })) return;
+  }
+  throw Error(fmt::format(
+      "the graph to be timed never writes {}; each call must launch on the stream and the buffers that it is given",
+      output->name));
 }
 
 std::vector<void*> Timer::addresses(std::size_t copy) const {

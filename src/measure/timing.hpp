@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "gpu/handles.hpp"
@@ -30,6 +31,10 @@ struct Timing {
 
 Timing summarise(std::vector<double> rounds_us);
 
+/// Why `time_us` cannot be believed, if it is under a tenth of the floor. FLOPs count at the rate of the card's fastest
+/// unit, since a spec's unit is often a guess.
+std::optional<std::string> floor_refusal(double time_us, const arch::Work& work, const arch::Card& card);
+
 struct Copies {
   std::size_t count = 0;
   bool cold = false;  ///< false if too few could be made to be sure that none stays in L2
@@ -46,12 +51,14 @@ class Timer {
 
   [[nodiscard]] Copies copies() const { return copies_; }
 
+  /// These throw an Error if a user's code gives a graph that leaves an output untouched.
   [[nodiscard]] Timing time(const plan::Prepared& prepared) const { return time({&prepared, 1}).front(); }
   [[nodiscard]] std::vector<Timing> time(std::span<const plan::Prepared> contestants, int rounds = kRounds) const;
 
  private:
   [[nodiscard]] std::vector<void*> addresses(std::size_t copy) const;
   void enqueue_restoring(std::span<const plan::Buffer> buffers) const;
+  void require_work(const gpu::Graph& graph) const;
   [[nodiscard]] double microseconds_a_replay(const gpu::Graph& graph, int replays) const;
 
   const plan::Op* op_;

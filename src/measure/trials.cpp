@@ -47,6 +47,8 @@ class LocalTrials final : public Trials {
 
   void load(const plan::Tiling& tiling) const {
     for (const Station& station : stations_) static_cast<void>(station.prepare(tiling));
+    if (!op_->has_reference())
+      static_cast<void>(stations_.at(0).prepare(op_->default_tiling(gpu::current_device().card)));
   }
 
   void check(const plan::Tiling& tiling) override {

@@ -12,14 +12,14 @@ enum class ElementType : std::uint8_t { f64, f32, f16, bf16, e4m3, e5m2, i64, i3
 
 enum class Role : std::uint8_t { in, out, inout, scratch };
 
-/// An output passes when it meets every bound that is not 0. An infinite reference must be met exactly, a row whose
-/// reference is all zero must be zero, and NaN never passes.
+/// An output passes when it meets every bound that is not 0. An infinite or NaN reference must be met exactly, and a
+/// row whose reference is all zero must be zero.
 struct Tolerance {
   double relative_l2 = 0;      ///< |out - reference| / |reference| over the whole buffer
   double row_relative_l2 = 0;  ///< the same for each row, which is the last dimension
   double absolute = 0;         ///< each element: |out - reference| <= absolute + relative * |reference|
   double relative = 0;
-  double of_rms = 0;  ///< adds this share of the reference's root mean square to `absolute`
+  double of_rms = 0;  ///< adds this share of the reference's root mean square to `absolute`; see measure/scales.hpp
   double summed = 0;  ///< the sum of |out - reference| over the whole buffer
 };
 

@@ -66,7 +66,7 @@ class Op {
   [[nodiscard]] virtual std::vector<std::string> input_kinds() const = 0;
   /// Writes every buffer that the kernel reads, as `input_kinds()[kind]`. May synchronise.
   virtual void fill(std::size_t kind, std::uint64_t seed, Addresses buffers, Stream stream) const = 0;
-  /// Without a reference, a check finds only faults and stray writes.
+  /// Without a reference, every tiling is held to the default tiling's outputs.
   [[nodiscard]] virtual bool has_reference() const { return true; }
   /// Writes what each output should hold, as packed float64, to `expected`, whose other entries are null.
   virtual void reference(Addresses buffers, Addresses expected, Stream stream) const = 0;

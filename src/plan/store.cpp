@@ -38,7 +38,8 @@ Winner read_winner(const fs::path& file) {
     return {.op = stored.at("op"),
             .problem_class = stored.at("class"),
             .tiling = Tiling::parse(stored.at("tiling").get<std::string>()),
-            .variants = stored.at("variants")};
+            .variants = stored.at("variants"),
+            .checked_against = stored.value("checked_against", "")};
   } catch (const json::exception&) {
     throw Error("is damaged");
   } catch (const InputError&) {
@@ -93,10 +94,16 @@ Store& Store::shared() {
   return store;
 }
 
-std::optional<Tiling> Store::tiling(const arch::Card& card, std::string_view op, std::string_view problem_class) {
+std::optional<Tiling> Store::tiling(const arch::Card& card, std::string_view op, std::string_view problem_class,
+                                    bool has_reference) {
   const std::scoped_lock lock(mutex_);
   const auto found = winners_.find(file_name(card, op, problem_class));
   if (found == winners_.end()) {
+    return std::nullopt;
+  }
+  if (!has_reference && found->second.checked_against.empty()) {
+    compile::warn(fmt::format("the tuned tiling {} of {} was never checked, so the default is used. Tune again.",
+                              found->second.tiling.to_string(), op));
     return std::nullopt;
   }
   try {
@@ -139,6 +146,7 @@ fs::path Store::save(const arch::Card& card, const Winner& winner, std::span<con
                        {"op", winner.op},
                        {"class", winner.problem_class},
                        {"tiling", winner.tiling.to_string()},
+                       {"checked_against", winner.checked_against},
                        {"variants", winner.variants}};
   const std::string name = file_name(card, winner.op, winner.problem_class);
   compile::write_file_atomically(folder_ / name, stored.dump(2, ' ', false, json::error_handler_t::replace) + "\n");

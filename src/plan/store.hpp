@@ -24,6 +24,7 @@ struct Winner {
   std::string problem_class;
   Tiling tiling;
   std::vector<compile::Variant> variants;  ///< of all its launches
+  std::string checked_against{};           ///< empty if its file does not say
 };
 
 /// Thread-safe. Trouble with reading is never an error: it gives one warning on standard error, and no winner.
@@ -35,8 +36,10 @@ class Store {
   /// The store in the cache folder, which is read on the first call.
   static Store& shared();
 
-  /// The winner's tiling, if its kernels are stored, shipped or can be compiled.
-  std::optional<Tiling> tiling(const arch::Card& card, std::string_view op, std::string_view problem_class);
+  /// The winner's tiling, if its kernels are stored, shipped or can be compiled. For an op without a reference, the
+  /// winner must also say what it was checked against.
+  std::optional<Tiling> tiling(const arch::Card& card, std::string_view op, std::string_view problem_class,
+                               bool has_reference = true);
 
   /// The stored cubin of a variant. Needs no NVRTC.
   [[nodiscard]] std::optional<compile::Cubin> cubin(const compile::Variant& variant,

@@ -85,6 +85,7 @@ Json run_json(const workbench::RunResult& result) {
   Json object = status_json(result.status, result.reason);
   object["time_us"] = result.timing ? Json(result.timing->median_us) : Json();
   object["error"] = or_null(result.error);
+  object["checked_against"] = or_null(result.checked_against);
   object.update(subject_json(result.plan.subject));
   object["tiling"] = choice_json(result.plan);
   if (result.timing) {
@@ -285,6 +286,7 @@ std::string to_json(const workbench::TuneResult& result) {
   object["best"] = result.status == Status::ok ? trial_json(result.finalists.front()) : Json();
   object["evaluations"] = result.trials.size();
   object["resumed"] = result.resumed;
+  object["checked_against"] = or_null(result.checked_against);
   object.update(subject_json(result.subject));
   object.update({{"class", or_null(result.problem_class)},
                  {"problems", result.problems},

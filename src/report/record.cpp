@@ -92,8 +92,9 @@ Record to_record(const workbench::RunResult& result) {
   if (result.timing) {
     facts.push_back(
         {"rounds", fmt::format("{} to {}", duration(result.timing->min_us), duration(result.timing->max_us))});
-    facts.push_back(
-        {"check", result.error ? "relative error " + scientific(*result.error) : "none: the result may be wrong"});
+    facts.push_back({"check", result.error ? fmt::format("relative error {} against the {}", scientific(*result.error),
+                                                         result.checked_against)
+                                           : "none: the result may be wrong"});
   }
   if (!planned.choice) return record;
   const auto& chosen = *std::ranges::find(planned.tilings, planned.choice->tiling, &workbench::PlannedTiling::tiling);
@@ -116,6 +117,7 @@ Record to_record(const workbench::TuneResult& result) {
     facts.push_back({"source", source_hash(result.best_plan, result.subject.card)});
   }
   if (result.trials.empty()) return record;
+  facts.push_back({"check", "against the " + result.checked_against});
   facts.push_back({"tried", fmt::format("{} of {} valid tilings", result.trials.size(), result.valid_tilings)});
 
   std::vector<Trial> trials = result.trials;

@@ -25,7 +25,9 @@ std::string count(std::size_t number, std::string_view noun) {
 
 std::string heading(const workbench::Subject& subject) {
   return fmt::format("{}  {}        {}\n", subject.op, subject.problem, subject.card.full_name) +
-         (subject.has_reference ? "" : line("note", "there is no reference, so results are not checked against one"));
+         (subject.has_reference
+              ? ""
+              : line("note", "there is no reference: tilings are held to the default's outputs, which may be wrong"));
 }
 
 std::string roofline_lines(const workbench::Subject& subject) {
@@ -142,6 +144,7 @@ std::string winner_lines(const workbench::TuneResult& result) {
                        count(result.problems.size(), "problem"));
   }
   return line("best", fmt::format("{} ({})", winner.tiling.to_string(), gain)) +
+         line("checked", "against the " + result.checked_against) +
          speed_line(result.subject, winner.times_us.front()) +
          line("stored",
               result.stored_in.empty() ? "no" : fmt::format("for {} in {}", result.problem_class, result.stored_in));
@@ -213,7 +216,8 @@ std::string to_text(const workbench::RunResult& result) {
            roofline_lines(subject) + choice_lines(result.plan);
   }
   return heading(subject) +
-         (result.error ? line("checked", "relative error " + scientific(*result.error))
+         (result.error ? line("checked", fmt::format("relative error {} against the {}", scientific(*result.error),
+                                                     result.checked_against))
                        : line("unchecked", "the result may be wrong")) +
          speed_line(subject, result.timing->median_us) +
          line("rounds", fmt::format("{} to {}, on {} copies of the buffers: {}", duration(result.timing->min_us),

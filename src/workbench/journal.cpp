@@ -27,15 +27,18 @@ double Trial::score_us() const {
 }
 
 // A line is the format, the digest of the rest, and a JSON object.
-Journal::Journal(std::filesystem::path file, std::chrono::seconds time_limit)
-    : file_(std::move(file)), time_limit_(time_limit) {
+Journal::Journal(std::filesystem::path file, std::chrono::seconds time_limit, std::string checked_against)
+    : file_(std::move(file)), time_limit_(time_limit), checked_against_(std::move(checked_against)) {
   const std::string text = compile::read_file(file_).value_or("");
   for (std::string_view rest = text; !rest.empty();) {
     std::string_view line = compile::take_until(rest, '\n');
     if (compile::take_until(line, ' ') != kJournalFormat) continue;
     if (const std::string_view checksum = compile::take_until(line, ' '); checksum != compile::digest(line)) continue;
     const json entry = json::parse(line);
-    const Trial trial{{}, entry.at("fate"), entry.at("failure"), entry.at("times_us")};
+    Trial trial{{}, entry.at("fate"), entry.at("failure"), entry.at("times_us")};
+    const bool was_checked = entry.value("checked_against", "") == checked_against_;
+    if (trial.fate == Fate::wrong && !was_checked) continue;
+    trial.needs_check = trial.fate == Fate::timed && !was_checked;
     if (trial.fate != Fate::too_slow || entry.at("time_limit") >= time_limit.count()) known_[entry.at("key")] = trial;
   }
 }
@@ -53,6 +56,7 @@ void Journal::add(const std::string& key, const Trial& trial) {
   const std::string entry = json{
       {"key", key},
       {"tiling", trial.tiling.to_string()},
+      {"checked_against", checked_against_},
       {"fate", trial.fate},
       {"failure", trial.failure},
       {"times_us", trial.times_us},

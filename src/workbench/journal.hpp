@@ -21,6 +21,7 @@ struct Trial {
   std::string failure{};
   std::vector<double> times_us{};  ///< on each problem, unless it failed
   bool is_repeatable = true;       ///< false if it failed for a cause that may pass, such as a lack of memory
+  bool needs_check = false;        ///< it was timed by a search that did not check it as this one does
 
   /// The geometric mean of the times.
   [[nodiscard]] double score_us() const;
@@ -29,8 +30,9 @@ struct Trial {
 /// A line for each trial, added in one write, so that tuners can share the file and a kill spoils at most that line.
 class Journal {
  public:
-  /// Reads `file` if it exists. A tiling that was too slow is forgotten if `time_limit` is longer than it was then.
-  Journal(std::filesystem::path file, std::chrono::seconds time_limit);
+  /// Reads `file` if it exists. A tiling that was too slow is forgotten if `time_limit` is longer than it was then, and
+  /// one that was wrong unless it was checked against the same thing.
+  Journal(std::filesystem::path file, std::chrono::seconds time_limit, std::string checked_against);
 
   [[nodiscard]] bool empty() const { return known_.empty(); }
   /// `key` names all that the trial depends on.
@@ -41,6 +43,7 @@ class Journal {
  private:
   std::filesystem::path file_;
   std::chrono::seconds time_limit_;
+  std::string checked_against_;
   std::map<std::string, Trial> known_;
   bool warned_ = false;
 };

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "compile/files.hpp"
+#include "measure/check.hpp"
 
 namespace ridgeline::workbench {
 
@@ -56,7 +57,7 @@ std::string Kernels::key_of(const plan::Tiling& tiling) const {
 
 std::string Kernels::save(const plan::Tiling& tiling, const std::string& problem_class, plan::Store& store) const {
   if (op_.problem_class() != problem_class) throw Error("the source changed meanwhile. Tune again.");
-  plan::Winner winner{op_.name(), problem_class, tiling, {}};
+  plan::Winner winner{op_.name(), problem_class, tiling, {}, measure::checked_against(op_, card_)};
   std::vector<compile::Cubin> cubins;
   for (const plan::Plan& plan : plans(tiling)) {
     for (const plan::Launch& launch : plan.launches) {

@@ -10,15 +10,22 @@ namespace {
 
 void measure_plan(const plan::Op& op, const plan::Plan& plan, bool check, RunResult& result) {
   const plan::Prepared prepared = plan::prepare(plan);
+  const Subject& subject = result.plan.subject;
   if (check) {
     const measure::Verdict verdict = measure::Checker(op).check(prepared);
-    if (op.has_reference()) result.error = verdict.error;
+    // That the default agrees with itself says nothing of its values.
+    if (op.has_reference() || plan.tiling != op.default_tiling(subject.card)) {
+      result.checked_against = measure::checked_against(op, subject.card);
+      result.error = verdict.error;
+    }
     if (!verdict.passed()) {
       throw Error(verdict.failure);
     }
   }
   const measure::Timer timer(op);
-  result.timing = timer.time(prepared);
+  const measure::Timing timing = timer.time(prepared);
+  if (const auto refusal = measure::floor_refusal(timing.median_us, subject.work, subject.card)) throw Error(*refusal);
+  result.timing = timing;
   result.copies = timer.copies();
 }
 

@@ -18,7 +18,8 @@ struct RunResult {
   PlanResult plan;  ///< for a card that stands in, if the run was skipped
   Status status = Status::ok;
   std::string reason{};
-  std::optional<double> error{};  ///< relative, if it was checked
+  std::string checked_against{};  ///< see measure/check.hpp; empty if nothing vouches for the values
+  std::optional<double> error{};  ///< relative to that
   std::optional<measure::Timing> timing{};
   measure::Copies copies{};
 };

@@ -48,9 +48,9 @@ Venue find_venue(const plan::Op& op);
 /// Why the first tiling is refused, if they all are.
 std::optional<std::string> card_refusal(const plan::Op& op, const arch::Card& card);
 
-/// The stored winner, if there is one and it is valid.
-std::optional<plan::Tiling> tuned_tiling(const plan::Op& op, const arch::Card& card, plan::Store& store,
-                                         const Log& log);
+/// The stored winner, if there is one and it is valid. One that was never checked is only for a caller that checks it.
+std::optional<plan::Tiling> tuned_tiling(const plan::Op& op, const arch::Card& card, plan::Store& store, const Log& log,
+                                         bool will_check = false);
 
 enum class Origin : std::uint8_t { by_default, tuned, given };
 

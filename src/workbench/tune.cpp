@@ -7,6 +7,7 @@
 #include <map>
 
 #include "compile/files.hpp"
+#include "measure/check.hpp"
 #include "measure/timing.hpp"
 #include "measure/worker.hpp"
 #include "ops/text.hpp"
@@ -54,12 +55,15 @@ std::vector<plan::Tiling> take_finalists(std::vector<plan::Tiling>& waiting) {
   return field;
 }
 
+/// There is no reference, and the default tiling has failed, so nothing can be checked.
+class NoBaseline : public std::exception {};
+
 class Tuner {
  public:
   Tuner(const plan::Op& op, const arch::Card& card, const TuneOptions& options, measure::Trials& trials, const Log& log)
       : op_(op), card_(card), options_(options), trials_(trials), log_(log), kernels_(op, card) {}
 
-  /// Fills the result's trials, and returns the tilings that passed, fastest first.
+  /// Fills the result's trials, and returns the tilings that passed, fastest first. Throws a NoBaseline.
   std::vector<plan::Tiling> explore(const Candidates& candidates, TuneResult& result) {
     const std::size_t total = std::min(options_.search.budget, candidates.size());
     open_journal(result);
@@ -72,14 +76,16 @@ class Tuner {
       const plan::Tiling tiling = candidates[queue.front()];
       const std::string key = journal_ ? kernels_.key_of(tiling) : "";
       const std::optional<Trial> known = journal_ ? journal_->find(key, tiling) : std::nullopt;
-      if (!known) compile_ahead(candidates, queue.first(std::min(queue.size(), total - result.trials.size())));
-      const Trial& trial = result.trials.emplace_back(known ? *known : attempt(tiling));
+      const bool is_settled = known && !known->needs_check;
+      if (!is_settled) compile_ahead(candidates, queue.first(std::min(queue.size(), total - result.trials.size())));
+      const Trial& trial = result.trials.emplace_back(is_settled ? *known : attempt(tiling, known));
       // A source that was edited meanwhile would leave a new time under the old key.
-      if (journal_ && !known && key == kernels_.key_of(tiling)) journal_->add(key, trial);
+      if (journal_ && !is_settled && key == kernels_.key_of(tiling)) journal_->add(key, trial);
       result.resumed += known ? 1 : 0;
       log_(fmt::format("[{}/{}] {}  {}{}", result.trials.size(), total, tiling.to_string(),
                        passed(trial) ? fmt::format("{:.2f} us", trial.score_us()) : trial.failure,
                        known ? " (measured before)" : ""));
+      if (!passed(trial) && queue.front() == 0 && !op_.has_reference()) throw NoBaseline();
       if (!passed(trial)) return std::nullopt;
       best_us_ = std::min(best_us_, trial.score_us());
       return trial.score_us();
@@ -139,16 +145,28 @@ class Tuner {
   bool was_measured(std::size_t point, const plan::Tiling& tiling) {
     if (!journal_ || journal_->empty()) return false;
     const auto [answer, is_new] = were_measured_.try_emplace(point);
-    if (is_new) answer->second = journal_->find(kernels_.key_of(tiling), tiling).has_value();
+    if (is_new) {
+      const std::optional<Trial> known = journal_->find(kernels_.key_of(tiling), tiling);
+      answer->second = known && !known->needs_check;
+    }
     return answer->second;
   }
 
-  Trial attempt(const plan::Tiling& tiling) {
+  void require_believable(const Trial& trial) const {
+    const auto refusal =
+        measure::floor_refusal(trial.times_us.front(), options_.least_work.value_or(op_.work()), card_);
+    if (refusal) throw measure::WrongResultError(*refusal);
+  }
+
+  /// A tiling that was timed before is only checked.
+  Trial attempt(const plan::Tiling& tiling, const std::optional<Trial>& known) {
     Trial trial = kernels_.enter(tiling);
     endure(trial, [&] {
       trials_.check(tiling);
-      trial.times_us = trials_.time({&tiling, 1}, 1).front();
-      if (trial.score_us() <= kHopeless * best_us_) trial.times_us = trials_.time({&tiling, 1}, kSearchRounds).front();
+      trial.times_us = known ? known->times_us : trials_.time({&tiling, 1}, 1).front();
+      if (!known && trial.score_us() <= kHopeless * best_us_)
+        trial.times_us = trials_.time({&tiling, 1}, kSearchRounds).front();
+      require_believable(trial);
     });
     return trial;
   }
@@ -164,6 +182,7 @@ class Tuner {
       for (Trial& trial : field)
         endure(trial, [&] { trial.times_us = trials_.time({&trial.tiling, 1}, measure::kRounds).front(); });
     }
+    for (Trial& trial : field) endure(trial, [&] { require_believable(trial); });
     std::ranges::stable_sort(field, {}, [usual = op_.default_tiling(card_)](const Trial& trial) {
       return passed(trial) ? trial.score_us() / (trial.tiling == usual ? kLeastSpeedup : 1) : kNever;
     });
@@ -181,7 +200,7 @@ class Tuner {
     const std::string name =
         compile::digest(fmt::format("{} {} {} {} {} {}", RIDGELINE_VERSION, card_.full_name, card_.sm_count, op_.name(),
                                     result.problem_class, fmt::join(result.problems, ";")));
-    journal_.emplace(options_.journals / (name + ".log"), options_.time_limit);
+    journal_.emplace(options_.journals / (name + ".log"), options_.time_limit, result.checked_against);
   }
 
   const plan::Op& op_;
@@ -206,15 +225,26 @@ TuneResult tune_op(const plan::Op& op, const Venue& venue, const TuneOptions& op
   const Candidates candidates(op, venue.card);
   result.valid_tilings = candidates.size();
   result.default_tiling = candidates[0];
+  result.checked_against = measure::checked_against(op, venue.card);
   result.problem_class = op.problem_class();
   result.problems = trials.open(options.search.seed);
   log(fmt::format("tuning on: {}", fmt::join(result.problems, "; ")));
 
   Tuner tuner(op, venue.card, options, trials, log);
-  std::vector<plan::Tiling> waiting = tuner.explore(candidates, result);
+  std::vector<plan::Tiling> waiting;
+  try {
+    waiting = tuner.explore(candidates, result);
+  } catch (const NoBaseline&) {
+    result.status = Status::wrong;
+    result.reason = fmt::format(
+        "there is no reference, and the {} cannot stand in for one: {}. Give a reference, or another default",
+        result.checked_against, result.trials.back().failure);
+    return result;
+  }
   std::vector<plan::Tiling> field = take_finalists(waiting);
   // The default and the last winner defend their place, so that a short search never makes things worse.
-  for (const auto& holder : {std::optional(result.default_tiling), tuned_tiling(op, venue.card, store, log)}) {
+  for (const auto& holder :
+       {std::optional(result.default_tiling), tuned_tiling(op, venue.card, store, log, /*will_check=*/true)}) {
     const auto failed = [&](const Trial& trial) { return trial.tiling == holder && !passed(trial); };
     if (holder && std::ranges::find(field, *holder) == field.end() && std::ranges::none_of(result.trials, failed)) {
       field.push_back(*holder);

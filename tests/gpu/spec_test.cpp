@@ -1,4 +1,5 @@
 // Users' kernels, through the commands. Every kernel here ends by itself.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <csignal>
@@ -227,6 +228,97 @@ TEST_F(GpuSpecs, AT1FileTunesWordsOnGeneratedData) {
   EXPECT_THAT(reasons(result.at("trials")), ElementsAre(HasSubstr("wrong"), "null"));
   EXPECT_EQ(result.at("best").at("params"), json({{"REAL", "float"}, {"GAIN", 0.5}}));
   EXPECT_THAT(compile::read_file(header).value(), HasSubstr("#define REAL float\n#define GAIN 0.5\n"));
+}
+
+// Way 0 is right. Way 1 skips inputs, and way 2 leaves the last sum unwritten.
+constexpr std::string_view kRowSums = R"cuda(
+template <int kWay, class T> __global__ void row_sum(const T* x, T* out) {
+  T sum = 0;
+  for (int i = 0; i < 4; i += kWay == 1 ? 4 : 1) sum += x[threadIdx.x * 4 + i];
+  if (kWay != 2 || threadIdx.x < 7) out[threadIdx.x] = sum;
+})cuda";
+
+std::string row_sums_spec(std::string_view type, std::string_view name) {
+  return fmt::format(R"toml(
+    format = 1
+    source = "kernel.cu"
+    tiling.WAY = [0, 1, 2]
+    buffers.x = {{ type = "{0}", shape = [8, 4], role = "in" }}
+    buffers.out = {{ type = "{0}", shape = [8], role = "out" }}
+    launch = [{{ kernel = "row_sum<WAY, {1}>", grid = [1], block = [8], args = ["x", "out"] }}])toml",
+                     type, name);
+}
+
+TEST_F(GpuSpecs, WithoutAReferenceTilingsAreHeldToTheDefault) {
+  const std::string path = write(kRowSums, row_sums_spec("f32", "float"));
+  const std::string folder_path = folder.path();
+  const json result =
+      run(fmt::format("tune {0} --export {1}/a.h --results {1}/t4.json --log {1}/log.md", path, folder_path));
+  EXPECT_THAT(reasons(result.at("trials")),
+              ElementsAre("null", HasSubstr("expected"), HasSubstr("out[7] was never written")));
+  EXPECT_EQ(result.at("checked_against"), "default tiling WAY=0");
+  for (const std::string& record : {folder_path + "/a.h", folder_path + "/t4.json", folder_path + "/log.md",
+                                    result.at("stored_in").get<std::string>()}) {
+    EXPECT_THAT(compile::read_file(record).value(), HasSubstr("default tiling WAY=0"));
+  }
+  EXPECT_THAT(testing::run_program("ridgeline", "tune " + path).out, HasSubstr("against the default tiling WAY=0"));
+  EXPECT_EQ(run("run " + path).at("checked_against"), nullptr);
+  EXPECT_EQ(run("run --tiling WAY=1 " + path, 1).at("checked_against"), "default tiling WAY=0");
+
+  json unchecked = json::parse(compile::read_file(result.at("stored_in").get<std::string>()).value());
+  unchecked.erase("checked_against");
+  unchecked["tiling"] = "WAY=1";
+  compile::write_file_atomically(result.at("stored_in").get<std::string>(), unchecked.dump());
+  EXPECT_EQ(run("plan " + path).at("tiling").at("origin"), "default");
+  EXPECT_EQ(run("tune " + path).at("best").at("params").at("WAY"), 0);
+}
+
+TEST_F(GpuSpecs, ADefaultThatLeavesOutputsUnwrittenIsNoReference) {
+  for (const auto& [type, name] : {std::pair("f32", "float"), {"i64", "long long"}}) {
+    const std::string target = write(kRowSums, row_sums_spec(type, name)) + " --set WAY=[2,0]";
+    const json result = run("tune " + target, 1);
+    EXPECT_THAT(result.at("reason"), HasSubstr("never written"));
+    EXPECT_EQ(result.at("stored_in"), nullptr);
+    EXPECT_THAT(run("run --tiling WAY=0 " + target, 1).at("reason"), HasSubstr("WAY=2 cannot stand in"));
+  }
+}
+
+TEST_F(GpuSpecs, ARunFarUnderTheFloorIsAnError) {
+  const std::string path = write(kRowSums, row_sums_spec("f32", "float") + "\nwork.bytes = 1e15");
+  EXPECT_THAT(run("run " + path, 1).at("reason"), HasSubstr("far under the floor"));
+}
+
+TEST_F(GpuSpecs, AHostFunctionMustKeepToItsStream) {
+  const std::string path = write(R"cuda(
+    __device__ float staged[256];
+    __global__ void stage(const float* x) { staged[threadIdx.x] = x[threadIdx.x]; }
+    __global__ void negate(float* y) { y[threadIdx.x] = -staged[threadIdx.x]; }
+    void launch(const float* x, float* y, int strays, cudaStream_t stream) {
+      stage<<<1, 256, 0, strays > 0 ? nullptr : stream>>>(x);
+      if (strays == 1) cudaStreamSynchronize(nullptr);
+      negate<<<1, 256, 0, strays > 1 ? nullptr : stream>>>(y);
+    })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    tiling.STRAYS = [0, 1, 2]
+    buffers.x = { type = "f32", shape = [256], role = "in" }
+    buffers.y = { type = "f32", shape = [256], role = "out" }
+    launch = [{ function = "launch", args = ["x", "y", "i32(STRAYS)"] }]
+    reference = [{ function = "launch", args = ["x", "y", "i32(2)"] }])toml");
+  EXPECT_THAT(reasons(run("tune " + path).at("trials")),
+              ElementsAre("null", ::testing::Ne("null"), HasSubstr("only the work on the stream that is given")));
+  EXPECT_THAT(run("run --no-check --tiling STRAYS=2 " + path, 1).at("reason"), HasSubstr("never writes y"));
+}
+
+TEST_F(GpuSpecs, AChangeToALargeInputIsFound) {
+  const std::string path = write("__global__ void spoil(long long* x, float* y) { x[4'200'000] += 1; *y = 1; }", R"toml(
+    format = 1
+    source = "kernel.cu"
+    buffers.x = { type = "i64", shape = [4_200_001], role = "in", fill = 0 }
+    buffers.y = { type = "f32", shape = [1], role = "out" }
+    launch = [{ kernel = "spoil", grid = [1], block = [1], args = ["x", "y"] }])toml");
+  EXPECT_THAT(run("run " + path, 1).at("reason"), HasSubstr("changed its input x"));
 }
 
 TEST_F(GpuSpecs, AHostFunctionTunes) {

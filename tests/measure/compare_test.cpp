@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "ridgeline/error.hpp"
 
@@ -86,11 +87,13 @@ TEST(Compare, AZeroRowMustBeZero) {
               AllOf(StartsWith("out[1, 1]"), HasSubstr("must be zero")));
 }
 
-TEST(Compare, InfinitiesMatchExactlyAndNanNever) {
+TEST(Compare, InfinitiesAndNanMustMatch) {
   const plan::Tolerance loose{.relative_l2 = 1e9};
   EXPECT_TRUE(compare_two_rows(loose, {-kInfinity, 1}, {-kInfinity, 1}).passed());
+  EXPECT_EQ(compare_two_rows(loose, {NAN, 1}, {-NAN, 1}).error, 0);
+  EXPECT_THAT(compare_two_rows(loose, {NAN, NAN}, {NAN, NAN}).failure, HasSubstr("nothing can be checked"));
   for (const auto& [actual, expected] : std::vector<std::pair<float, double>>{
-           {kInfinity, -kInfinity}, {-1e38F, -kInfinity}, {kInfinity, 1}, {NAN, 1}, {1, NAN}, {NAN, NAN}}) {
+           {kInfinity, -kInfinity}, {-1e38F, -kInfinity}, {kInfinity, 1}, {NAN, 1}, {1, NAN}, {kInfinity, NAN}}) {
     const Verdict verdict = compare_two_rows(loose, {1, actual}, {1, expected});
     EXPECT_THAT(verdict.failure, StartsWith("out[1, 0] is")) << actual << " for " << expected;
     EXPECT_EQ(verdict.error, kInfinity);
@@ -110,10 +113,110 @@ TEST(Compare, HugeValuesAreJudgedLikeAnyOthers) {
 TEST(Compare, CallsUnwrittenElementsSo) {
   const auto poison = std::bit_cast<float>(0x01010101U * poison_byte(ElementType::f32));
   EXPECT_EQ(compare_two_rows({.absolute = 1}, {1, NAN, poison, poison}, {1, 2, 3, 4}).failure,
-            "out[1, 0] was never written, expected 3 (unwritten: 2 of 4 elements)");
+            "out[1, 0] was never written (unwritten: 2 of 4 elements)");
   const std::uint8_t byte = poison_byte(ElementType::u8);
   EXPECT_THAT(compare_as<std::uint8_t>(ElementType::u8, {byte}, {0}).failure, HasSubstr("never written"));
   EXPECT_TRUE(compare_as<std::uint8_t>(ElementType::u8, {byte}, {1.0 * byte}).passed());
+}
+
+TEST(Compare, TheSecondPoisonTellsUnwrittenFromNan) {
+  const plan::Buffer buffer{"x", ElementType::f16, {2}, plan::Role::out, {.absolute = 1}};
+  const auto failure = [&](std::uint16_t bits, double expected, Poison poison) {
+    return compare(buffer, std::as_bytes(std::span<const std::uint16_t>(std::vector<std::uint16_t>{bits, 0})),
+                   std::vector{expected, 0.0}, poison)
+        .failure;
+  };
+  EXPECT_EQ(failure(0xFFFF, NAN, Poison::first), "");
+  EXPECT_THAT(failure(0x5A5A, NAN, Poison::second), HasSubstr("never written"));
+  EXPECT_EQ(failure(0x5A5A, 203, Poison::second), "") << "the poison is 203.25, which is close enough";
+}
+
+/// A matrix of sums with the tolerance of bf16, the loosest of the usual types, or that of f32.
+struct SumMatrix {
+  static constexpr std::int64_t kSide = 128;
+  static constexpr double kBf16 = 1.6e-2;
+  static constexpr double kF32 = 1e-4;
+
+  /// `deviation` gives each element's, and the right result errs by a millionth of it.
+  template <class Deviation>
+  SumMatrix(unsigned seed, Deviation deviation) {
+    std::mt19937 random(seed);
+    std::normal_distribution normal;
+    for (std::int64_t index = 0; index < kSide * kSide; ++index) {
+      const double scale = deviation(index / kSide, index % kSide);
+      expected.push_back(scale * normal(random));
+      actual.push_back(expected.back() + 1e-6 * scale * normal(random));
+    }
+  }
+
+  [[nodiscard]] Verdict judge(double share, std::vector<std::int64_t> shape = {kSide, kSide}) const {
+    const plan::Tolerance tolerance{.relative_l2 = share / 2, .relative = share, .of_rms = share};
+    return compare({"x", ElementType::f64, std::move(shape), plan::Role::out, tolerance},
+                   std::as_bytes(std::span(actual)), expected);
+  }
+
+  std::vector<double> expected;
+  std::vector<double> actual;
+};
+
+TEST(Compare, MasksHideNoErrorHoweverManyAndHowLarge) {
+  unsigned seed = 0;
+  for (const double mask : {-1e3, -1e4, -65504.0, 1e9, -1e30, -3.4e38, -1.7e308, -double{kInfinity}, double{NAN}}) {
+    for (const std::size_t unmasked : {1, 100, 8000, 16383}) {
+      for (const double deviation : {0.0, 1e-3, 1.0, 8.0}) {
+        SumMatrix sums(++seed, [&](auto, auto) { return deviation; });
+        for (auto* values : {&sums.expected, &sums.actual}) std::fill(values->begin() + unmasked, values->end(), mask);
+        SCOPED_TRACE(::testing::Message() << mask << " beside " << unmasked << " of " << deviation);
+        EXPECT_EQ(sums.judge(SumMatrix::kF32).failure, "");
+        sums.actual[0] += deviation / 2 + 1e-9;
+        EXPECT_THAT(sums.judge(SumMatrix::kBf16).failure, StartsWith("x[0, 0] is"));
+        EXPECT_THAT(sums.judge(SumMatrix::kBf16, {4096, 4}).failure, StartsWith("x[0, 0] is"));
+      }
+    }
+  }
+}
+
+TEST(Compare, MasksHideNoSmallErrorOfAllTheOthers) {
+  SumMatrix sums(1, [](auto, auto) { return 1; });
+  for (double& value : sums.actual) value *= 1.01;
+  sums.actual[7] = sums.expected[7] = -1e30;
+  const Verdict verdict = sums.judge(SumMatrix::kBf16);
+  EXPECT_THAT(verdict.failure, HasSubstr("relative error of 1.00e-02"));
+  EXPECT_NEAR(verdict.error, 0.01, 1e-5);
+}
+
+TEST(Compare, ALadderOfMagnitudesHidesNoError) {
+  SumMatrix sums(1, [](auto row, auto column) { return std::pow(10, (row * 37 + column * 11) % 300 / 10.0); });
+  sums.actual = sums.expected;
+  sums.actual[0] += 10;
+  EXPECT_THAT(sums.judge(SumMatrix::kBf16).failure, StartsWith("x[0, 0] is"));
+}
+
+TEST(Compare, ReorderedSumsPassAtAnyScaleAndInRowsOrColumnsOfTwo) {
+  unsigned seed = 0;
+  for (double large = 1e-6; large < 1e20; large *= 3) {
+    SCOPED_TRACE(large);
+    EXPECT_EQ(SumMatrix(++seed, [&](auto, auto) { return large; }).judge(SumMatrix::kF32, {16384}).failure, "");
+    SumMatrix rectified(++seed, [&](auto, auto) { return large; });
+    for (auto* values : {&rectified.expected, &rectified.actual}) {
+      for (double& value : *values) value = std::max(value, 0.0);
+    }
+    EXPECT_EQ(rectified.judge(SumMatrix::kF32).failure, "");
+
+    SumMatrix rows(++seed, [&](auto row, auto) { return row % 4 == 1 ? large : 1; });
+    SumMatrix columns(++seed, [&](auto, auto column) { return column % 4 == 1 ? large : 1; });
+    for (SumMatrix* sums : {&rows, &columns}) {
+      EXPECT_EQ(sums->judge(SumMatrix::kF32).failure, "");
+      sums->actual[0] += 0.5;
+      EXPECT_THAT(sums->judge(SumMatrix::kF32).failure, StartsWith("x[0, 0] is"));
+    }
+  }
+}
+
+TEST(Compare, TinyValuesAreHeldToTheScaleOfOrdinaryOnes) {
+  SumMatrix sums(1, [](auto row, auto column) { return row == column ? 1 : 1e-12; });
+  sums.actual[1] = 1e-7;
+  EXPECT_EQ(sums.judge(SumMatrix::kF32).failure, "");
 }
 
 TEST(Compare, RefusesSizesThatDiffer) {

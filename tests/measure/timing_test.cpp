@@ -38,5 +38,15 @@ TEST(Copies, AdmitWhenTheyAreTooFew) {
   EXPECT_FALSE(count_copies(10e6, kL2, 5).cold);
 }
 
+TEST(Timing, ATimeFarUnderTheFloorIsNotBelieved) {
+  const arch::Card& card = arch::find_card("h100");
+  EXPECT_TRUE(floor_refusal(0.1, {}, card)) << "an empty graph";
+  EXPECT_FALSE(floor_refusal(0.8, {}, card)) << "an empty kernel";
+  EXPECT_TRUE(floor_refusal(20, {.bytes = 1e9}, card));
+  EXPECT_FALSE(floor_refusal(100, {.bytes = 1e9}, card)) << "from L2";
+  EXPECT_TRUE(floor_refusal(20, {.flops = 1e12}, card));
+  EXPECT_FALSE(floor_refusal(700, {.flops = 1e12, .unit = arch::Unit::fp32}, card)) << "on tensor cores";
+}
+
 }  // namespace
 }  // namespace ridgeline::measure

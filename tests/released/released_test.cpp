@@ -72,7 +72,8 @@ TEST_F(Released, ResultsAreCompared) {
 
 TEST_F(Released, MeasurementsOpenWhole) {
   const auto times_us = [&](const std::string& file, const std::string& key) {
-    const workbench::Journal journal(path("cache/measurements/" + file + ".log"), std::chrono::seconds(30));
+    const workbench::Journal journal(path("cache/measurements/" + file + ".log"), std::chrono::seconds(30),
+                                     "reference");
     return journal.find(key, {}).value_or(workbench::Trial{}).times_us;
   };
   const std::string spec = "4737c799fbeabb43e122a3e49240ca20";

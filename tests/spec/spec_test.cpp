@@ -283,17 +283,18 @@ TEST_F(Specs, T1HasTwoDialects) {
 }
 
 TEST_F(Specs, T1ThresholdsFollowTheirMethod) {
-  const auto bounds = [&](std::string_view method) {
-    const std::string reference = fmt::format(R"("ReferenceArguments": [{{"TargetName": "out", "FillType": "Constant",
-      "ValidationThreshold": 2, "ValidationMethod": "{}"}}], "Arguments")",
-                                              method);
-    const auto buffers = open(edited(kT1, "\"Arguments\"", reference))->buffers();
-    const plan::Tolerance tolerance = std::ranges::find(buffers, "out", &plan::Buffer::name)->tolerance;
+  const auto bounds = [&](std::string_view method, std::string_view type = "float") {
+    const std::string reference = fmt::format(R"("ReferenceArguments": [{{"TargetName": "y", "FillType": "Constant",
+      "ValidationThreshold": 2, "ValidationMethod": "{}"}}], "Arguments": [{{"Name": "y", "Type": "{}", "Size": 1}},)",
+                                              method, type);
+    const auto buffers = open(edited(kT1, "\"Arguments\": [", reference))->buffers();
+    const plan::Tolerance tolerance = std::ranges::find(buffers, "y", &plan::Buffer::name)->tolerance;
     return std::vector{tolerance.absolute, tolerance.relative, tolerance.summed};
   };
   EXPECT_THAT(bounds("SideBySideComparison"), ElementsAre(2, 0, 0));
   EXPECT_THAT(bounds("SideBySideRelativeComparison"), ElementsAre(0, 2, 0));
   EXPECT_THAT(bounds("AbsoluteDifference"), ElementsAre(0, 0, 2));
+  EXPECT_THAT(bounds("SideBySideComparison", "int32"), ElementsAre(0, 0, 0));
 }
 
 TEST_F(Specs, T1ParametersHaveFiveTypes) {

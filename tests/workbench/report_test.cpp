@@ -16,13 +16,17 @@ workbench::RunResult timed(arch::Bound bound, double time_us) {
                                    arch::find_card("h100"),
                                    {.flops = 4e10, .bytes = 152.1e6},
                                    {.floor_us = 49.8, .bound = bound}};
-  return {.plan = {subject}, .error = 1.8e-3, .timing = {{time_us, time_us - 1, time_us + 1}}, .copies = {3, true}};
+  return {.plan = {subject},
+          .checked_against = "reference",
+          .error = 1.8e-3,
+          .timing = {{time_us, time_us - 1, time_us + 1}},
+          .copies = {3, true}};
 }
 
 TEST(Report, ARunLeadsWithTheAnswer) {
   EXPECT_EQ(to_text(timed(arch::Bound::memory, 55.1)),
             "op  a problem        H100 80GB HBM3\n"
-            "  checked   relative error 1.8e-3\n"
+            "  checked   relative error 1.8e-3 against the reference\n"
             "  55.1 us   2.76 TB/s, 90% of the floor (49.8 us): memory-bound, little left to gain\n"
             "  rounds    54.1 us to 56.1 us, on 3 copies of the buffers: L2 is cold\n");
   EXPECT_THAT(to_text(timed(arch::Bound::compute, 99.6)),

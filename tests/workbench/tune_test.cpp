@@ -5,9 +5,11 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "compile/compiler.hpp"
 #include "compile/files.hpp"
+#include "compile/process.hpp"
 #include "measure/worker.hpp"
 #include "ops/spec/spec_op.hpp"
 #include "report/report.hpp"
@@ -121,6 +123,14 @@ TEST_F(Tuning, AFastButWrongTilingNeverWins) {
   }
 }
 
+TEST_F(Tuning, ATimeFarUnderTheFloorNeverWins) {
+  for (const Script& script : {Script{{0.1, 0.1}}, Script{{1, 1}, {0.1, 0.1}}}) {
+    rival() = script;
+    EXPECT_THAT(report::to_text(tune()), HasSubstr("0.1 us is far under the floor"));
+    EXPECT_EQ(stored_threads(), 256);
+  }
+}
+
 TEST_F(Tuning, ALuckyTimeIsNotBelieved) {
   rival() = {.times_us = {1, 1}, .times_in_turns_us = {60, 100}};
   tune();
@@ -178,6 +188,33 @@ TEST_F(Tuning, ASearchResumesEvenFromATornLine) {
   EXPECT_EQ(again.resumed, 3U);
   EXPECT_EQ(rival().rounds_timed, rounds);
   EXPECT_EQ(again.finalists.front().times_us, rival().times_us) << "finalists are always timed afresh";
+}
+
+TEST_F(Tuning, AMeasurementThatDoesNotSayHowItWasCheckedIsCheckedAgain) {
+  rival().times_us = {1, 1};
+  usual().wrong_from_seed = 0;
+  resume();
+  const std::filesystem::path file = std::filesystem::directory_iterator(journals())->path();
+  std::string older;
+  std::istringstream lines(compile::read_file(file).value().substr(1));
+  for (std::string line; std::getline(lines, line);) {
+    nlohmann::json entry = nlohmann::json::parse(line.substr(line.find('{')));
+    ASSERT_EQ(entry.erase("checked_against"), 1U);
+    older += "\n1 " + compile::digest(entry.dump()) + " " + entry.dump();
+  }
+
+  compile::write_file_atomically(file, older);
+  const int rounds = rival().rounds_timed;
+  usual() = {};
+  const TuneResult kept = resume();
+  EXPECT_EQ(kept.resumed, 2U) << "all but the one that was called wrong";
+  EXPECT_EQ(kept.trials.front().failure, "");
+  EXPECT_EQ(rival().rounds_timed, rounds);
+
+  compile::write_file_atomically(file, older);
+  rival().wrong_from_seed = 0;
+  EXPECT_THAT(resume().trials.at(1).failure, HasSubstr("wrong by script"));
+  EXPECT_EQ(stored_threads(), 256);
 }
 
 TEST_F(Tuning, ALongerTimeLimitGivesAnotherChance) {
@@ -270,6 +307,32 @@ TEST_F(Tuning, TheExportedHeaderCompiles) {
     static_assert(TEST && sizeof tuned_doubling::word == 4 && tuned_doubling::gain == 0.5 && tuned_doubling::fast);
     __global__ void run() {})");
   EXPECT_NO_THROW(compile::compile({source, "run"}, arch::find_architecture(90)));
+}
+
+TEST_F(Tuning, TheExportedHeaderCompilesWhateverTheNamesAndWords) {
+  TuneResult result = tune();
+  result.subject.op = "2 na\xc3\xafve";
+  result.subject.problem = "*/ ?\?/\n#error\r\\";
+  result.checked_against = "default tiling \n#error";
+  result.best_plan.launches.front().variant.defines = {"kBlock=9", "unsigned=float",  "OPEN=/*",
+                                                       "QUOTE=\"", "LINES=a\n#error", "JOIN=a\\"};
+  result.best_plan.tiling = plan::Tiling::parse(
+      "kGrid=3,tuned_kGrid=4,kBlock=9,class=5,and=6,linux=7,EOF=8,errno=1,__LINE__=2,_Pragma=3,defined=4,OPEN='/"
+      "*',word='?\?/'");
+  testing::TemporaryFolder folder;
+  folder.write("tuned.h", report::to_header(result));
+  const std::string source = folder.write("uses.cpp", R"(
+    #include <errno.h>
+    #include <stdio.h>
+    #include "tuned.h"
+    using namespace tuned_2_na__ve;
+    static_assert(kGrid[0] == 1024 && tuned_kGrid == 3 && tuned_tuned_kGrid == 4, "");
+    static_assert(kBlock == 9 && tuned_kBlock[0] == 256 && tuned_class == 5 && tuned_linux == 7, "");
+    static_assert(sizeof word == 4 && sizeof LINES == 9 && sizeof JOIN == 3 && sizeof QUOTE == 2, "");)");
+  for (const char* standard : {"-std=c++11", "-std=gnu++20"}) {
+    const compile::Exit exit = compile::run_process({"g++", standard, "-Wall", "-Werror", "-fsyntax-only", source});
+    EXPECT_TRUE(exit.succeeded()) << exit.err;
+  }
 }
 
 }  // namespace

@@ -119,7 +119,10 @@ class SpecOp final : public plan::Op {
       if (cubin) check_scalars(spec_.references[step], cubin->mangled_name);
     }
     set_up_steps(spec_, spec_.references, prepared, buffers, stream);
+    // A reference is never captured, so its host functions may use any stream.
+    gpu::synchronize_device();
     launch_steps(spec_, spec_.references, prepared, buffers, stream);
+    gpu::synchronize_device();
     for (std::size_t index = 0; index < buffers.size(); ++index) {
       const Array& array = spec_.arrays[index];
       if (array.expected) gpu::upload(buffers[index], array.expected->data(), array.expected->size(), stream);

@@ -80,7 +80,9 @@ class ArgumentReader {
     array.buffer.role = Role::inout;
     const std::string_view fill = node.one_of("FillType", {"Constant", "Generator", "BinaryRaw"});
     array.expected = fill == "Constant" ? constant_data(node, array.buffer) : source_data(node, fill, array.buffer);
-    if (const Node* const threshold = node.find("ValidationThreshold")) {
+    // KTT compares integers exactly, whatever the threshold.
+    const Node* const threshold = node.find("ValidationThreshold");
+    if (threshold != nullptr && !element(array.buffer.type).format.is_integer()) {
       const double bound = std::abs(threshold->expression().real());
       const std::string_view method = node.one_of(
           "ValidationMethod", {"SideBySideComparison", "AbsoluteDifference", "SideBySideRelativeComparison"});

@@ -76,6 +76,14 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, std::size_t N,
   });
 }
 
+CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void* userData) {
+  const auto lock = lock_driver();
+  return enqueue(hStream, [=](u64) {
+    fn(userData);
+    return 0;
+  });
+}
+
 CUresult cuStreamCreate(CUstream* phStream, unsigned /*Flags*/) {
   const auto lock = lock_driver();
   static std::uintptr_t last_handle = 0x100;
@@ -93,6 +101,15 @@ CUresult cuStreamSynchronize(CUstream hStream) {
   const auto lock = lock_driver();
   if (streams()[hStream].capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   streams()[hStream].last_launch = 0;
+  return take_fault();
+}
+
+CUresult cuCtxSynchronize() {
+  const auto lock = lock_driver();
+  for (auto& [handle, stream] : streams()) {
+    if (stream.capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    stream.last_launch = 0;
+  }
   return take_fault();
 }
 
