@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ Tilings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 Message = dict[str, Any]
 
 MAX_TILINGS = 2**20
+_MAX_INTEGER = 2**62
 
 _DONE, _FAILED, _INTERRUPTED = range(3)
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -23,6 +24,14 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, cty
 
 def text_of(params: Mapping[str, int]) -> str:
     return ",".join(f"{name}={value}" for name, value in params.items())
+
+
+def _identity(value: object) -> Hashable:
+    """Equality alone takes 1 for True, and text alone takes two objects that print alike for one."""
+    try:
+        return repr(value), hash(value), value
+    except TypeError:
+        return id(value)
 
 
 def name_tilings(tilings: Tilings) -> dict[str, Tiling]:
@@ -40,9 +49,9 @@ def name_tilings(tilings: Tilings) -> dict[str, Tiling]:
     columns = {}
     for name in listed[0]:
         values = [tiling[name] for tiling in listed]
-        if not all(type(value) is int for value in values):
-            numbers: dict[str, int] = {}
-            values = [numbers.setdefault(repr(value), len(numbers)) for value in values]
+        if not all(type(value) is int and abs(value) < _MAX_INTEGER for value in values):
+            numbers: dict[Hashable, int] = {}
+            values = [numbers.setdefault(_identity(value), len(numbers)) for value in values]
         columns[name] = values
     return {text_of({name: columns[name][row] for name in columns}): tiling for row, tiling in enumerate(listed)}
 

@@ -1,7 +1,8 @@
 """Checks, times and searches the tilings of any callable that launches kernels."""
 
+import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ _TYPES = {
     torch.uint8: "u8",
     torch.bool: "u8",
 }
+_BOUNDS = ("absolute", "relative", "rms", "l2")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class TuneResult:
+    """`checked_against` is "reference", or names the default tiling if there was none."""
+
     best: Trial
     finalists: list[Trial]
     trials: list[Trial]
+    checked_against: str
 
 
 def _view(address: int, like: torch.Tensor) -> torch.Tensor:
@@ -67,19 +72,32 @@ def _expected(answer: torch.Tensor | Sequence[torch.Tensor], checked: Sequence[t
     given, wanted = ([tuple(tensor.shape) for tensor in tensors] for tensors in (values, checked))
     if given != wanted:
         raise InputError(f"reference returns the shapes {given}; it must return those of inouts and outputs, {wanted}.")
-    return [value.to(checked[0].device, torch.float64) for value in values]
+    return [value.to(checked[0].device) for value in values]
+
+
+def _halves(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.int64).reshape(-1, 1).contiguous().view(torch.int32)
+
+
+def _bounds(tolerance: float | Mapping[str, float] | None) -> list[float]:
+    if isinstance(tolerance, Mapping) and not set(tolerance) <= set(_BOUNDS):
+        raise InputError(f"tolerance has the keys {list(tolerance)}; it may have {', '.join(_BOUNDS)}.")
+    bounds = list(tolerance.values()) if isinstance(tolerance, Mapping) else [tolerance or 0]
+    if not all(0 <= bound < math.inf for bound in bounds):
+        raise InputError(f"tolerance is {tolerance}; it must be finite, and cannot be negative.")
+    return bounds
 
 
 @torch.no_grad()
 def tune(
     launch: Callable[..., object],
     tilings: Tilings,
-    reference: Callable[..., torch.Tensor | Sequence[torch.Tensor]],
+    reference: Callable[..., torch.Tensor | Sequence[torch.Tensor]] | None,
     *,
     inputs: Sequence[torch.Tensor] = (),
     inouts: Sequence[torch.Tensor] = (),
     outputs: Sequence[torch.Tensor] = (),
-    tolerance: float | None = None,
+    tolerance: float | Mapping[str, float] | None = None,
     budget: int = 100,
     seed: int = 0,
     verbose: bool = False,
@@ -88,17 +106,25 @@ def tune(
 
     `launch(*inputs, *inouts, *outputs, **tiling)` gets copies of the tensors, and enqueues its kernels on the current
     stream without allocating or synchronising. `reference(*inputs, *inouts)` returns what inouts and outputs should
-    hold. `tilings` maps each name to its values, or lists the tilings; the first is the default.
+    hold. `tilings` maps each name to its values, or lists the tilings; the first is the default. If `reference` is
+    None, every tiling must agree with the default.
     """
     given, checked = [*inputs, *inouts], [*inouts, *outputs]
     if not checked:
         raise InputError("there is nothing to check; give outputs or inouts.")
-    if budget < 1 or seed < 0 or (tolerance or 0) < 0:
-        raise InputError("budget must be 1 or more, and seed and tolerance cannot be negative.")
+    if budget < 1 or seed < 0:
+        raise InputError("budget must be 1 or more, and seed cannot be negative.")
+    is_exact = not any(_bounds(tolerance))
     device = checked[0].device
     buffers = _describe({"inputs": inputs, "inouts": inouts, "outputs": outputs}, device)
     named = name_tilings(tilings)
-    expected = _expected(reference(*(tensor.clone() for tensor in given)), checked)
+    expected = [] if reference is None else _expected(reference(*(tensor.clone() for tensor in given)), checked)
+    for index, tensor in enumerate(checked):
+        # The check works in float64, which cannot tell all 64-bit integers apart, so it is shown their halves.
+        if is_exact and tensor.dtype == torch.int64 and not (expected and expected[index].is_floating_point()):
+            buffers[len(inputs) + index] |= {"type": "i32", "shape": (*tensor.shape, 2)}
+            expected[index : index + 1] = map(_halves, expected[index : index + 1])
+    expected = [value.double() for value in expected]
 
     def write(addresses: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
         torch.cuda.synchronize()
@@ -118,15 +144,22 @@ def tune(
         elif verbose:
             print(message["line"], file=sys.stderr)
 
-    request = {"name": getattr(launch, "__name__", "launch"), "tilings": list(named), "buffers": buffers}
+    request = {
+        "name": getattr(launch, "__name__", "launch"),
+        "tilings": list(named),
+        "buffers": buffers,
+        "has_reference": reference is not None,
+        "device": device.index,
+        "tolerance": dict(tolerance) if isinstance(tolerance, Mapping) else tolerance,
+        "budget": budget,
+        "seed": seed,
+    }
     with torch.cuda.device(device):
-        report = search(
-            request | {"device": device.index, "tolerance": tolerance, "budget": budget, "seed": seed}, serve
-        )
+        report = search(request, serve)
     if report["status"] != "ok":
         raise Error(report["reason"])
     finalists, trials = (
         [Trial(named[text_of(trial["params"])], trial["time_us"], trial["reason"]) for trial in report[key]]
         for key in ("finalists", "trials")
     )
-    return TuneResult(finalists[0], finalists, trials)
+    return TuneResult(finalists[0], finalists, trials, report["checked_against"])

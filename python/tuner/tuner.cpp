@@ -13,17 +13,18 @@
 namespace ridgeline::tuner {
 namespace {
 
-using nlohmann::json;
+// Python finds a tiling by its text, so the names must keep their order.
+using Json = nlohmann::ordered_json;
 
 enum Answer : int { kDone, kFailed, kInterrupted };
 
 /// Does what `message` asks. After `kFailed`, `failure` says why.
 using Callback = int (*)(const char* message, char* failure, std::size_t capacity);
 
-void tell(Callback callback, const json& message) {
+void tell(Callback callback, const Json& message) {
   constexpr std::size_t kMaxFailureBytes = 512;
   std::array<char, kMaxFailureBytes> failure{};
-  const int answer = callback(message.dump(-1, ' ', false, json::error_handler_t::replace).c_str(), failure.data(),
+  const int answer = callback(message.dump(-1, ' ', false, Json::error_handler_t::replace).c_str(), failure.data(),
                               failure.size() - 1);
   if (answer == kFailed) throw Error(failure.data());
   // The search outlives an Error, and nothing else.
@@ -36,7 +37,16 @@ std::vector<std::uintptr_t> numbers(plan::Addresses addresses) {
   return all;
 }
 
-plan::Buffer read_buffer(const json& described, const json& tolerance) {
+plan::Tolerance read_tolerance(const Json& given, plan::ElementType type) {
+  if (given.is_null()) return ops::spec::tolerance_of(ops::spec::element(type).tolerance);
+  if (given.is_number()) return ops::spec::tolerance_of(given.get<double>());
+  return {.relative_l2 = given.value("l2", 0.0),
+          .absolute = given.value("absolute", 0.0),
+          .relative = given.value("relative", 0.0),
+          .of_rms = given.value("rms", 0.0)};
+}
+
+plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
   plan::Buffer buffer;
   buffer.name = described.at("name");
   buffer.type =
@@ -44,16 +54,16 @@ plan::Buffer read_buffer(const json& described, const json& tolerance) {
   buffer.shape = described.at("shape").get<std::vector<std::int64_t>>();
   buffer.role = arch::parse_name<plan::Role>("role", described.at("role").get<std::string>(),
                                              std::to_array<std::string_view>({"in", "out", "inout"}));
-  buffer.tolerance = ops::spec::tolerance_of(tolerance.is_null() ? ops::spec::element(buffer.type).tolerance
-                                                                 : tolerance.get<double>());
+  buffer.tolerance = read_tolerance(tolerance, buffer.type);
   return buffer;
 }
 
 class CallableOp final : public plan::Op {
  public:
-  CallableOp(const json& request, Callback callback) : name_(request.at("name")), callback_(callback) {
-    for (const json& tiling : request.at("tilings")) tilings_.push_back(plan::Tiling::parse(tiling.get<std::string>()));
-    for (const json& described : request.at("buffers")) {
+  CallableOp(const Json& request, Callback callback)
+      : name_(request.at("name")), callback_(callback), has_reference_(request.at("has_reference")) {
+    for (const Json& tiling : request.at("tilings")) tilings_.push_back(plan::Tiling::parse(tiling.get<std::string>()));
+    for (const Json& described : request.at("buffers")) {
       const plan::Buffer& buffer = buffers_.emplace_back(read_buffer(described, request.at("tolerance")));
       work_.bytes += static_cast<double>(plan::byte_count(buffer));
     }
@@ -78,6 +88,7 @@ class CallableOp final : public plan::Op {
   void fill(std::size_t /*kind*/, std::uint64_t /*seed*/, plan::Addresses buffers, Stream /*stream*/) const override {
     tell(callback_, {{"verb", "fill"}, {"addresses", numbers(buffers)}});
   }
+  [[nodiscard]] bool has_reference() const override { return has_reference_; }
   void reference(plan::Addresses /*buffers*/, plan::Addresses expected, Stream /*stream*/) const override {
     tell(callback_, {{"verb", "expect"}, {"addresses", numbers(expected)}});
   }
@@ -92,19 +103,25 @@ class CallableOp final : public plan::Op {
  private:
   std::string name_;
   Callback callback_;
+  bool has_reference_;
   std::vector<plan::Tiling> tilings_;
   std::vector<plan::Buffer> buffers_;
   arch::Work work_;
 };
 
-json tune(const json& request, Callback callback) {
+Json tune(const Json& request, Callback callback) {
   const CallableOp op(request, callback);
   const gpu::DeviceScope scope(request.at("device").get<int>());
   const workbench::Venue venue{gpu::current_device().card, workbench::Status::ok, ""};
   workbench::TuneOptions options;
   options.search = {.budget = request.at("budget"), .seed = request.at("seed")};
+  // A callable may read little of its inputs, as a gather does, and cannot say so. It must write its outputs whole.
+  arch::Work& least = options.least_work.emplace();
+  for (const plan::Buffer& buffer : op.buffers()) {
+    if (buffer.role == plan::Role::out) least.bytes += static_cast<double>(plan::byte_count(buffer));
+  }
   const auto log = [callback](const std::string& line) { tell(callback, {{"verb", "log"}, {"line", line}}); };
-  return json::parse(
+  return Json::parse(
       report::to_json(workbench::tune_op(op, venue, options, *measure::local_trials(op), plan::Store::shared(), log)));
 }
 
@@ -113,12 +130,12 @@ json tune(const json& request, Callback callback) {
 
 /// The last message is "finish", with the report of `tune --json`, or else with the class and the text of an error.
 extern "C" void ridgeline_tune(const char* request, ridgeline::tuner::Callback callback) {
-  nlohmann::json last = {{"verb", "finish"}};
+  ridgeline::tuner::Json last = {{"verb", "finish"}};
   const auto fail = [&last](const char* kind, const std::exception& error) {
     last.update({{"error", kind}, {"reason", error.what()}});
   };
   try {
-    last["report"] = ridgeline::tuner::tune(nlohmann::json::parse(request), callback);
+    last["report"] = ridgeline::tuner::tune(ridgeline::tuner::Json::parse(request), callback);
   } catch (const ridgeline::InputError& error) {
     fail("InputError", error);
   } catch (const ridgeline::NoDeviceError& error) {
@@ -126,5 +143,5 @@ extern "C" void ridgeline_tune(const char* request, ridgeline::tuner::Callback c
   } catch (const std::exception& error) {
     fail("Error", error);
   }
-  callback(last.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).c_str(), nullptr, 0);
+  callback(last.dump(-1, ' ', false, ridgeline::tuner::Json::error_handler_t::replace).c_str(), nullptr, 0);
 }

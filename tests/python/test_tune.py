@@ -19,7 +19,7 @@ def test_bad_tilings_are_refused(tilings):
 
 def test_the_librarys_errors_keep_their_class():
     with pytest.raises(ridgeline.InputError, match="NAME=VALUE"):
-        search({"name": "f", "tilings": ["a b=1"]}, print)
+        search({"name": "f", "has_reference": True, "tilings": ["a b=1"]}, print)
 
 
 @pytest.mark.gpu
