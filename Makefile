@@ -37,10 +37,11 @@ test: all
 	@ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error $(ARGS)
 	@$(if $(ARGS),,$(PYTEST))
 
+test-python: TARGETS = ridgeline_python ridgeline_emulator ridgeline_cli ridgeline_cubins
 test-python: all
 	@$(PYTEST) $(ARGS)
 
-test-vllm: TARGETS = ridgeline_python
+test-vllm: TARGETS = ridgeline_python ridgeline_emulator
 test-vllm: all $(VLLM_VENV)/bin/vllm
 	@PYTHONPATH="$(abspath $(BUILD))/python" $(VLLM_VENV)/bin/python -m pytest --quiet tests/vllm $(ARGS)
 

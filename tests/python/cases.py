@@ -1,33 +1,33 @@
-"""Decode problems on the GPU, and their float64 results."""
+"""Decode problems on the device, and their float64 results."""
 
 import math
 
-import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-layouts = pytest.importorskip("harness.layouts")
+from device import DEVICE
+from harness import layouts
 
 LATENT, WIDTH = 512, 576
 BF16, FP16, E4M3 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
 
 
 def ints(values):
-    return torch.tensor(values, dtype=torch.int32, device="cuda")
+    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
 def normal(*shape, dtype=BF16):
-    return torch.randn(shape, device="cuda").to(dtype)
+    return torch.randn(shape, device=DEVICE).to(dtype)
 
 
 def paged(contexts, page_size=64):
     """Shuffled pages, with NaN in every unused slot and nonsense in every unused entry of the table."""
     counts = [math.ceil(len(tokens) / page_size) for tokens in contexts]
     cache = contexts[0].new_full((sum(counts) + 1, page_size, *contexts[0].shape[1:]), math.nan)
-    table = torch.full((len(contexts), max(counts) + 1), 2147480000, dtype=torch.int32, device="cuda")
-    order = torch.randperm(len(cache), device="cuda")[: sum(counts)].split(counts)
+    table = torch.full((len(contexts), max(counts) + 1), 2147480000, dtype=torch.int32, device=DEVICE)
+    order = torch.randperm(len(cache), device=DEVICE)[: sum(counts)].split(counts)
     for row, pages, tokens in zip(table, order, contexts, strict=True):
         row[: len(pages)] = pages
-        positions = torch.arange(len(tokens), device="cuda")
+        positions = torch.arange(len(tokens), device=DEVICE)
         cache[pages[positions // page_size], positions % page_size] = tokens
     return cache, table, ints([len(tokens) for tokens in contexts])
 

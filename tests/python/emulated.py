@@ -1,59 +1,141 @@
-"""Under `emulate`, runs the real kernels on PyTorch's CPU tensors, by telling the binding that they are on a GPU."""
+"""Runs the real kernels on PyTorch's CPU tensors, by telling the binding that they are on the emulator's GPU.
+
+Nothing here names an op or an argument: every function of the binding and every eager short cut is wrapped alike.
+"""
 
 import ctypes
 import os
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 import tvm_ffi
 
-from ridgeline import _native, _ops
+import ridgeline
+from ridgeline import _native
+
+FOLDER = (Path(ridgeline.__file__).parent / "lib").resolve().parent / "emulator"
+
+# Once it is loaded, the library finds it under the driver's name.
+driver = ctypes.CDLL(str(FOLDER / "libcuda.so.1"))
 
 _CUDA = 2
+_SM_COUNT = 16  # CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 _DEVICE_OFFSET = 8  # in a DLTensor
+_EXCHANGE_NAME = b"dlpack_exchange_api"
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_of = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+_GetStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_void_p)
+
+# The storages that kernels may use until the current call ends. Any other address is a fault.
+_lent = []
 
 
-def is_active():
-    return "RIDGELINE_PTX" in os.environ
+class _Exchange(ctypes.Structure):
+    """DLPackExchangeAPI, through which the eager short cuts see tensors."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint64),
+        ("unused", ctypes.c_void_p * 4),
+        ("describe", _Describe),
+        ("get_stream", _GetStream),
+    )
 
 
-def install(monkeypatch):
-    driver, registered = ctypes.CDLL("libcuda.so.1"), set()
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address_of = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))
+def _lend(tensor, description):
+    """Makes `tensor` device memory, and has the DLTensor at the address `description` say so."""
+    storage = tensor.untyped_storage()
+    # This fails for memory that is empty or already the device's.
+    if driver.cuMemHostRegister_v2(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes()), 0) == 0:
+        _lent.append(storage)
+    ctypes.c_int32.from_address(description + _DEVICE_OFFSET).value = _CUDA
 
-    def on_gpu(value):
-        if not isinstance(value, torch.Tensor):
-            return value
-        storage = value.untyped_storage()
-        if storage.nbytes() and storage.data_ptr() not in registered:
-            assert (
-                driver.cuMemHostRegister_v2(ctypes.c_void_p(storage.data_ptr()), ctypes.c_size_t(storage.nbytes()), 0)
-                == 0
-            )
-            registered.add(storage.data_ptr())
-        capsule = torch.utils.dlpack.to_dlpack(value.detach())
-        ctypes.c_int32.from_address(address_of(capsule, b"dltensor") + _DEVICE_OFFSET).value = _CUDA
-        return tvm_ffi.from_dlpack(capsule)
 
-    def wrapped(kernel):
-        def call(*arguments):
-            workspaces = []
+def _on_device(value):
+    if not isinstance(value, torch.Tensor):
+        return value
+    capsule = torch.utils.dlpack.to_dlpack(value.detach())
+    _lend(value, _address_in(capsule, b"dltensor"))
+    return tvm_ffi.from_dlpack(capsule)
 
-            def allocate(size, device):
-                workspaces.append(on_gpu(torch.full((size,), 255, dtype=torch.uint8)))
-                return workspaces[-1]
 
-            tvm_ffi.register_global_func("ridgeline.allocate", allocate, override=True)
-            try:
-                kernel(*map(on_gpu, arguments))
-                assert driver.cuStreamSynchronize(None) == 0
-            finally:
-                tvm_ffi.register_global_func("ridgeline.allocate", _ops._allocate, override=True)
-                while registered:
-                    driver.cuMemHostUnregister(ctypes.c_void_p(registered.pop()))
+def _run(function, arguments):
+    try:
+        return function(*arguments)
+    finally:
+        while _lent:
+            driver.cuMemHostUnregister(ctypes.c_void_p(_lent.pop().data_ptr()))
+        assert driver.cuStreamSynchronize(None) == 0, "The emulator found a fault, which it printed to stderr."
 
-        return call
 
-    monkeypatch.setattr(_ops, "eager_mla_decode", lambda *arguments: None)
-    for name in ("mla_decode", "mla_sparse"):
-        monkeypatch.setattr(_native, name, wrapped(getattr(_native, name)))
+def _binding_function(function):
+    """Some functions work on the CPU. The others look at the device last, so that refusal tells them apart."""
+
+    def call(*arguments):
+        try:
+            return function(*arguments)
+        except ridgeline.InputError as error:
+            if "must be on a CUDA device" not in str(error):
+                raise
+        return _run(function, map(_on_device, arguments))
+
+    return call
+
+
+def _short_cut(function):
+    return lambda *arguments: _run(function, arguments)
+
+
+def _describe(tensor, description):
+    if not tensor.is_cpu or _torch_exchange.describe(tensor, description) != 0:
+        return -1
+    _lend(tensor, description)
+    return 0
+
+
+def _empty_strided(shape, strides, dtype):
+    return torch.empty_strided(shape, strides, dtype=dtype)
+
+
+def _allocate(size, device):
+    return _on_device(torch.empty(size, dtype=torch.uint8))
+
+
+_torch_exchange = _Exchange.from_address(_address_in(torch.Tensor.__dlpack_c_exchange_api__, _EXCHANGE_NAME))
+_exchange = _Exchange(_torch_exchange.version, describe=_Describe(_describe), get_stream=_GetStream(lambda *_: 0))
+
+
+def install():
+    """Call it once, before any op is imported, since operators keep the binding's functions."""
+    os.environ.setdefault("RIDGELINE_PTX", str(FOLDER / "ptx"))
+    # Fresh tensors then hold NaN or the largest integer, so an output that a kernel skips cannot be right by luck.
+    torch.use_deterministic_algorithms(True)
+
+    for name, function in vars(_native).items():
+        if isinstance(function, tvm_ffi.Function):
+            setattr(_native, name, _binding_function(function))
+    capsule = _capsule_of(ctypes.addressof(_exchange), _EXCHANGE_NAME, None)
+    with (
+        patch.object(torch.Tensor, "__dlpack_c_exchange_api__", capsule),
+        patch.object(torch._C, "_cuda_getDevice", lambda: 0, create=True),
+        patch.object(torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
+    ):
+        from ridgeline import _ops
+    for name, function in vars(_ops).items():
+        if name.startswith("eager_"):
+            setattr(_ops, name, _short_cut(function))
+    tvm_ffi.register_global_func("ridgeline.allocate", _allocate, override=True)
+
+
+def pose_as_cuda(monkeypatch):
+    """This is no part of `install`, as PyTorch's compiler and other libraries would believe it too."""
+    sms = ctypes.c_int()
+    driver.cuDeviceGetAttribute(ctypes.byref(sms), _SM_COUNT, 0)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=sms.value))

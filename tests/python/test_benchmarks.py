@@ -5,8 +5,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 from harness import sparse_workloads
+from harness.inputs import Format, Problem
 from harness.results import Outcome, Results, Row
 from harness.workloads import read_table, spread_lengths
 
@@ -93,9 +95,6 @@ def test_results_of_another_format_are_refused(tmp_path):
 
 
 def test_the_check_sees_one_wrong_row():
-    torch = pytest.importorskip("torch")
-    from harness.inputs import Format, Problem
-
     problem = Problem(next(each for each in read_table(TABLE) if each.name == "h16-b16-1k"), Format())
     out = problem._expected.bfloat16()
     assert problem.judge(out)[1]

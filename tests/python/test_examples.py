@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.gpu
+from device import DEVICE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -15,20 +15,25 @@ def output_of(*arguments):
     return result.stdout
 
 
-def test_quick_start():
-    assert "[2, 1, 16, 512]" in output_of(EXAMPLES / "quick_start.py")
+def test_quick_start(capsys):
+    source = (EXAMPLES / "quick_start.py").read_text()
+    exec(source.replace(".cuda()", '.to("cuda")').replace('"cuda"', repr(DEVICE)), {})
+    assert "[2, 1, 16, 512]" in capsys.readouterr().out
 
 
+@pytest.mark.gpu
 def test_tuning_a_triton_kernel():
     pytest.importorskip("triton")
     assert "best: {'block': 2048" in output_of(EXAMPLES / "tune_triton.py")
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("flags", [[], ["--lengths", "1", "0"]], ids=["mixed lengths", "a rank with no tokens"])
 def test_two_ranks(flags):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     assert output_of(*launcher, EXAMPLES / "context_parallel.py", *flags).count("relative error") == 2
 
 
+@pytest.mark.gpu
 def test_searching_binary_embeddings():
     assert "found 16 of 16" in output_of(EXAMPLES / "binary_search.py")

@@ -1,8 +1,10 @@
 import math
 
 import pytest
+import torch
 
-from cases import LATENT, Case, assert_results_close, attend_all, captured, ints, to_e4m3, to_v32, torch
+from cases import LATENT, Case, assert_results_close, attend_all, captured, ints, to_e4m3, to_v32
+from device import DEVICE
 from ridgeline import InputError, flash_mla, flash_mla_2025
 
 
@@ -11,10 +13,9 @@ def in_flash_convention(results):
     return out, lse.masked_fill(lse == -math.inf, math.inf).mT
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("module", [flash_mla, flash_mla_2025])
 @pytest.mark.parametrize("kv_heads", [1, 3])
-def test_conventions(module, kv_heads):
+def test_conventions(module, kv_heads, cuda_device):
     case = Case(heads=9, kv_heads=kv_heads)
     metadata = module.get_mla_metadata(torch.ones_like(case.lengths), 18 // kv_heads, kv_heads)
     results = module.flash_mla_with_kvcache(*case.arguments, LATENT, *metadata, causal=True)
@@ -22,18 +23,16 @@ def test_conventions(module, kv_heads):
     assert_results_close(results, in_flash_convention(case.expected(causal=True)))
 
 
-@pytest.mark.gpu
-def test_2025_metadata_has_flashmlas_shapes():
+def test_2025_metadata_has_flashmlas_shapes(cuda_device):
     parts, splits = flash_mla_2025.get_mla_metadata(ints([5, 6, 7]), 128, 1)
     assert parts.shape == (torch.cuda.get_device_properties(0).multi_processor_count // 2, 8)
     assert splits.shape == (4,)
     assert parts.dtype == splits.dtype == torch.int32
 
 
-@pytest.mark.gpu
-def test_the_fp8_pair():
+def test_the_fp8_pair(cuda_device):
     case = Case()
-    descale_q, descale_k = torch.tensor([[0.03], [0.02]], device="cuda")
+    descale_q, descale_k = torch.tensor([[0.03], [0.02]], device=DEVICE)
     q, cache = to_e4m3(case.q, descale_q), to_e4m3(case.cache, descale_k)
     arguments = (q, cache, case.table, case.lengths, LATENT, *flash_mla.get_mla_metadata_dense_fp8(case.lengths, 32, 1))
     expected = attend_all(q.double() * 0.03, [to_e4m3(tokens, descale_k).double() * 0.02 for tokens in case.contexts])
@@ -42,7 +41,6 @@ def test_the_fp8_pair():
         assert_results_close(results, in_flash_convention(expected), limit=5e-2, lse_limit=1e-2)
 
 
-@pytest.mark.gpu
 def test_a_v32_cache_and_out():
     case = Case()
     cache, out = to_v32(case.cache)[0].view(torch.float8_e4m3fn), torch.empty_like(case.q[..., :LATENT])

@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 
 import ridgeline
-from cases import BF16, FP16, normal, torch
+from cases import BF16, FP16, normal
+from device import DEVICE
 from ridgeline import int4
 
-gpu = pytest.mark.gpu
 functional = torch.nn.functional
 
 
@@ -16,7 +18,6 @@ def assert_rounded(actual, expected):
     torch.testing.assert_close(actual.double(), expected, rtol=relative, atol=2e-4 * float(expected.std()))
 
 
-@gpu
 @pytest.mark.parametrize("dtype", [BF16, FP16])
 def test_views_of_any_alignment_with_every_built_in_part(dtype):
     a, b = normal(2, 5, 140, dtype=dtype)[..., 3:134], normal(77, 131, dtype=dtype)
@@ -27,21 +28,18 @@ def test_views_of_any_alignment_with_every_built_in_part(dtype):
     assert_rounded(out, expected)
 
 
-@gpu
 def test_swiglu_takes_the_gate_first():
     a, b = normal(9, 64), normal(96, 64) / 8
     gate, value = (a.double() @ b.double().T).chunk(2, -1)
     assert_rounded(ridgeline.gemm(a, torch.nn.Parameter(b), activation="swiglu"), functional.silu(gate) * value)
 
 
-@gpu
 def test_empty_extents():
     assert ridgeline.gemm(normal(0, 8), normal(4, 8)).shape == (0, 4)
     bias = normal(4)
     assert torch.equal(ridgeline.gemm(normal(3, 0), normal(4, 0), bias=bias), bias.expand(3, 4))
 
 
-@gpu
 def test_an_epilogue_as_text_and_as_a_file(tmp_path):
     source = "float epilogue(float x, Place at) {\n  return 3 * tanhf(x / 3) * at.data<float>()[at.column];\n}"
     (tmp_path / "cap.cuh").write_text(source, encoding="utf-16")
@@ -53,14 +51,12 @@ def test_an_epilogue_as_text_and_as_a_file(tmp_path):
         ridgeline.gemm(a, b, epilogue=source.replace("tanhf", "tanhh"))
 
 
-@gpu
 @pytest.mark.parametrize("dtype", [BF16, FP16, torch.float32, torch.int8, torch.bool])
 def test_bits_are_packed_as_numpy_does(dtype):
     values = (3 * normal(3, 2, 77)).round().to(dtype)
     assert np.array_equal(ridgeline.pack_bits(values).cpu().numpy(), np.packbits((values > 0).cpu().numpy(), -1))
 
 
-@gpu
 def test_bit_products():
     a, b = normal(7, 1203), normal(90, 1203)
     x, y = (a > 0).double(), (b > 0).double()
@@ -127,7 +123,6 @@ def test_packing_agrees_with_the_compressed_tensors_package(size, symmetric, dty
 
 
 def test_a_sharded_folder_loads(tmp_path):
-    save_file = pytest.importorskip("safetensors.torch").save_file
     tensors, weights = layer_on_disk("gptq_v2")
     tensors = {f"mlp.up.{name}": tensor.contiguous() for name, tensor in tensors.items()}
     settings = {"quant_method": "gptq", "bits": 4, "group_size": 64, "checkpoint_format": "gptq_v2"}
@@ -159,7 +154,6 @@ def test_a_linears_state_moves_only_to_its_like():
         linear("gptq", BF16).load_state_dict(source.state_dict())
 
 
-@gpu
 @pytest.mark.parametrize("format", ["gptq", "awq"])
 def test_linear(format):
     tensors, weights = layer_on_disk(format)
@@ -170,7 +164,6 @@ def test_linear(format):
         layer(x.to(BF16))
 
 
-@gpu
 @pytest.mark.parametrize(("dtype", "largest"), [(BF16, 2.0**121), (FP16, 4096.0)])
 def test_the_kernel_widens_exactly_from_subnormal_scales_to_the_largest(dtype, largest):
     n, k, random = 1024, 128, torch.Generator().manual_seed(1)
@@ -179,8 +172,8 @@ def test_the_kernel_widens_exactly_from_subnormal_scales_to_the_largest(dtype, l
     scales = torch.linspace(0, largest_bits, n).short().view(dtype)[None] * (-1) ** torch.arange(n)
     tensors = {"qweight": nibbles(codes.T).T, "qzeros": nibbles(zeros), "scales": scales}
     inputs = 9 * torch.arange(14)  # every place in a word
-    picking = torch.eye(k, dtype=dtype)[inputs].cuda()
-    weights = ridgeline.gemm(picking, int4.pack(tensors, "gptq_v2", k, dtype=dtype))
+    picking = torch.eye(k, dtype=dtype)[inputs].to(DEVICE)
+    weights = ridgeline.gemm(picking, int4.pack(tensors, "gptq_v2", k, dtype=dtype, device=DEVICE))
     assert torch.equal(weights.cpu(), ((codes - zeros) * scales)[inputs])
 
 
@@ -200,11 +193,22 @@ def test_calls_compile_into_one_graph_without_a_gpu():
     assert [(each.shape, each.dtype) for each in results] == [((5, 20), BF16), ((5, 5), torch.int32)]
 
 
-@gpu
-def test_compiled_and_captured_calls_give_the_eager_bits():
-    arguments = chain_arguments("cuda")
+def test_compiled_calls_give_the_eager_bits():
+    arguments = chain_arguments(DEVICE)
+    torch.testing.assert_close(torch.compile(chain, fullgraph=True)(*arguments), chain(*arguments), atol=0, rtol=0)
+
+
+def test_an_l2_window_changes_no_bit():
+    arguments = chain_arguments(DEVICE)
+    with ridgeline.l2_window(arguments[0].packed):
+        inside = chain(*arguments)
+    torch.testing.assert_close(inside, chain(*arguments), atol=0, rtol=0)
+
+
+@pytest.mark.gpu
+def test_captured_calls_give_the_eager_bits():
+    arguments = chain_arguments(DEVICE)
     eager = chain(*arguments)
-    torch.testing.assert_close(torch.compile(chain, fullgraph=True)(*arguments), eager, atol=0, rtol=0)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream), ridgeline.l2_window(arguments[0].packed):

@@ -3,11 +3,11 @@ import importlib
 import sys
 
 import pytest
+import torch
+import transformers
 
-from cases import BF16, torch
-
-transformers = pytest.importorskip("transformers")
-
+from cases import BF16
+from device import DEVICE
 from ridgeline import InputError, hf
 
 VOCABULARY = 256
@@ -21,7 +21,7 @@ YARN = {
 }
 
 
-def random_model(device="cuda", **changes):
+def random_model(device=DEVICE, **changes):
     """V3's attention (128 heads of 128 + 64 over a latent of 512) in a small model."""
     sizes = {"vocab_size": VOCABULARY, "hidden_size": 256, "intermediate_size": 256, "max_position_embeddings": 2560}
     config = transformers.DeepseekV3Config(num_hidden_layers=2, initializer_range=0.04, **sizes | changes)
@@ -40,8 +40,8 @@ def kernel_calls(monkeypatch):
 
 
 def left_padded(paddings, length):
-    tokens = torch.randint(VOCABULARY, (len(paddings), length), device="cuda")
-    return tokens, (torch.arange(length, device="cuda") >= torch.tensor(paddings, device="cuda")[:, None]).long()
+    tokens = torch.randint(VOCABULARY, (len(paddings), length), device=DEVICE)
+    return tokens, (torch.arange(length, device=DEVICE) >= torch.tensor(paddings, device=DEVICE)[:, None]).long()
 
 
 @torch.no_grad()
@@ -52,7 +52,6 @@ def logits_after_prompt(model, tokens, mask, ends):
     return torch.cat(logits[1:], dim=1).double()
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
     "changes",
     [{}, {"rope_parameters": YARN}, {"rope_interleave": False, "q_lora_rank": None}],
@@ -69,7 +68,6 @@ def test_logits_are_as_close_to_fp32_as_the_stock_models(changes, kernel_calls, 
     assert error <= 1.5 * stock_error <= 0.1 * exact.norm(dim=-1).min()
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("beams", [1, 3])
 def test_generate_scores_its_tokens_as_the_stock_model_does(beams, kernel_calls):
     stock = random_model(eos_token_id=None, pad_token_id=0)

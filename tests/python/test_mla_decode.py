@@ -5,6 +5,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import ridgeline
 from cases import (
@@ -21,10 +22,8 @@ from cases import (
     paged,
     to_e4m3,
     to_v32,
-    torch,
 )
-
-pytestmark = pytest.mark.gpu
+from device import DEVICE
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -71,8 +70,8 @@ def test_a_q_len_for_each_request():
 
 @pytest.mark.parametrize("e4m3_q", [False, True])
 def test_an_fp8_cache(e4m3_q):
-    case, cache_scale = Case(), torch.tensor(0.02, device="cuda")
-    q_scale = torch.tensor([0.03], device="cuda") if e4m3_q else None
+    case, cache_scale = Case(), torch.tensor(0.02, device=DEVICE)
+    q_scale = torch.tensor([0.03], device=DEVICE) if e4m3_q else None
     q = to_e4m3(case.q, q_scale) if e4m3_q else case.q
     cache = to_e4m3(case.cache, cache_scale)
     out = ridgeline.mla_decode(q, cache, case.table, case.lengths, q_scale=q_scale, cache_scale=cache_scale)
@@ -115,7 +114,7 @@ def test_check_finds_a_page_outside_the_pool():
 def test_a_tensor_on_another_device_is_named():
     case = Case()
     with pytest.raises(ridgeline.InputError, match="lengths is on the CPU; it must be on cuda:0, like q"):
-        ridgeline.mla_decode(*case.arguments[:3], case.lengths.cpu())
+        ridgeline.mla_decode(*case.arguments[:3], case.lengths.cpu().numpy())
 
 
 def test_an_empty_batch():
@@ -123,6 +122,7 @@ def test_an_empty_batch():
     assert ridgeline.mla_decode(case.q[:0], case.cache, case.table[:0], case.lengths[:0]).shape == (0, 2, 16, LATENT)
 
 
+@pytest.mark.gpu
 def test_a_graph_follows_new_lengths():
     case = Case()
     graph, results = captured(lambda: ridgeline.mla_decode(*case.arguments, return_lse=True))
@@ -133,6 +133,7 @@ def test_a_graph_follows_new_lengths():
         assert_results_close(results, attend_all(case.q, contexts))
 
 
+@pytest.mark.gpu
 def test_a_call_keeps_only_its_results():
     case = Case()
     gc.collect()
@@ -142,6 +143,7 @@ def test_a_call_keeps_only_its_results():
     assert [each.stride() for each in (out, lse)] == [(16384, 8192, 512, 1), (32, 16, 1)]
 
 
+@pytest.mark.gpu
 def test_runs_on_the_current_stream():
     case = Case()
     q, expected = torch.full_like(case.q, math.nan), ridgeline.mla_decode(*case.arguments)
@@ -160,6 +162,7 @@ def test_a_thread_that_never_used_cuda():
         assert torch.equal(pool.submit(ridgeline.mla_decode, *case.arguments).result(), expected)
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_runs_on_the_tensors_device():
     case = Case()

@@ -1,14 +1,14 @@
 import math
 
 import pytest
+import torch
 
 import ridgeline
-from cases import LATENT, assert_results_close, assert_rows_close, captured, ints, normal, torch
+from cases import LATENT, assert_results_close, assert_rows_close, captured, ints, normal
+from device import DEVICE
 from harness import layouts
 from harness.sparse_workloads import LAYOUTS
 from ridgeline import InputError, flash_mla
-
-pytestmark = pytest.mark.gpu
 
 
 class Pool:
@@ -20,14 +20,14 @@ class Pool:
         self.exact = tokens.double() if layout == "bf16" else layouts.decode(tokens, layout)
         tokens[::5] = math.nan if layout == "bf16" else 0xFF
         self.cache = layouts.to_pages(tokens, layout, page_size)
-        slots = torch.randint(len(tokens), (*rows, topk), dtype=torch.int32, device="cuda")
+        slots = torch.randint(len(tokens), (*rows, topk), dtype=torch.int32, device=DEVICE)
         self.indices = torch.where(slots % 5 == 0, torch.where(slots % 2 == 0, -1, len(tokens)), slots).int()
 
     def selected(self, lengths=None):
         """Each query token's keys, and which of them count."""
         counts = (self.indices >= 0) & (self.indices < len(self.exact))
         if lengths is not None:
-            counts &= torch.arange(self.indices.shape[-1], device="cuda") < lengths[..., None]
+            counts &= torch.arange(self.indices.shape[-1], device=DEVICE) < lengths[..., None]
         return self.exact[self.indices.clamp(0, len(self.exact) - 1).long()], counts
 
 
@@ -55,12 +55,12 @@ def test_each_layout(layout, heads):
 @pytest.mark.parametrize("heads", [5, 64])
 def test_every_fp4_value_is_exact_under_every_scale(heads):
     """A list of one token gives that token, and bf16 holds any product of an e2m1 and an e4m3 number."""
-    scales = torch.arange(256, device="cuda").repeat(16).view(-1, 32)
+    scales = torch.arange(256, device=DEVICE).repeat(16).view(-1, 32)
     scales[scales % 128 == 127] = 0  # e4m3's NaNs
-    codes = torch.rand(*scales.shape, 16, device="cuda").argsort(-1).flatten(1)
+    codes = torch.rand(*scales.shape, 16, device=DEVICE).argsort(-1).flatten(1)
     tokens = torch.cat([codes[:, 0::2] + 16 * codes[:, 1::2], scales], 1).to(torch.uint8)
-    q = torch.zeros(len(tokens), heads, LATENT, dtype=torch.bfloat16, device="cuda")
-    indices = torch.arange(len(tokens), dtype=torch.int32, device="cuda")[:, None]
+    q = torch.zeros(len(tokens), heads, LATENT, dtype=torch.bfloat16, device=DEVICE)
+    indices = torch.arange(len(tokens), dtype=torch.int32, device=DEVICE)[:, None]
     out = ridgeline.mla_sparse(q, layouts.to_pages(tokens, "v4.1-fp4", 8), indices)
     assert torch.equal(out.double(), layouts.decode(tokens, "v4.1-fp4")[:, None].expand_as(out))
 
@@ -99,14 +99,15 @@ def test_flash_mla_prefill():
 
 @pytest.mark.parametrize("layout", ["v4", "v4.1", "v4.1-fp4"])
 def test_append_writes_the_bytes_of_the_format(layout):
-    values = normal(21, LATENT) * torch.logspace(-3, 2, 21, device="cuda")[:, None].bfloat16()
+    values = normal(21, LATENT) * torch.logspace(-3, 2, 21, device=DEVICE)[:, None].bfloat16()
     expected = layouts.to_pages(layouts.encode(values, layout), layout, 7)
     cache = layouts.to_pages(torch.full_like(layouts.encode(values, layout), 0xFF), layout, 7)
-    order = torch.randperm(21, device="cuda")
+    order = torch.randperm(21, device=DEVICE)
     ridgeline.mla_append(cache, order, values[order])
     assert torch.equal(cache, expected)
 
 
+@pytest.mark.gpu
 def test_a_graph_follows_new_indices_and_lengths():
     pool, q, lengths = Pool("v3.2", (2, 1), 200), normal(2, 1, 16, 576), ints([0, 0])
     graph, out = captured(lambda: ridgeline.mla_sparse(q, pool.cache, pool.indices, lengths=lengths))

@@ -1,11 +1,11 @@
 import math
 
 import pytest
+import torch
 
 import ridgeline
-from cases import BF16, E4M3, FP16, LATENT, WIDTH, assert_results_close, captured, normal, to_e4m3, to_v32, torch
-
-pytestmark = pytest.mark.gpu
+from cases import BF16, E4M3, FP16, LATENT, WIDTH, assert_results_close, captured, normal, to_e4m3, to_v32
+from device import DEVICE
 
 UNWRITTEN = 0xA5
 
@@ -23,10 +23,10 @@ def stored_bytes(kv, layout, scale):
 def test_append_writes_exactly_its_slots(layout, dtype, slot_type, split):
     torch.manual_seed(2)
     pages, page_size, heads = 5, 7, 2
-    slots = torch.tensor([34, -1, 0, 35, 13, 14, -8, 2**31 - 1, 6], dtype=slot_type, device="cuda")
-    kv = normal(len(slots), heads, WIDTH, dtype=dtype) * torch.logspace(-3, 2, WIDTH, device="cuda").to(dtype)
+    slots = torch.tensor([34, -1, 0, 35, 13, 14, -8, 2**31 - 1, 6], dtype=slot_type, device=DEVICE)
+    kv = normal(len(slots), heads, WIDTH, dtype=dtype) * torch.logspace(-3, 2, WIDTH, device=DEVICE).to(dtype)
     kv[2, 1] = 0
-    scale = torch.tensor([0.3], device="cuda") if layout == "fp8" else None
+    scale = torch.tensor([0.3], device=DEVICE) if layout == "fp8" else None
     stored = stored_bytes(kv, layout, scale)
     room = stored.new_full((pages + 2, page_size + 1, heads, stored.shape[-1] + 16), UNWRITTEN)
     expected = room.clone()
@@ -40,17 +40,18 @@ def test_append_writes_exactly_its_slots(layout, dtype, slot_type, split):
     assert torch.equal(room, expected)
 
 
-def test_append_past_4_gib():
-    cache = torch.empty(60_000, 64, WIDTH, dtype=BF16, device="cuda")
+def test_append_past_4_gib(monkeypatch):
+    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
+    cache = torch.empty(60_000, 64, WIDTH, dtype=BF16, device=DEVICE)
     kv = normal(1, WIDTH)
-    ridgeline.mla_append(cache, torch.tensor([60_000 * 64 - 1], dtype=torch.int32, device="cuda"), kv)
+    ridgeline.mla_append(cache, torch.tensor([60_000 * 64 - 1], dtype=torch.int32, device=DEVICE), kv)
     assert torch.equal(cache[-1, -1:], kv)
 
 
 def test_append_more_tokens_than_the_grid_has_warps():
     kv = normal(300_000, 8)
     cache = torch.zeros_like(kv).view(-1, 100, 8)
-    ridgeline.mla_append(cache, torch.arange(len(kv), device="cuda").flip(0), kv)
+    ridgeline.mla_append(cache, torch.arange(len(kv), device=DEVICE).flip(0), kv)
     assert torch.equal(cache.view_as(kv), kv.flip(0))
 
 
@@ -78,7 +79,7 @@ def test_merge_matches_float64(shape, dtype):
 
 
 def test_merge_shows_a_nan_lse():
-    lses = torch.tensor([[0, -math.inf], [math.nan, math.nan]], device="cuda").view(2, 1, 2)
+    lses = torch.tensor([[0, -math.inf], [math.nan, math.nan]], device=DEVICE).view(2, 1, 2)
     assert all(result.isnan().all() for result in ridgeline.merge_states(normal(2, 1, 2, 8), lses))
 
 
@@ -89,9 +90,10 @@ def test_merge_into_a_part():
     assert torch.equal(outs[0], expected)
 
 
+@pytest.mark.gpu
 def test_both_in_a_graph():
     kv, lses = normal(2, WIDTH), normal(2, 1, 1, dtype=torch.float32)
-    cache, slots = kv.new_zeros(2, 1, 1, WIDTH), torch.arange(2, device="cuda")
+    cache, slots = kv.new_zeros(2, 1, 1, WIDTH), torch.arange(2, device=DEVICE)
 
     def step():
         ridgeline.mla_append(cache, slots, kv)

@@ -5,9 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import ridgeline
-from cases import BF16, LATENT, WIDTH, Case, ints, normal, torch
+from cases import BF16, LATENT, WIDTH, Case, ints, normal
 from ridgeline import _native, flash_mla
 
 
@@ -24,7 +25,6 @@ def step_arguments(lengths):
     return [*case.arguments, normal(len(lengths), WIDTH), case.table[:, 0] * 64]
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(("backend", "dynamic"), [("inductor", False), ("aot_eager", True)])
 def test_compiled_calls_give_the_eager_bits(backend, dynamic):
     torch.compiler.reset()
@@ -35,8 +35,6 @@ def test_compiled_calls_give_the_eager_bits(backend, dynamic):
         torch.testing.assert_close(traced[1], eager[1], atol=0, rtol=0, equal_nan=True)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="needs DLPack's exchange API")
 def test_usual_calls_take_the_short_cut_and_give_the_same_bits(monkeypatch):
     def both(q, *rest):
         own = ridgeline.mla_decode(q, *rest, causal=True, softmax_scale=0.1, return_lse=True)
@@ -62,7 +60,6 @@ def operator_arguments():
     }
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["mla_decode", "flash_mla_decode", "mla_append", "merge_states"])
 def test_opcheck(name):
     assert set(torch.library.opcheck(getattr(torch.ops.ridgeline, name), operator_arguments()[name]).values()) == {
@@ -76,12 +73,19 @@ def run_python(code, **environment):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.gpu
 def test_a_pytorch_that_lends_no_allocator():
     run_python(
-        "import cases, ridgeline; case = cases.Case((9000,));"
+        "import cases, ridgeline; case = cases.Case((2000,));"
         "cases.assert_rows_close(ridgeline.mla_decode(*case.arguments), case.expected()[0])",
         TVM_FFI_SKIP_DLPACK_C_EXCHANGE_API="1",
+    )
+
+
+def test_cpu_tensors_are_refused():
+    run_python(
+        "import pytest, ridgeline, torch; q, index = torch.zeros(1, 1, 1, 576).half(), torch.zeros(1).int()\n"
+        "with pytest.raises(ridgeline.InputError, match='^q is on the CPU'):"
+        "    ridgeline.mla_decode(q, q, index[None], index, softmax_scale=0.1)"
     )
 
 
@@ -103,7 +107,6 @@ def test_shapes_are_known_without_a_gpu():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({}, "q is on the CPU"),
         ({"q": None}, "q must be a tensor"),
         ({"q": torch.tensor(1.0)}, r"q has shape \[\]"),
         ({"q": torch.nn.Parameter(torch.zeros(1, 1, 1, WIDTH))}, "q is float32"),

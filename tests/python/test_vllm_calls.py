@@ -4,13 +4,11 @@ import math
 from itertools import accumulate
 
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-
-import emulated
 import ridgeline
-import stand_in
 from cases import BF16, E4M3, FP16, assert_results_close, assert_rows_close, attend, captured, to_e4m3
+from device import DEVICE
 from ridgeline.vllm import _calls
 from vllm_caches import CACHE_SCALE, V4_BYTES, interleaved, lossless_tokens, slots_of, store
 
@@ -19,13 +17,11 @@ SCALE = 0.07
 PLAIN, FP8, V32 = (BF16, 576), (E4M3, 576), (torch.uint8, 656)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
-    if request.param == "cpu":
-        stand_in.install(monkeypatch)
+@pytest.fixture
+def device():
     torch.manual_seed(1)
-    with torch.device(request.param):
-        yield request.param
+    with torch.device(DEVICE):
+        yield
 
 
 def ints(values):
@@ -119,8 +115,6 @@ def test_shards_merge_into_the_whole_context(device, run, q_lens):
 
 
 def test_invariant_bits_are_the_same_in_either_form_of_batch(device):
-    if device == "cpu" and not emulated.is_active():
-        pytest.skip("needs the kernels")
     contexts, q = contexts_of([3000, 700, 90]), torch.cat(query(7), dim=-1)
     cache, table = cached(contexts)
     together, _ = decode(q, cache, requests_of(table, contexts, [2, 1, 4]), batch_invariant=True)

@@ -1,4 +1,4 @@
-"""Tests against the installed vLLM: on a Hopper GPU with the kernels, and otherwise on the CPU with their stand-ins."""
+"""Tests against the installed vLLM: on a Hopper GPU, and otherwise on the CPU and the emulator."""
 
 import subprocess
 import sys

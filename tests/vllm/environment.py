@@ -1,6 +1,5 @@
 """Before vLLM is imported: makes the build look installed and, without a Hopper GPU, the CPU look like one."""
 
-import ctypes
 import os
 import sys
 from pathlib import Path
@@ -29,9 +28,8 @@ def prepare(folder, on_cpu):
 
 
 def platform_plugin():
-    """vLLM's CUDA selector is in a module that links the driver. The emulator or the toolkit's stub lets it load."""
-    if "RIDGELINE_PTX" in os.environ:
-        sys.setdlopenflags(os.RTLD_LAZY)
-    else:
-        ctypes.CDLL(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/lib64/stubs/libcuda.so")
+    """vLLM's CUDA selector is in a module that links the driver. The emulator lets it load, if lazily."""
+    import device  # noqa: F401
+
+    sys.setdlopenflags(os.RTLD_LAZY)
     return "hopper_on_cpu.HopperOnCpu"

@@ -20,7 +20,6 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
 from vllm.v1.kv_cache_interface import KVCacheLayout, KVCacheTensor, create_kv_cache_views
 
-import stand_in
 from cases import assert_rows_close, captured
 from tiny_model import DENSE, SPARSE, save_config
 from vllm_caches import CACHE_SCALE, lossless_tokens, slots_of, store
@@ -55,7 +54,6 @@ def worker(config, folder, rank=0):
     parallel = config.parallel_config
     with pytest.MonkeyPatch.context() as patch, set_current_vllm_config(config), torch.no_grad():
         if DEVICE.type == "cpu":
-            stand_in.install(patch)
             patch.setattr(_custom_ops, "concat_and_cache_mla", write_cache)
             # vLLM's merge asks a kernel for this, which Triton's interpreter does not keep.
             constants = property(lambda kernel: [name for name in kernel.arg_names if name.isupper()])
