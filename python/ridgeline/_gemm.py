@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from . import _native, _ops
-from ._errors import InputError
+from ._errors import Error, InputError
 
 _LARGEST_WINDOW = 1 << 30
 
@@ -21,6 +22,38 @@ _gemm = _ops.define(
 )
 _bit_gemm = _ops.define("bit_gemm", "Tensor a, Tensor b, Tensor(a!) out, str product, SymInt? k", _native.bit_gemm)
 _pack_bits = _ops.define("pack_bits", "Tensor values, Tensor(a!) out", _native.pack_bits)
+
+
+def _refuse_gradient(*arguments: object) -> None:
+    raise Error("ridgeline.gemm has no gradient. Detach its inputs, or use torch.nn.Linear or ridgeline.int4.Linear.")
+
+
+# As an operator it raises when a backward pass runs, and not already when torch.compile traces one.
+_no_gradient = _ops.define("no_gradient", "Tensor grad, Tensor(a!) out", _refuse_gradient)
+
+
+class _WithoutGradient(torch.autograd.Function):
+    """Ties an output to its inputs, so that a backward pass fails instead of leaving out their gradients."""
+
+    @staticmethod
+    def forward(context: Any, out: Tensor, *inputs: Tensor) -> Tensor:  # noqa: ANN401
+        context.shapes = [(each.shape, each.dtype) for each in (out, *inputs)]
+        if torch.compiler.is_compiling():
+            return out.clone()
+        context.mark_dirty(out)
+        return out
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, ...]:  # noqa: ANN401
+        grads = tuple(grad.new_empty(shape, dtype=dtype) for shape, dtype in context.shapes)
+        for each in grads:
+            _no_gradient(grad, each)
+        return grads
+
+
+def _without_gradient(out: Tensor, inputs: list[Tensor]) -> Tensor:
+    tied = _WithoutGradient.apply(out, *(each for each in inputs if each is not out))
+    return out if tied is out else out.copy_(tied)
 
 
 class Int4Weight(NamedTuple):
@@ -54,7 +87,9 @@ def gemm(
     epilogue_data: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`activation(scale * a @ b.T + bias) + residual`, summed in fp32 and rounded once. It has no gradient.
+    """`activation(scale * a @ b.T + bias) + residual`, summed in fp32 and rounded once.
+
+    It has no gradient: a backward pass that reaches it raises an error.
 
     Args:
         a: `[..., k]` in bf16 or fp16, of any alignment.
@@ -73,7 +108,7 @@ def gemm(
         InputError: An argument, which the message names, is wrong; or the epilogue does not compile.
         NoDeviceError: The GPU is not a Hopper.
     """
-    kernel = _gemm if _ops.is_traced("a", a) else _native.gemm
+    kernel = _gemm if _ops.is_traced("a", a) or a.is_meta else _native.gemm
     group_size, permuted = None, False
     if isinstance(b, Int4Weight):
         if a.dtype is not b.dtype or a.dim() == 0 or a.shape[-1] != b.k:
@@ -88,9 +123,22 @@ def gemm(
         source, file = "", str(epilogue)
     else:
         raise InputError("epilogue must be C++ text, or the Path of a file.")
+    given = out
     if out is None:
         out = a.new_empty((*a.shape[:-1], n // 2 if activation == "swiglu" else n))
-    kernel(a, b, out, bias, residual, epilogue_data, scale, activation or "none", source, file, n, group_size, permuted)
+    tensors = (a, b, out, bias, residual, epilogue_data)
+    settings = (scale, activation or "none", source, file, n, group_size, permuted)
+    if torch.is_grad_enabled():
+        tracked = [each for each in tensors if each is not None and getattr(each, "requires_grad", False)]
+        if tracked:
+            if out.requires_grad and out.is_leaf:
+                raise InputError("out is a leaf that requires grad. Write to it under torch.no_grad().")
+            with torch.no_grad():
+                kernel(*tensors, *settings)
+            return _without_gradient(out, tracked)
+    kernel(*tensors, *settings)
+    if given is not None and kernel is not _gemm:
+        increment_version(out)
     return out
 
 
@@ -108,14 +156,20 @@ def bit_gemm(
         a: uint8 `[..., ceil(k / 8)]`, as `pack_bits` or `numpy.packbits` gives.
         b: uint8 `[n, ceil(k / 8)]`.
         product: `ones` reads the bits as 0 and 1, `signs` as -1 and +1, and `hamming` counts those that differ.
-        k: The bits of a row, if they do not fill its last byte.
+        k: The bits of a row. `signs` requires it, since it would read the padding of a last byte as -1. The others
+            take all the bytes without it.
         out: Where to write the output.
     """
     kernel = _bit_gemm if _ops.is_traced("a", a) else _native.bit_gemm
     n = _row_count("b", b)
+    if k is None and product == "signs":
+        raise InputError("k is missing; the product of signs needs the number of bits in a row, without its padding.")
+    given = out
     if out is None:
         out = a.new_empty((*a.shape[:-1], n), dtype=torch.int32)
     kernel(a, b, out, product, k)
+    if given is not None and kernel is not _bit_gemm:
+        increment_version(out)
     return out
 
 

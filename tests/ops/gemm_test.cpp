@@ -204,6 +204,21 @@ TEST(GemmInt4, EveryFormatPacksToTheSameWeights) {
   }
 }
 
+TEST(GemmInt4, AVersion1ZeroPointOf0BorrowsFromTheNext) {
+  constexpr std::array kZeroPoints{0, 7, 8, 0, 1, 5, 9, 3};
+  constexpr std::int32_t kStored = 0x283ff75f;  // 0x39510870 - 0x11111111
+  const std::vector<std::int32_t> codes(8, 0);
+  const std::vector<std::uint16_t> scales(8, testing::to_half(1, DataType::fp16));
+  const Int4Checkpoint checkpoint{
+      .n = 8, .k = 8, .group_size = -1, .codes = codes.data(), .scales = scales.data(), .zeros = &kStored};
+  std::vector<std::uint32_t> packed = room_for(checkpoint);
+  gemm_pack_int4(checkpoint, DataType::fp16, packed);
+  for (int feature = 0; feature < 8; ++feature) {
+    EXPECT_EQ(packed[device::Int4Layout::of(8, 8, -1).scale_word(feature, 0)] >> 16U,
+              device::biased(kZeroPoints.at(feature), false));
+  }
+}
+
 TEST(GemmInt4, ABadCheckpointIsRefused) {
   testing::Int4Case weights(8, 128, DataType::fp16, {.group_size = 32, .act_order = true}, 1);
   std::vector<std::uint32_t> packed = room_for(weights.checkpoint());
@@ -217,6 +232,9 @@ TEST(GemmInt4, ABadCheckpointIsRefused) {
   weights.scales[9] = testing::to_half(0x1p122, DataType::bf16);
   EXPECT_THAT(thrown_message([&] { gemm_pack_int4(as_bf16, DataType::bf16, packed); }),
               HasSubstr("64 times a scale must be finite in bf16"));
+  std::ranges::fill(weights.scales, testing::to_half(0x1p-26, DataType::bf16));
+  EXPECT_THAT(thrown_message([&] { gemm_pack_int4(as_bf16, DataType::fp16, packed); }),
+              HasSubstr("too small for fp16"));
   *std::ranges::find(weights.groups, 1) = 3;
   EXPECT_THAT(refusal(), HasSubstr("g_idx gives group 1 31 inputs"));
   weights.groups[5] = 4;

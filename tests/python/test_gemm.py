@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 import ridgeline
 from cases import BF16, FP16, normal
 from device import DEVICE
+from int4_cases import layer_on_disk, nibbles
 from ridgeline import int4
 
 functional = torch.nn.functional
@@ -64,25 +65,6 @@ def test_bit_products():
     for product, result in expected.items():
         actual = ridgeline.bit_gemm(ridgeline.pack_bits(a), ridgeline.pack_bits(b), product=product, k=1203)
         assert torch.equal(actual, result.int())
-
-
-def nibbles(codes, order=range(8)):
-    """Packs the last dimension."""
-    return sum(codes[..., source::8].long() << 4 * place for place, source in enumerate(order)).int()
-
-
-def layer_on_disk(format, n=24, k=256, size=64):
-    """Its tensors, and its weights in fp16."""
-    random = torch.Generator().manual_seed(n)
-    codes, zeros = (torch.randint(16, (rows, n), generator=random) for rows in (k, k // size))
-    scales = (torch.rand(k // size, n, generator=random) / 50).half()
-    groups = (torch.arange(k) if format == "awq" else torch.randperm(k, generator=random)) // size
-    weights = ((codes - zeros[groups]) * scales[groups]).T
-    if format == "awq":
-        order = (0, 2, 4, 6, 1, 3, 5, 7)
-        return {"qweight": nibbles(codes, order), "qzeros": nibbles(zeros, order), "scales": scales}, weights
-    stored = (zeros - 1) % 16 if format == "gptq" else zeros
-    return {"qweight": nibbles(codes.T).T, "qzeros": nibbles(stored), "scales": scales, "g_idx": groups.int()}, weights
 
 
 def unpacked(weight):
@@ -142,18 +124,6 @@ def test_a_sharded_folder_loads(tmp_path):
         int4.load(tmp_path, device="cpu")
 
 
-def test_a_linears_state_moves_only_to_its_like():
-    def linear(format, dtype):
-        return int4.Linear(int4.pack(layer_on_disk(format)[0], format, 64, dtype=dtype, device="cpu"))
-
-    source, target = linear("gptq", FP16), linear("awq", FP16)
-    target.load_state_dict(source.state_dict())
-    assert target.int4_weight.permuted
-    assert torch.equal(target.packed, source.packed)
-    with pytest.raises(ridgeline.InputError, match="Pack the checkpoint again"):
-        linear("gptq", BF16).load_state_dict(source.state_dict())
-
-
 @pytest.mark.parametrize("format", ["gptq", "awq"])
 def test_linear(format):
     tensors, weights = layer_on_disk(format)
@@ -161,7 +131,7 @@ def test_linear(format):
     layer = int4.Linear(int4.pack(tensors, format, 64, dtype=FP16, device=x.device), bias)
     assert_rounded(layer(x), x.double() @ weights.to(x.device).double().T + bias)
     with pytest.raises(ridgeline.InputError, match=r"b was packed for torch\.float16"):
-        layer(x.to(BF16))
+        ridgeline.gemm(x.to(BF16), layer.int4_weight)
 
 
 @pytest.mark.parametrize(("dtype", "largest"), [(BF16, 2.0**121), (FP16, 4096.0)])

@@ -1,13 +1,10 @@
-"""What needs neither a GPU nor PyTorch: the binding's refusals, and reading a checkpoint's settings."""
-
-import json
+"""What needs neither a GPU nor PyTorch: the binding's refusals."""
 
 import numpy as np
 import pytest
 
 import ridgeline
 from ridgeline import _native
-from ridgeline._checkpoint import Quantisation, tensor_files
 
 
 def halves(*shape):
@@ -70,67 +67,3 @@ def test_packing_says_whether_it_permuted():
     in_order = np.arange(64, dtype=np.int32) // 32
     for groups, permuted in [(None, 0), (in_order, 0), (in_order[::-1].copy(), 1)]:
         assert _native.pack_int4(*(VALID["pack_int4"] | {"groups": groups}).values()) == permuted
-
-
-def compressed(**weights):
-    groups = {"group_0": {"weights": {"num_bits": 4, "type": "int", "group_size": 64} | weights}}
-    return {"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": groups}
-
-
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize(
-    ("name", "config", "format", "sizes"),
-    [
-        ("config.json", {"quantization_config": GPTQ}, "gptq", {128}),
-        ("config.json", {"quantization_config": GPTQ | {"checkpoint_format": "gptq_v2"}}, "gptq_v2", {128}),
-        ("config.json", {"quantization_config": GPTQ | {"dynamic": {"+:x": {"group_size": 32}}}}, "gptq", {32, 128}),
-        ("config.json", {"text_config": {"quantization_config": compressed()}}, "compressed-tensors", {64}),
-        ("config.json", {"quantization_config": compressed(group_size=None)}, "compressed-tensors", {-1}),
-        ("quantize_config.json", {"bits": 4, "group_size": -1}, "gptq", {-1}),
-        ("quant_config.json", {"w_bit": 4, "q_group_size": 64, "version": "GEMM"}, "awq", {64}),
-    ],
-)
-def test_settings_as_each_tool_saves_them(tmp_path, name, config, format, sizes, encoding):
-    (tmp_path / name).write_text(json.dumps(config), encoding=encoding)
-    assert Quantisation.read(tmp_path) == Quantisation(format, frozenset(sizes))
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        (None, "it is not quantised"),
-        ({"quant_method": "fp8"}, "quant_method is 'fp8'"),
-        (GPTQ | {"bits": 8}, "bits is 8; it must be 4"),
-        (GPTQ | {"checkpoint_format": "marlin"}, "checkpoint_format is 'marlin'"),
-        (GPTQ | {"quant_method": "awq", "version": "gemv"}, "version is 'gemv'"),
-        (compressed(type="float"), "type is 'float'"),
-        (compressed() | {"transform_config": {"config_groups": {}}}, "transform_config"),
-        (compressed() | {"config_groups": 3}, "malformed"),
-    ],
-)
-def test_other_checkpoints_are_refused(tmp_path, settings, message):
-    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": settings}))
-    with pytest.raises(ridgeline.InputError, match=message):
-        Quantisation.read(tmp_path)
-
-
-def test_a_layers_scales_tell_its_group_size():
-    mixed = Quantisation("gptq", frozenset({32, 128}))
-    assert [mixed.group_size(2880, groups) for groups in (1, 23, 90)] == [-1, 128, 32]
-    with pytest.raises(ridgeline.InputError, match="have 45 scales"):
-        mixed.group_size(2880, 45)
-
-
-def test_the_index_names_the_files(tmp_path):
-    for name in ("a.safetensors", "b.safetensors", "._a.safetensors"):
-        (tmp_path / name).touch()
-    assert [path.name for path in tensor_files(tmp_path)] == ["a.safetensors", "b.safetensors"]
-    index = tmp_path / "model.safetensors.index.json"
-    index.write_text('{"weight_map": {"x": "b.safetensors", "y": "b.safetensors"}}')
-    assert [path.name for path in tensor_files(tmp_path)] == ["b.safetensors"]
-    index.write_text('{"weight_map": {"x": "../b.safetensors"}}')
-    with pytest.raises(ridgeline.InputError, match="in its own folder"):
-        tensor_files(tmp_path)

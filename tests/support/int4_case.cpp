@@ -64,8 +64,7 @@ Int4Case::Int4Case(std::int32_t rows, std::int32_t inputs, DataType dtype, Int4O
       const std::uint16_t scale =
           to_half(std::uniform_real_distribution(0.1, 0.2)(random) / std::sqrt(k), DataType::fp16);
       scales[by_feature ? feature * count + group : group * n + feature] = scale;
-      put(zeros, by_feature ? feature / 8 * count + group : group * n_words + feature / 8, along_n,
-          options.format == Format::gptq ? (zero + 15) % 16 : zero);
+      put(zeros, by_feature ? feature / 8 * count + group : group * n_words + feature / 8, along_n, zero);
       zero_and_scale.emplace_back(zero, from_half(to_half(from_half(scale, DataType::fp16), dtype), dtype));
     }
     for (int input = 0; input < k; ++input) {
@@ -75,6 +74,8 @@ Int4Case::Int4Case(std::int32_t rows, std::int32_t inputs, DataType dtype, Int4O
       weights.push_back(from_half(to_half((code - zero) * scale, dtype), dtype));
     }
   }
+  if (options.format != Format::gptq) return;
+  for (std::int32_t& word : zeros) word = static_cast<std::int32_t>(static_cast<std::uint32_t>(word) - 0x11111111U);
 }
 
 Int4Checkpoint Int4Case::checkpoint() const {

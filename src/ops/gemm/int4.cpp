@@ -21,10 +21,10 @@ using std::uint32_t;
 
 constexpr int64_t kWordCodes = 8;
 constexpr uint32_t kSymmetricZero = 8;
+// GPTQ's version 1 subtracts this from a whole word of zero points, so a zero point of 0 borrows from the next.
+constexpr uint32_t kVersion1Offset = 0x11111111;
 
-uint32_t nibble(std::int32_t word, int64_t place) {
-  return static_cast<uint32_t>(word) >> (place * device::kCodeBits) & device::kCodeMask;
-}
+uint32_t nibble(uint32_t word, int64_t place) { return word >> (place * device::kCodeBits) & device::kCodeMask; }
 
 ridgeline::spec::Format format_of(DataType dtype) { return device::half_format(dtype == DataType::bf16); }
 
@@ -50,7 +50,7 @@ class Reader {
   [[nodiscard]] uint32_t zero(int64_t feature, int64_t group) const {
     if (from_.zeros == nullptr) return kSymmetricZero;
     if (by_feature()) return nibble(from_.zeros[feature / kWordCodes * groups_ + group], feature % kWordCodes);
-    return (along_n(from_.zeros, feature, group) + (from_.format == Format::gptq ? 1 : 0)) & device::kCodeMask;
+    return along_n(from_.zeros, feature, group, from_.format == Format::gptq ? kVersion1Offset : 0);
   }
 
   [[nodiscard]] std::uint16_t scale(int64_t feature, int64_t group) const {
@@ -62,9 +62,9 @@ class Reader {
   [[nodiscard]] bool by_feature() const { return from_.format == Format::compressed_tensors; }
 
   // AWQ keeps a word's even features in its low half.
-  [[nodiscard]] uint32_t along_n(const std::int32_t* words, int64_t feature, int64_t row) const {
+  [[nodiscard]] uint32_t along_n(const std::int32_t* words, int64_t feature, int64_t row, uint32_t offset = 0) const {
     const int64_t place = feature % kWordCodes;
-    return nibble(words[row * n_words_ + feature / kWordCodes],
+    return nibble(static_cast<uint32_t>(words[row * n_words_ + feature / kWordCodes]) + offset,
                   from_.format == Format::awq ? place / 2 + place % 2 * (kWordCodes / 2) : place);
   }
 
@@ -126,8 +126,23 @@ std::vector<std::uint16_t> scale_table(DataType from, DataType to) {
   return table;
 }
 
+// Below 2^-17, fp16 has fewer significant bits than bf16. Beside a larger scale, what is lost does not matter.
+void validate_not_vanishing(const Int4Checkpoint& from, DataType dtype, int64_t count) {
+  if (dtype != DataType::fp16 || from.scales_dtype != DataType::bf16) return;
+  constexpr double kSmallest = 0x1p-17;
+  double largest = 0;
+  for (const std::uint16_t bits : std::span(static_cast<const std::uint16_t*>(from.scales), count)) {
+    largest = std::max(largest, std::abs(decode(format_of(DataType::bf16), bits)));
+    if (largest >= kSmallest) return;
+  }
+  if (largest == 0) return;
+  throw InputError(
+      fmt::format("gemm: the largest of scales is {:.3g}, which is too small for fp16. Use bf16.", largest));
+}
+
 void pack_scales(const Int4Checkpoint& from, DataType dtype, const Int4Layout& layout, std::span<uint32_t> packed) {
   const Reader reader(from);
+  if (from.k > 0) validate_not_vanishing(from, dtype, from.n * reader.groups());
   const std::vector<std::uint16_t> table = scale_table(from.scales_dtype, dtype);
   for (int64_t feature = 0; feature < layout.n; ++feature) {
     for (int64_t place = 0; place < layout.k; place += layout.group) {
