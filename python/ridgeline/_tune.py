@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -79,6 +79,11 @@ def _halves(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.int64).reshape(-1, 1).contiguous().view(torch.int32)
 
 
+def _decoy(tensor: torch.Tensor) -> torch.Tensor:
+    """Other values that are as valid: halving keeps signs, order and range. Integers may be indices, so they stay."""
+    return tensor / 2 if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
+
+
 def _bounds(tolerance: float | Mapping[str, float] | None) -> list[float]:
     if isinstance(tolerance, Mapping) and not set(tolerance) <= set(_BOUNDS):
         raise InputError(f"tolerance has the keys {list(tolerance)}; it may have {', '.join(_BOUNDS)}.")
@@ -126,7 +131,7 @@ def tune(
             expected[index : index + 1] = map(_halves, expected[index : index + 1])
     expected = [value.double() for value in expected]
 
-    def write(addresses: Sequence[int], sources: Sequence[torch.Tensor]) -> None:
+    def write(addresses: Sequence[int], sources: Iterable[torch.Tensor]) -> None:
         torch.cuda.synchronize()
         for address, source in zip(addresses, sources, strict=True):
             _view(address, source).copy_(source)
@@ -134,7 +139,7 @@ def tune(
 
     def serve(message: Message) -> None:
         if message["verb"] == "fill":
-            write(message["addresses"][: len(given)], given)
+            write(message["addresses"][: len(given)], map(_decoy, given) if message["is_decoy"] else given)
         elif message["verb"] == "expect":
             write(message["addresses"][len(inputs) :], expected)
         elif message["verb"] == "launch":

@@ -7,6 +7,7 @@
 
 #include "arch/names.hpp"
 #include "gpu/device.hpp"
+#include "measure/check.hpp"
 #include "ops/spec/elements.hpp"
 #include "report/report.hpp"
 
@@ -85,8 +86,8 @@ class CallableOp final : public plan::Op {
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override { return buffers_; }
   [[nodiscard]] std::vector<std::string> input_kinds() const override { return {"the given"}; }
 
-  void fill(std::size_t /*kind*/, std::uint64_t /*seed*/, plan::Addresses buffers, Stream /*stream*/) const override {
-    tell(callback_, {{"verb", "fill"}, {"addresses", numbers(buffers)}});
+  void fill(std::size_t /*kind*/, std::uint64_t seed, plan::Addresses buffers, Stream /*stream*/) const override {
+    tell(callback_, {{"verb", "fill"}, {"is_decoy", seed == measure::kDecoySeed}, {"addresses", numbers(buffers)}});
   }
   [[nodiscard]] bool has_reference() const override { return has_reference_; }
   void reference(plan::Addresses /*buffers*/, plan::Addresses expected, Stream /*stream*/) const override {

@@ -104,12 +104,16 @@ Verdict Checker::check_launches(const plan::Prepared& prepared) const {
 
 /// Launches that follow each other closely and inherit a workspace can go wrong where a lone one does not.
 ///
-/// What a user's code puts on another stream is not captured, and runs at once. It is given zeros to work on, so that
-/// it leaves nothing of use to the graph, even in memory of the user's own.
+/// What a user's code puts on another stream is not captured, and runs at once. It must leave nothing of use to the
+/// graph, even in memory of the user's own. So a launch on other inputs spoils that memory, and the buffers hold zeros.
 Verdict Checker::check_replay(const plan::Prepared& prepared, const GuardedBuffer& workspace) const {
   const bool in_place = std::ranges::any_of(buffers_, plan::is_consumed);
   const bool may_stray = is_launched_by_user(prepared.plan);
   if (may_stray) {
+    op_->fill(0, kDecoySeed, addresses_, stream_.get());
+    gpu::synchronize_device();
+    op_->launch(prepared, addresses_, {workspace.data(), workspace.bytes()}, stream_.get());
+    gpu::synchronize_device();
     for (const GuardedBuffer& memory : memory_) gpu::memset(memory.data(), 0, memory.bytes(), stream_.get());
     stream_.synchronize();
   }

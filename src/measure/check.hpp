@@ -16,6 +16,9 @@
 
 namespace ridgeline::measure {
 
+/// Of inputs whose outputs are never judged. They only have to be valid, and other than those of any other seed.
+inline constexpr std::uint64_t kDecoySeed = ~std::uint64_t{0};
+
 struct CheckOptions {
   std::uint64_t seed = 1;
   /// On each side of every buffer. With 0, compute-sanitizer sees the buffers' true bounds.

@@ -1,6 +1,7 @@
 #include "measure/timing.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -39,8 +40,9 @@ Timing summarise(std::vector<double> rounds_us) {
 
 std::optional<std::string> floor_refusal(double time_us, const arch::Work& work, const arch::Card& card) {
   constexpr double kFarUnder = 10;
-  const arch::Unit fastest = std::ranges::max({work.unit, arch::Unit::tensor_16, arch::Unit::tensor_fp8}, {},
-                                              [&](arch::Unit unit) { return card.attainable.flops(unit); });
+  const std::array units{work.unit, arch::Unit::tensor_16, arch::Unit::tensor_fp8};
+  const arch::Unit fastest =
+      *std::ranges::max_element(units, {}, [&](arch::Unit unit) { return card.attainable.flops(unit); });
   const double floor_us = arch::roofline({work.flops, work.bytes, fastest}, card).floor_us;
   if (time_us * kFarUnder >= floor_us) return std::nullopt;
   return fmt::format(
