@@ -5,6 +5,7 @@
 #include <random>
 
 #include "ops/mla/problem.hpp"
+#include "ops/mla/sparse_problem.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::ops::mla {
@@ -122,10 +123,48 @@ TEST(MlaModels, ConfigsGiveTheSameShapeHoweverTheyAreSaved) {
   }
 }
 
+TEST(MlaModels, ParamsJsonIsReadToo) {
+  testing::TemporaryFolder folder;
+  const std::string file =
+      folder.write("params.json", R"({"n_heads": 128, "kv_lora_rank": 512, "qk_rope_head_dim": 64})");
+  for (const std::string& path : {file, folder.path().string()})
+    EXPECT_EQ(described({{"--model", path}}), "128 heads, batch 32, 4,096 tokens, bf16");
+}
+
+TEST(MlaModels, SetTheListsAndCacheOfSparseAttention) {
+  testing::TemporaryFolder folder;
+  const auto sparse = [&](const std::string& config, FlagValues flags = {}) {
+    flags["--model"] = config.starts_with('{') ? folder.write("config.json", config) : config;
+    return describe(sparse_problem_from_flags(flags));
+  };
+  const std::string v32 =
+      R"({"num_attention_heads": 64, "kv_lora_rank": 512, "qk_rope_head_dim": 64, "index_topk": 512})";
+  EXPECT_EQ(sparse(v32), "64 heads, batch 32, top 512 of 16,384 tokens, v3.2 cache");
+  EXPECT_THAT(sparse(v32, {{"--topk", "64"}}), HasSubstr("top 64 of"));
+
+  const std::string keys =
+      R"("num_attention_heads": 64, "num_key_value_heads": 1, "head_dim": 512, "qk_rope_head_dim": 64,
+                              "index_topk": 512, "sliding_window": 128)";
+  for (const std::string& v4 :
+       {"{" + keys + R"(, "model_type": "deepseek_v4"})", "{" + keys + R"(, "model_type": "deepseek_ref"})",
+        R"({"text_config": {)" + keys + R"(, "model_type": "deepseek_v41_text", "kv_lora_rank": 448}})",
+        std::string(R"({"n_heads": 64, "head_dim": 512, "rope_head_dim": 64, "window_size": 128, "index_topk": 512})"),
+        std::string("deepseek-v4-flash")}) {
+    EXPECT_EQ(sparse(v4),
+              "64 heads, batch 32, top 128 of 16,384 tokens, v4 cache, 512 more from a second v4 cache, sinks");
+  }
+  EXPECT_EQ(sparse("deepseek-v4-pro", {{"--tp", "8"}, {"--extra-topk", "0"}, {"--cache", "plain"}}),
+            "16 heads, batch 32, top 128 of 16,384 tokens, bf16 cache without rope, sinks");
+  EXPECT_THAT(described({{"--model", "deepseek-v4-flash"}}), HasSubstr("64 heads, latent 512, rope 0"));
+}
+
 TEST(MlaModels, BadConfigsAreRefusedWithTheCause) {
   const std::string mla = R"({"kv_lora_rank": 512, "qk_rope_head_dim": 64)";
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"num_attention_heads": 32, "kv_lora_rank": null})", "does not describe an MLA model"},
+      {R"({"num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 128, "sliding_window": 128, "index_topk": 16})",
+       "does not describe an MLA model"},
+      {mla + R"(, "n_heads": 8, "index_topk": -1})", "index_topk in"},
       {"[]", "does not describe an MLA model"},
       {"", "is not JSON"},
       {mla + ",\n}", "line 2"},

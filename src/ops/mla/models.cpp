@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/mla/sparse_validate.hpp"
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
@@ -29,11 +30,17 @@ struct NamedModel {
 
 /// The first is the default.
 constexpr std::array kModels = {
-    NamedModel{"deepseek-v2-lite", {16, 512, 64}}, NamedModel{"deepseek-v3", {128, 512, 64}},
-    NamedModel{"deepseek-r1", {128, 512, 64}},     NamedModel{"deepseek-v3.2", {128, 512, 64}},
-    NamedModel{"kimi-k2", {64, 512, 64}},          NamedModel{"glm-5", {64, 512, 64}},
-    NamedModel{"glm-4.7-flash", {20, 512, 64}},    NamedModel{"mistral-small-4", {32, 256, 64}},
+    NamedModel{"deepseek-v2-lite", {16, 512, 64}},
+    NamedModel{"deepseek-v3", {128, 512, 64}},
+    NamedModel{"deepseek-r1", {128, 512, 64}},
+    NamedModel{"deepseek-v3.2", {.heads = 128, .latent = 512, .rope = 64, .index_topk = 2048}},
+    NamedModel{"kimi-k2", {64, 512, 64}},
+    NamedModel{"glm-5", {.heads = 64, .latent = 512, .rope = 64, .index_topk = 2048}},
+    NamedModel{"glm-4.7-flash", {20, 512, 64}},
+    NamedModel{"mistral-small-4", {32, 256, 64}},
     NamedModel{"minicpm3", {40, 256, 32}},
+    NamedModel{"deepseek-v4-flash", {.heads = 64, .latent = 512, .index_topk = 512, .window = 128}},
+    NamedModel{"deepseek-v4-pro", {.heads = 128, .latent = 512, .index_topk = 1024, .window = 128}},
 };
 
 int nesting_depth(std::string_view text) {
@@ -72,22 +79,53 @@ json parse_config(const std::string& path) {
 
 bool has(const json& object, const char* key) { return object.contains(key) && !object.at(key).is_null(); }
 
+/// Hugging Face's name for a setting, and the one in the params.json of DeepSeek's and Mistral's own code.
+struct Setting {
+  const char* name;
+  const char* other_name = name;
+
+  /// Null if the config lacks it.
+  [[nodiscard]] const char* key_in(const json& config) const {
+    if (has(config, name)) return name;
+    return has(config, other_name) ? other_name : nullptr;
+  }
+};
+
+constexpr Setting kHeadsSetting{"num_attention_heads", "n_heads"};
+constexpr Setting kWindowSetting{"sliding_window", "window_size"};
+
+/// Converted checkpoints and params.json have another `model_type` or none, so the settings count too.
+bool is_deepseek_v4(const json& config) {
+  if (!has(config, "head_dim")) return false;
+  const auto type = config.find("model_type");
+  if (type != config.end() && type->is_string() && type->get<std::string>().starts_with("deepseek_v4")) return true;
+  const bool has_one_kv_head = !has(config, "num_key_value_heads") || config.at("num_key_value_heads") == 1;
+  return has_one_kv_head && has(config, "index_topk") && kWindowSetting.key_in(config) != nullptr &&
+         (has(config, "compress_ratios") || !has(config, "kv_lora_rank"));
+}
+
+bool describes_mla(const json& config) { return has(config, "kv_lora_rank") || is_deepseek_v4(config); }
+
 /// A multimodal model keeps its language model's settings one level down.
 const json& language_config(const json& config, const std::string& path) {
   for (const char* key : {"text_config", "language_config", "llm_config"}) {
-    if (has(config, key) && has(config.at(key), "kv_lora_rank")) {
+    if (has(config, key) && describes_mla(config.at(key))) {
       return config.at(key);
     }
   }
-  if (!has(config, "kv_lora_rank")) {
-    throw InputError(fmt::format("{} has no kv_lora_rank, so it does not describe an MLA model.", in_quotes(path)));
+  if (!describes_mla(config)) {
+    throw InputError(
+        fmt::format("{} has neither kv_lora_rank nor DeepSeek V4's head_dim, index_topk and sliding_window, so it does "
+                    "not describe an MLA model.",
+                    in_quotes(path)));
   }
   return config;
 }
 
-int dimension(const json& config, const char* key, int least, int most, const std::string& path) {
-  if (!has(config, key)) {
-    throw InputError(fmt::format("{} has no {}, which an MLA model needs.", in_quotes(path), key));
+int dimension(const json& config, const Setting& setting, int least, int most, const std::string& path) {
+  const char* const key = setting.key_in(config);
+  if (key == nullptr) {
+    throw InputError(fmt::format("{} has no {}, which an MLA model needs.", in_quotes(path), setting.name));
   }
   const json& entry = config.at(key);
   const double value = entry.is_number() ? entry.get<double>() : NAN;
@@ -103,7 +141,8 @@ DataType activation_type(const json& language, const json& whole) {
   for (const json* config : {&language, &whole}) {
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (has(*config, key)) {
-        return config->at(key) == "float16" ? DataType::fp16 : DataType::bf16;
+        const json& type = config->at(key);
+        return type == "float16" || type == "torch.float16" || type == "fp16" ? DataType::fp16 : DataType::bf16;
       }
     }
   }
@@ -113,10 +152,18 @@ DataType activation_type(const json& language, const json& whole) {
 Model read_config(const std::string& path) {
   const json whole = parse_config(path);
   const json& language = language_config(whole, path);
-  return {.heads = dimension(language, "num_attention_heads", 1, kMaxHeads, path),
-          .latent = dimension(language, "kv_lora_rank", 1, kMaxWidth, path),
-          .rope = dimension(language, "qk_rope_head_dim", 0, kMaxWidth, path),
-          .dtype = activation_type(language, whole)};
+  Model model{.heads = dimension(language, kHeadsSetting, 1, kMaxHeads, path),
+              .dtype = activation_type(language, whole)};
+  if (is_deepseek_v4(language)) {
+    model.latent = dimension(language, {"head_dim"}, 1, kMaxWidth, path);
+    model.window = dimension(language, kWindowSetting, 1, kMaxTopk, path);
+  } else {
+    model.latent = dimension(language, {"kv_lora_rank"}, 1, kMaxWidth, path);
+    model.rope = dimension(language, {"qk_rope_head_dim", "rope_head_dim"}, 0, kMaxWidth, path);
+  }
+  if (model.window > 0 || has(language, "index_topk"))
+    model.index_topk = dimension(language, {"index_topk"}, 0, kMaxTopk, path);
+  return model;
 }
 
 }  // namespace
@@ -135,7 +182,10 @@ Model find_model(const std::string& name) {
     throw InputError(fmt::format("--model {} is neither a file nor a known model; give a config.json or one of {}.",
                                  in_quotes(name), fmt::join(names, ", ")));
   }
-  return read_config(std::filesystem::is_directory(status) ? name + "/config.json" : name);
+  if (!std::filesystem::is_directory(status)) return read_config(name);
+  const bool has_only_params = !std::filesystem::exists(name + "/config.json", ignored) &&
+                               std::filesystem::exists(name + "/params.json", ignored);
+  return read_config(name + (has_only_params ? "/params.json" : "/config.json"));
 }
 
 Model model_from_flags(const FlagValues& flags) {

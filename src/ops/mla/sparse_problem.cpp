@@ -18,7 +18,7 @@ constexpr std::int64_t kMaxSlots = 1 << 30;
 constexpr std::int64_t kMaxIndices = 1 << 28;
 
 constexpr std::array kSparseFlags = {
-    Flag{"--model", "NAME", "A model's name or its config.json, for the heads and dtype"},
+    Flag{"--model", "NAME", "A model's name or its config.json, for the heads, dtype, cache, lists and sinks"},
     Flag{"--tp", "N", "GPUs that share the heads (1)"},
     Flag{"--heads", "N", "Query heads (16)"},
     Flag{"--q-len", "N", "Query tokens of each request; thousands make a prefill (1)"},
@@ -44,17 +44,34 @@ CacheLayout layout_flag(const FlagValues& flags, std::string_view name, CacheLay
   return choice ? kLayouts.at(*choice) : fallback;
 }
 
-void set_types(SparseProblem& problem, const FlagValues& flags) {
+/// On Hopper the engines keep V4.1 in V4's layout too.
+CacheLayout usual_layout(const Model& model, DataType dtype) {
+  constexpr int kRopeOfV32 = 64;
+  if (dtype != DataType::bf16) return CacheLayout::plain;
+  if (model.window > 0 && model.rope == 0) return CacheLayout::deepseek_v4;
+  return model.rope == kRopeOfV32 ? CacheLayout::deepseek_v32 : CacheLayout::plain;
+}
+
+void set_lists(SparseProblem& problem, const Model& model, const FlagValues& flags) {
+  if (model.window > 0) {
+    problem.selection.topk = model.window;
+    problem.extra.topk = model.index_topk;
+  } else if (model.index_topk > 0) {
+    problem.selection.topk = model.index_topk;
+  }
+  problem.selection.topk = integer_flag(flags, "--topk", 1, kMaxTopk).value_or(problem.selection.topk);
+  problem.extra.topk = integer_flag(flags, "--extra-topk", 0, kMaxTopk).value_or(problem.extra.topk);
+}
+
+void set_types(SparseProblem& problem, const Model& model, const FlagValues& flags) {
   constexpr std::array<std::string_view, 2> kTypes = {"bf16", "fp16"};
-  const Model model = model_from_flags(flags);
   if (model.latent != kSparseLatent) {
     throw InputError(fmt::format("the model's latent is {} wide; sparse attention needs {}. Use mla-decode.",
                                  model.latent, kSparseLatent));
   }
   problem.heads = model.heads;
   problem.dtype = static_cast<DataType>(choice_flag(flags, "--dtype", kTypes).value_or(static_cast<int>(model.dtype)));
-  const bool fits_v32 = problem.dtype == DataType::bf16 && model.rope != 0;
-  problem.selection.layout = layout_flag(flags, "--cache", fits_v32 ? CacheLayout::deepseek_v32 : CacheLayout::plain);
+  problem.selection.layout = layout_flag(flags, "--cache", usual_layout(model, problem.dtype));
   problem.extra.layout = layout_flag(flags, "--extra-cache", problem.selection.layout);
   const ScaledLayout* const scaled = find_scaled(problem.selection.layout);
   problem.rope = scaled == nullptr || flags.contains("--rope") ? model.rope : scaled->width - kSparseLatent;
@@ -112,17 +129,17 @@ std::span<const Flag> sparse_flags() { return kSparseFlags; }
 
 SparseProblem sparse_problem_from_flags(const FlagValues& flags) {
   SparseProblem problem;
-  set_types(problem, flags);
+  const Model model = model_from_flags(flags);
+  set_types(problem, model, flags);
+  set_lists(problem, model, flags);
   problem.q_len = integer_flag(flags, "--q-len", 1, kMaxCount).value_or(problem.q_len);
   problem.batch = integer_flag(flags, "--batch", 1, kMaxCount).value_or(problem.batch);
   problem.context = integer_flag(flags, "--context", 0, kMaxSlots).value_or(problem.context);
   problem.page_size = integer_flag(flags, "--page-size", 1, kMaxCount).value_or(problem.page_size);
-  problem.selection.topk = integer_flag(flags, "--topk", 1, kMaxTopk).value_or(problem.selection.topk);
-  problem.extra.topk = integer_flag(flags, "--extra-topk", 0, kMaxTopk).value_or(0);
   if (flags.contains("--extra-cache") && problem.extra.topk == 0) {
     throw InputError("--extra-cache names a cache that nothing is selected from. Give --extra-topk too.");
   }
-  problem.sink = flags.contains("--sink");
+  problem.sink = flags.contains("--sink") || model.window > 0;
   problem.batch_invariant = flags.contains("--batch-invariant");
   check_size(problem);
   return problem;
