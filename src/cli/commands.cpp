@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "cli/arguments.hpp"
-#include "cli/records.hpp"
+#include "cli/outputs.hpp"
 #include "cli/scaffold.hpp"
 #include "compile/files.hpp"
 #include "gpu/device.hpp"
@@ -40,16 +40,29 @@ void print(const std::string& text) {
   }
 }
 
-template <class Result>
-int finish(const Arguments& arguments, const Result& result, Status status) {
-  print(arguments.options.contains("--json") ? report::to_json(result) : report::to_text(result));
-  if constexpr (requires { report::to_record(result); }) {
-    if (wants_records(arguments.options)) keep_records(arguments.options, report::to_record(result));
-  }
+int exit_status(Status status) {
   if (status == Status::skipped) {
     return kSkipped;
   }
   return status == Status::ok ? kDone : kFailed;
+}
+
+template <class Result>
+int finish(const Arguments& arguments, const Result& result, Status status) {
+  print(arguments.options.contains("--json") ? report::to_json(result) : report::to_text(result));
+  return exit_status(status);
+}
+
+/// The files come first, so that a closed pipe on standard output cannot cost them.
+template <class Result>
+int finish(const Arguments& arguments, Outputs& outputs, const Result& result, Status status) {
+  if (!outputs.empty()) outputs.write(report::to_record(result));
+  if (outputs.takes_standard_output()) {
+    std::fputs(report::to_text(result).c_str(), stderr);
+  } else {
+    finish(arguments, result, status);
+  }
+  return outputs.failed() ? kFailed : exit_status(status);
 }
 
 void allow_problem_flags(const Arguments& arguments, std::span<const ops::Flag> flags) {
@@ -104,9 +117,9 @@ workbench::RunOptions run_options(const ops::FlagValues& flags) {
   return options;
 }
 
-int run_command(const Arguments& arguments, const plan::Op& op) {
+int run_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op) {
   const auto result = workbench::run_op(op, run_options(arguments.options), log);
-  return finish(arguments, result, result.status);
+  return finish(arguments, outputs, result, result.status);
 }
 
 /// This program's `tune` again, with the same arguments and one flag more.
@@ -128,19 +141,7 @@ workbench::TuneOptions tune_options(const ops::FlagValues& flags, std::span<cons
   return options;
 }
 
-/// An output replaces only an earlier output, so that a slip cannot cost a spec or a source.
-void check_output(const ops::FlagValues& flags, const std::string& flag, std::string_view mark) {
-  const auto path = flags.find(flag);
-  std::error_code ignored;
-  if (path == flags.end() || !std::filesystem::exists(path->second, ignored)) return;
-  const std::optional<std::string> contents = compile::read_file(path->second);
-  if (!contents || !(contents->empty() || contents->starts_with(mark))) {
-    throw InputError(fmt::format("{} {} exists, and `tune` did not write it; give another file.", flag,
-                                 ops::in_quotes(path->second)));
-  }
-}
-
-int tune_command(const Arguments& arguments, const plan::Op& op, std::span<const std::string> words) {
+int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op, std::span<const std::string> words) {
   const ops::FlagValues& flags = arguments.options;
   if (flags.contains("--worker")) {
     measure::serve_trials(op);
@@ -150,8 +151,6 @@ int tune_command(const Arguments& arguments, const plan::Op& op, std::span<const
     measure::run_sanitized(op, plan::Tiling::parse(flags.at("--sanitized")));
     return kDone;
   }
-  check_output(flags, "--export", report::kHeaderStart);
-  check_output(flags, "--results", report::kT4Start);
   const workbench::TuneOptions options = tune_options(flags, words);
   const workbench::Venue venue = workbench::find_venue(op);
   const std::filesystem::path lock =
@@ -159,11 +158,9 @@ int tune_command(const Arguments& arguments, const plan::Op& op, std::span<const
   const auto trials =
       measure::isolated_trials(tune_again("/proc/self/exe", words, "--worker"), options.time_limit, lock);
   const auto result = workbench::tune_op(op, venue, options, *trials, plan::Store::shared(), log);
-  if (flags.contains("--results") && !result.trials.empty())
-    compile::write_file_atomically(flags.at("--results"), report::to_t4(result));
-  if (flags.contains("--export") && result.status == Status::ok)
-    compile::write_file_atomically(flags.at("--export"), report::to_header(result));
-  return finish(arguments, result, result.status);
+  if (outputs.wants("--results") && !result.trials.empty()) outputs.write("--results", report::to_t4(result));
+  if (outputs.wants("--export") && result.status == Status::ok) outputs.write("--export", report::to_header(result));
+  return finish(arguments, outputs, result, result.status);
 }
 
 std::string for_a_shell(std::string_view word) {
@@ -180,27 +177,28 @@ int new_command(const Arguments& arguments) {
   return kDone;
 }
 
-int replay_command(const Arguments& arguments) {
+int replay_command(const Arguments& arguments, const Outputs& outputs) {
   if (!arguments.target.empty() || !arguments.problem.empty()) {
     throw InputError("--replay searches a file, so it takes no target and no problem.");
   }
-  if (wants_records(arguments.options))
-    throw InputError("--replay measures nothing, so it takes no --log or --report.");
+  if (!outputs.empty())
+    throw InputError("--replay measures nothing, so it takes no --log, --report, --results or --export.");
   const auto result = workbench::replay(arguments.options.at("--replay"), search_options(arguments.options));
   return finish(arguments, result, result.best ? Status::ok : Status::no_tiling);
 }
 
-int explain_op_command(const Arguments& arguments, const plan::Op& op, std::span<const std::string> words) {
+int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op,
+                       std::span<const std::string> words) {
   if (arguments.options.contains("--worker")) {
     workbench::serve_stalls(op);
     return kDone;
   }
   const auto result =
       workbench::explain_op(op, {run_options(arguments.options), tune_again("/proc/self/exe", words, "--worker")}, log);
-  return finish(arguments, result, result.run.status);
+  return finish(arguments, outputs, result, result.run.status);
 }
 
-int explain_command(const Arguments& arguments, std::span<const ops::Target> targets,
+int explain_command(const Arguments& arguments, Outputs& outputs, std::span<const ops::Target> targets,
                     std::span<const std::string> words) {
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
@@ -210,7 +208,7 @@ int explain_command(const Arguments& arguments, std::span<const ops::Target> tar
   }
   const bool has_problem = !for_a_target.empty();
   if (remedy != arguments.options.end()) {
-    if (!name.empty() || !arguments.operands.empty() || has_problem || wants_records(arguments.options)) {
+    if (!name.empty() || !arguments.operands.empty() || has_problem || !outputs.empty()) {
       throw InputError("--remedy prints a page, so it takes no target, profile, command, --log or --report.");
     }
     return finish(arguments, explain::parse_remedy(remedy->second), Status::ok);
@@ -222,13 +220,13 @@ int explain_command(const Arguments& arguments, std::span<const ops::Target> tar
   const bool is_word = !name.empty() && name.find_first_of("./") == std::string::npos;
   if (ops::spec::is_spec_file(name) || std::ranges::find(targets, name, &ops::Target::name) != targets.end() ||
       (is_word && !std::filesystem::exists(name, ignored))) {
-    return explain_op_command(arguments, *make_op(arguments, targets), words);
+    return explain_op_command(arguments, outputs, *make_op(arguments, targets), words);
   }
   if (has_problem) {
     throw InputError(
         fmt::format("{} is for a TARGET; a profile or a command takes none.", for_a_target.begin()->first));
   }
-  return finish(arguments,
+  return finish(arguments, outputs,
                 name.empty() ? workbench::explain_command(arguments.operands, log) : workbench::explain_file(name),
                 Status::ok);
 }
@@ -246,17 +244,18 @@ int compare_command(const Arguments& arguments) {
 
 int dispatch(std::span<const std::string> words, std::span<const ops::Target> targets) {
   const Arguments arguments = parse_arguments(words, targets);
-  check_records(arguments.options);
+  Outputs outputs(arguments);
   switch (arguments.command) {
     case Command::plan:
       return plan_command(arguments, *make_op(arguments, targets));
     case Command::run:
-      return run_command(arguments, *make_op(arguments, targets));
+      return run_command(arguments, outputs, *make_op(arguments, targets));
     case Command::tune:
-      return arguments.options.contains("--replay") ? replay_command(arguments)
-                                                    : tune_command(arguments, *make_op(arguments, targets), words);
+      return arguments.options.contains("--replay")
+                 ? replay_command(arguments, outputs)
+                 : tune_command(arguments, outputs, *make_op(arguments, targets), words);
     case Command::explain:
-      return explain_command(arguments, targets, words);
+      return explain_command(arguments, outputs, targets, words);
     case Command::compare:
       return compare_command(arguments);
     case Command::devices:

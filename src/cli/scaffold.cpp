@@ -1,12 +1,15 @@
 #include "cli/scaffold.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <filesystem>
+#include <utility>
+#include <vector>
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
+#include "cli/output_file.hpp"
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
@@ -81,13 +84,30 @@ std::string write_scaffold(const std::string& name) {
   }
   std::string spec = stem.string() + ".toml";
   const std::string source = stem.string() + ".cu";
-  for (const std::string& path : {spec, source}) {
+  const std::array<std::pair<std::string, std::string>, 2> files = {
+      {{source, std::string(kKernel)},
+       {spec, fmt::format("format = 1\nsource = \"{}.cu\"{}", file, kSpecAfterSource)}}};
+  std::vector<OutputFile> outputs;
+  for (const auto& [path, text] : files) {
     std::error_code ignored;
     if (fs::exists(fs::symlink_status(path, ignored)))
       throw InputError(ops::in_quotes(path) + " exists already; choose another name.");
+    try {
+      outputs.emplace_back(path);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("cannot write {}: {}.", ops::in_quotes(path), error.what()));
+    }
   }
-  compile::write_file_atomically(source, kKernel);
-  compile::write_file_atomically(spec, fmt::format("format = 1\nsource = \"{}.cu\"{}", file, kSpecAfterSource));
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    const fs::path& target = outputs[index].target();
+    try {
+      outputs[index].write(files[index].second, OutputFile::Mode::replace, [&target] {
+        if (!fs::is_empty(target)) throw Error("another program has just made it");
+      });
+    } catch (const Error& error) {
+      throw Error(fmt::format("cannot write {}: {}.", ops::in_quotes(files[index].first), error.what()));
+    }
+  }
   return spec;
 }
 
