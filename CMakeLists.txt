@@ -35,7 +35,7 @@ target_link_libraries(ridgeline_internal INTERFACE
   Threads::Threads ${CMAKE_DL_LIBS})
 
 # All that a server needs.
-ridgeline_sources(sources arch gpu compile plan ops api)
+ridgeline_sources(sources base arch gpu compile plan ops api)
 add_library(ridgeline_objects OBJECT ${sources})
 target_link_libraries(ridgeline_objects PUBLIC ridgeline_internal)
 

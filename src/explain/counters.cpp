@@ -130,6 +130,23 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"ridgeline__has_loaders", "", has_loaders},
 });
 
+/// What Nsight Compute of 2019 to 2022 printed, and the name or label of today.
+constexpr auto kOlderNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"SOL FB", "DRAM Throughput"},
+    {"SOL DRAM", "DRAM Throughput"},
+    {"SOL L2", "L2 Cache Throughput"},
+    {"SOL L2 Cache", "L2 Cache Throughput"},
+    {"SOL TEX", "L1/TEX Cache Throughput"},
+    {"SOL L1/TEX Cache", "L1/TEX Cache Throughput"},
+    {"SM [%]", "Compute (SM) Throughput"},
+    {"Compute (SM) [%]", "Compute (SM) Throughput"},
+    {"L1 Hit Rate", "L1/TEX Hit Rate"},
+    {"memory_l2_sectors_global", "memory_l2_theoretical_sectors_global"},
+    {"memory_l2_sectors_global_ideal", "memory_l2_theoretical_sectors_global_ideal"},
+    {"memory_l1_sectors_shared", "memory_l1_wavefronts_shared"},
+    {"memory_l1_sectors_shared_ideal", "memory_l1_wavefronts_shared_ideal"},
+});
+
 /// What accesses of one kind would touch if they were coalesced. Part of a sector may go unused in each request even
 /// then, as when all lanes read one value, so the bytes give only a lower and an upper bound. The further the sectors
 /// are above the upper one, the fewer requests can be of that sort.
@@ -177,6 +194,8 @@ const Metric* find_metric(std::string_view name) {
       by_name.emplace(metric.name, &metric);
       if (!metric.label.empty()) by_name.emplace(ops::lowercase(metric.label), &metric);
     }
+    for (const auto& [older, today] : kOlderNames)
+      by_name.emplace(ops::lowercase(older), by_name.at(ops::lowercase(today)));
     return by_name;
   }();
   const auto found = index.find(ops::lowercase(name));

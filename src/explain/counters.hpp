@@ -117,7 +117,7 @@ struct Metric {
 
 std::span<const Metric> metrics();
 
-/// By name or label, in any case. Null if the diagnosis has no use for it.
+/// By name or label, today's or an older one, in any case. Null if the diagnosis has no use for it.
 const Metric* find_metric(std::string_view name);
 
 struct Sample {

@@ -153,13 +153,14 @@ std::vector<std::string> missing_from(const Counters& counters, const Model& mod
 
 /// `launches` are in the order of their times.
 Kernel group(std::span<Launch> launches) {
-  Kernel kernel{.typical = {},
-                .ids = {},
-                .min_us = launches.front().counters[duration_us],
-                .max_us = launches.back().counters[duration_us]};
+  Kernel kernel{.typical = {}, .ids = {}, .min_us = launches.front().counters[duration_us]};
   for (const Launch& launch : launches) {
-    kernel.ids.push_back(launch.id);
-    kernel.total_us += launch.counters[duration_us];
+    const double time_us = launch.counters[duration_us];
+    const auto [count, min_us, max_us] = launch.summary.value_or(Summary{1, time_us, time_us});
+    for (std::int64_t repeat = 0; repeat < count; ++repeat) kernel.ids.push_back(launch.id + repeat);
+    kernel.min_us = std::min(kernel.min_us, min_us);
+    kernel.max_us = std::max(kernel.max_us, max_us);
+    kernel.total_us += time_us * static_cast<double>(count);
   }
   std::ranges::sort(kernel.ids);
   kernel.typical = std::move(launches[(launches.size() - 1) / 2]);

@@ -6,7 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "explain/cells.hpp"
+#include "base/csv.hpp"
+#include "compile/text.hpp"
 #include "explain/quantity.hpp"
 
 namespace ridgeline::explain {
@@ -75,18 +76,18 @@ std::vector<StallSamples> read_source_page(std::string_view text) {
   constexpr std::string_view kStall = "stall_";
   std::vector<StallSamples> samples;
   std::string file;
-  Cells header;
-  Cells row;
+  csv::Row header;
+  csv::Row row;
   while (!text.empty()) {
     // A source file's carriage returns stay in its lines' text.
     row.split(compile::take_until(text, '\n'), ',');
-    if (row[0] == "File Path" || row[0] == "File Name") file = undoubled(row[1]);
+    if (row[0] == "File Path" || row[0] == "File Name") file = row.text(1);
     if (row[0] == "Line No") header = row;
     int line = 0;
     if (std::from_chars(row[0].begin(), row[0].end(), line).ec != std::errc() || row.size() < header.size()) continue;
     // Counted from the end, the columns stay right whatever a line's text holds.
     const std::size_t shift = row.size() - header.size();
-    const std::string source = row[1].starts_with("<Unable to open") ? "" : undoubled(row[1]);
+    const std::string source = row[1].starts_with("<Unable to open") ? "" : row.text(1);
     for (std::size_t column = 2; column < header.size(); ++column) {
       const std::string_view name = header[column];
       if (!name.starts_with(kStall) || compile::contains(name, "(")) continue;

@@ -221,7 +221,7 @@ std::vector<Section> kernel_sections(std::span<const Kernel> kernels) {
 }
 
 std::string trend_line(const workbench::Difference& difference) {
-  const auto& [name, before_us, after_us, trend, changes] = difference;
+  const auto& [name, before_us, after_us, trend, changes, blocks, threads] = difference;
   const auto time = [](std::optional<double> us) { return us ? duration(*us) : "no time"; };
   std::string times = fmt::format("{} -> {}", time(before_us), time(after_us));
   if (trend == workbench::Trend::untimed) return times;
@@ -273,8 +273,12 @@ std::string to_text(const workbench::Comparison& comparison) {
   std::string text;
   for (const workbench::Difference& difference : comparison.differences) {
     Section section{difference.name, {{"time", trend_line(difference)}}};
+    if (difference.blocks && difference.threads) {
+      section.facts.push_back(
+          {"launch", fmt::format("{} of {} threads", ops::counted(*difference.blocks, "block"), *difference.threads)});
+    }
     for (const std::string& change : difference.changes)
-      section.facts.push_back({section.facts.size() == 1 ? "changed" : "", change});
+      section.facts.push_back({&change == difference.changes.data() ? "changed" : "", change});
     text += section_text(section);
   }
   return text.starts_with('\n') ? text.substr(1) : text;

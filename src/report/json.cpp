@@ -227,8 +227,10 @@ Json kernel_json(const explain::Kernel& kernel) {
 
 Json difference_json(const workbench::Difference& difference) {
   constexpr std::array<std::string_view, 5> kTrends = {"faster", "slower", "within-noise", "noise-unknown", "untimed"};
-  const auto& [name, before_us, after_us, trend, changes] = difference;
+  const auto& [name, before_us, after_us, trend, changes, blocks, threads] = difference;
   return {{"name", name},
+          {"blocks", or_null(blocks)},
+          {"threads", or_null(threads)},
           {"before_us", or_null(before_us)},
           {"after_us", or_null(after_us)},
           {"speedup", before_us && after_us ? Json(*before_us / *after_us) : Json()},
@@ -301,6 +303,7 @@ std::string to_json(const workbench::ReplayResult& result) {
   object["best"] = result.best ? row_json(result.recording, *result.best) : Json();
   object["evaluations"] = result.evaluations.size();
   object["score"] = result.best ? result.optimum_us / result.best_us : 0;
+  object["left_out"] = result.recording.left_out;
   object["trials"] = array_of(result.evaluations, [&result](const tune::Evaluation& evaluation) {
     return row_json(result.recording, evaluation.point);
   });

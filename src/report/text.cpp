@@ -260,6 +260,8 @@ std::string to_text(const workbench::ReplayResult& result) {
         line(duration(result.best_us), fmt::format("score {:.3f}: the optimum takes {}",
                                                    result.optimum_us / result.best_us, duration(result.optimum_us)));
   }
+  if (!recording.left_out.empty())
+    text += line("left out", one_line(fmt::format("{}: results, not parameters", fmt::join(recording.left_out, ", "))));
   return text + line("tried", fmt::format("{} of {}; {} failed", result.evaluations.size(),
                                           count(recording.times_us.size(), "tiling"),
                                           result.evaluations.size() - tune::ranking(result.evaluations).size()));

@@ -7,18 +7,16 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <functional>
 #include <map>
-#include <numeric>
+#include <utility>
 
-#include "compile/text.hpp"
+#include "base/csv.hpp"
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
+#include "tune/parameter_columns.hpp"
 
 namespace ridgeline::tune {
 namespace {
-
-using Cells = std::vector<std::string_view>;
 
 constexpr std::size_t kMaxMebibytes = 64;
 constexpr std::size_t kMaxRows = 1'000'000;
@@ -28,58 +26,32 @@ constexpr std::string_view kTimeColumn = "time_ms";
 constexpr std::array<std::string_view, 3> kUnitCells = {"ms", "(ms)", "[ms]"};  // mark a row of units
 constexpr double kMicrosecondsAMillisecond = 1000;
 
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
-  return line;
-}
-
-/// Stops a cell past the limit. A separator between quotes is text.
-Cells split(std::string_view line, char separator) {
-  Cells cells;
-  bool quoted = false;
-  std::size_t start = 0;
-  for (std::size_t at = 0; at <= line.size() && cells.size() <= kMaxColumns; ++at) {
-    if (at == line.size() || (line[at] == separator && !quoted)) {
-      const std::string_view cell = compile::trim(line.substr(start, at - start));
-      const bool wrapped = cell.size() > 1 && cell.front() == '"' && cell.back() == '"';
-      cells.push_back(wrapped ? compile::trim(cell.substr(1, cell.size() - 2)) : cell);
-      start = at + 1;
-    } else if (line[at] == '"') {
-      quoted = !quoted;
-    }
-  }
-  return cells;
-}
-
 class Parser {
  public:
   Parser(std::string_view text, std::string_view file) : text_(text), file_(file) {}
 
   Recording parse() {
     read_header();
+    csv::Row row;
     while (!text_.empty()) {
-      Cells cells = split(next_line(), separator_);
-      if (cells != header_ && !std::ranges::all_of(cells, &std::string_view::empty)) {
-        read_row(std::move(cells));
-      }
+      row.split(next_line(), separator_);
+      line_ += row.complete(text_);
+      if (row != header_ && !row.is_blank()) read_row(row);
     }
     if (lines_.empty()) {
       fail("no row follows the header");
     }
-    for (std::size_t index = 0; index < sources_.size(); ++index) {
-      finish_column(index);
-    }
+    choose_parameters();
     refuse_repeats();
     return std::move(recording_);
   }
 
  private:
-  /// A parameter's place in a row, and the distinct texts seen there, numbered as they came.
+  /// A column's place in a row, and the distinct texts seen there, numbered as they came.
   struct Source {
     std::size_t cell = 0;
     std::map<std::string_view, std::size_t> texts{};
+    std::size_t first_gap = 0;  ///< the first line on which it is empty, if any
   };
 
   [[noreturn]] void fail(const std::string& cause) const {
@@ -88,7 +60,7 @@ class Parser {
 
   std::string_view next_line() {
     ++line_;
-    return take_line(text_);
+    return csv::take_line(text_);
   }
 
   /// Where the separator is not a comma, a comma is the decimal mark.
@@ -106,16 +78,15 @@ class Parser {
   void read_header() {
     while (!text_.empty() && line_ <= kMaxLinesAboveHeader) {
       const std::string_view line = next_line();
-      for (const char separator : {',', ';', '\t', '|'}) {
-        header_ = split(line, separator);
+      for (const char separator : csv::kSeparators) {
+        header_.split(line, separator);
         if (header_.size() > kMaxColumns) {
           fail(fmt::format("there are more than the limit of {} columns", kMaxColumns));
         }
-        const auto time = std::ranges::find(header_, kTimeColumn, ops::lowercase);
-        if (time != header_.end()) {
+        time_cell_ = header_.column_of(kTimeColumn);
+        if (time_cell_ != csv::kNoColumn) {
           separator_ = separator;
-          time_cell_ = static_cast<std::size_t>(time - header_.begin());
-          name_parameters();
+          name_columns();
           return;
         }
       }
@@ -125,43 +96,37 @@ class Parser {
   }
 
   /// A column without a name is a row number or padding.
-  void name_parameters() {
+  void name_columns() {
     for (std::size_t cell = 0; cell < header_.size(); ++cell) {
-      if (!header_[cell].empty() && std::ranges::count(header_, header_[cell]) > 1) {
-        fail(fmt::format("two columns are named {}", ops::in_quotes(header_[cell])));
+      const std::string_view name = header_[cell];
+      if (cell == time_cell_ || name.empty()) continue;
+      if (name == header_[time_cell_] || std::ranges::count(columns_, name, &RecordedColumn::name) > 0) {
+        fail(fmt::format("two columns are named {}", ops::in_quotes(name)));
       }
-      if (cell != time_cell_ && !header_[cell].empty()) {
-        sources_.push_back({cell});
-        recording_.parameters.push_back({std::string(header_[cell]), {}});
-      }
+      sources_.push_back({cell});
+      columns_.push_back({.name = name, .is_right_of_time = cell > time_cell_});
     }
     if (sources_.empty()) {
       fail("the header names no parameter");
     }
-    recording_.columns.resize(sources_.size());
   }
 
-  void read_row(Cells cells) {
+  void read_row(const csv::Row& row) {
     if (lines_.size() == kMaxRows) {
       fail(fmt::format("there are more than the limit of {} rows", ops::grouped(kMaxRows)));
     }
-    while (cells.size() > header_.size() && cells.back().empty()) {
-      cells.pop_back();
+    if (row.has_open_quote()) fail("a quote is not closed");
+    for (std::size_t cell = header_.size(); cell < row.size(); ++cell) {
+      if (!row[cell].empty()) fail(fmt::format("there are more cells than the header's {}", header_.size()));
     }
-    if (cells.size() > header_.size()) {
-      fail(fmt::format("there are more cells than the header's {}", header_.size()));
-    }
-    cells.resize(header_.size());
-    if (std::ranges::find(kUnitCells, cells[time_cell_]) != kUnitCells.end()) return;
+    if (std::ranges::find(kUnitCells, row[time_cell_]) != kUnitCells.end()) return;
     for (std::size_t index = 0; index < sources_.size(); ++index) {
-      auto& [cell, texts] = sources_[index];
-      if (cells[cell].empty()) {
-        fail(fmt::format("{} has no value", ops::in_quotes(header_[cell])));
-      }
-      const std::size_t text = texts.try_emplace(cells[cell], texts.size()).first->second;
-      recording_.columns[index].push_back(static_cast<double>(text));
+      auto& [cell, texts, first_gap] = sources_[index];
+      if (row[cell].empty() && !std::exchange(columns_[index].has_gaps, true)) first_gap = line_;
+      const std::size_t text = texts.try_emplace(row[cell], texts.size()).first->second;
+      columns_[index].values.push_back(static_cast<double>(text));
     }
-    recording_.times_us.push_back(time_us(cells[time_cell_]));
+    recording_.times_us.push_back(time_us(row[time_cell_]));
     lines_.push_back(line_);
   }
 
@@ -179,39 +144,56 @@ class Parser {
     return time;
   }
 
-  /// Turns the numbers of a column's texts into their values.
-  void finish_column(std::size_t index) {
+  /// Turns the numbers of a column's texts into their values, and returns its words.
+  std::vector<std::string> finish_column(std::size_t index) {
     const auto& texts = sources_[index].texts;
-    const bool numeric =
-        std::ranges::all_of(texts, [this](const auto& text) { return number(text.first).has_value(); });
-    std::vector<std::string>& words = recording_.parameters[index].words;
+    RecordedColumn& column = columns_[index];
+    column.is_numeric = std::ranges::all_of(texts, [this](const auto& text) { return number(text.first).has_value(); });
+    std::vector<std::string> words;
     std::vector<double> values(texts.size());
     for (const auto& [text, order] : texts) {
-      values[order] = numeric ? number(text).value_or(0) : static_cast<double>(words.size());
-      if (!numeric) {
+      values[order] = column.is_numeric ? number(text).value_or(0) : static_cast<double>(words.size());
+      if (!column.is_numeric) {
         words.emplace_back(text);
       }
     }
-    for (double& entry : recording_.columns[index]) {
+    for (double& entry : column.values) {
       entry = values[static_cast<std::size_t>(entry)];
+    }
+    return words;
+  }
+
+  void choose_parameters() {
+    std::vector<std::vector<std::string>> words(columns_.size());
+    for (std::size_t index = 0; index < columns_.size(); ++index) words[index] = finish_column(index);
+    const std::vector<std::size_t> chosen = parameter_columns(columns_, recording_.times_us);
+    for (std::size_t index = 0; index < columns_.size(); ++index) {
+      RecordedColumn& column = columns_[index];
+      if (!std::ranges::binary_search(chosen, index)) {
+        recording_.left_out.emplace_back(column.name);
+        continue;
+      }
+      if (column.has_gaps) {
+        line_ = sources_[index].first_gap;
+        fail(fmt::format("{} has no value", ops::in_quotes(column.name)));
+      }
+      recording_.parameters.push_back({std::string(column.name), std::move(words[index])});
+      recording_.columns.push_back(std::move(column.values));
+    }
+    if (chosen.empty()) {
+      throw InputError(fmt::format("{} has no parameter: every column holds results.", ops::in_quotes(file_)));
     }
   }
 
   void refuse_repeats() {
-    const auto before = [this](std::size_t left, std::size_t right) {
-      for (const std::vector<double>& column : recording_.columns) {
-        if (column[left] != column[right]) {
-          return column[left] < column[right];
-        }
-      }
-      return false;
-    };
-    std::vector<std::size_t> rows(lines_.size());
-    std::iota(rows.begin(), rows.end(), 0);
-    std::ranges::stable_sort(rows, before);
-    if (const auto repeat = std::ranges::adjacent_find(rows, std::not_fn(before)); repeat != rows.end()) {
-      line_ = lines_[*std::next(repeat)];
-      fail(fmt::format("this tiling is on line {} too; keep one of them", lines_[*repeat]));
+    RowGroups groups(lines_.size());
+    for (const std::vector<double>& column : recording_.columns) groups.add_column(column);
+    for (std::size_t row = 0; row < lines_.size(); ++row) {
+      if (groups.first_row_like(row) == row) continue;
+      line_ = lines_[row];
+      const std::string left_out = fmt::format("{}", fmt::join(recording_.left_out, ", "));
+      fail(fmt::format("this tiling is on line {} too; keep one of them{}", lines_[groups.first_row_like(row)],
+                       left_out.empty() ? "" : ". Left out as results: " + ops::in_quotes(left_out)));
     }
   }
 
@@ -219,10 +201,11 @@ class Parser {
   std::string_view file_;
   std::size_t line_ = 0;
   char separator_ = ',';
-  Cells header_;
+  csv::Row header_;
   std::size_t time_cell_ = 0;
   std::vector<Source> sources_;
-  std::vector<std::size_t> lines_;  ///< of each row
+  std::vector<RecordedColumn> columns_;  ///< one for each source
+  std::vector<std::size_t> lines_;       ///< of each row
   Recording recording_;
 };
 

@@ -19,6 +19,7 @@ struct Recording {
   std::vector<Parameter> parameters;
   std::vector<std::vector<double>> columns;     ///< for each parameter, its value in each row
   std::vector<std::optional<double>> times_us;  ///< of each row; nothing where it failed
+  std::vector<std::string> left_out;            ///< the names of the columns that hold other results
 };
 
 /// Reads a column for each parameter and one named time_ms, as spreadsheets save them too. Throws an InputError that

@@ -1,12 +1,15 @@
 // The points that a search chooses among.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 namespace ridgeline::tune {
+
+inline bool is_power_of_two(double value) { return value > 0 && value == std::ldexp(1.0, std::ilogb(value)); }
 
 /// A point has a level on each axis, which is the rank of its value there. Parameters that never vary have no axis.
 class Space {

@@ -52,8 +52,6 @@ std::vector<double> solve(std::span<const double> cholesky, std::vector<double> 
   return values;
 }
 
-bool is_power_of_two(double value) { return value > 0 && value == std::ldexp(1.0, std::ilogb(value)); }
-
 }  // namespace
 
 Surrogate::Surrogate(const Space& space) : space_(&space) {

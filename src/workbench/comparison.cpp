@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <deque>
+#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
+#include "workbench/pairing.hpp"
 
 namespace ridgeline::workbench {
 namespace {
@@ -26,6 +27,7 @@ struct Entry {
   std::optional<double> min_us;
   std::optional<double> max_us;
   std::map<std::string, std::string> facts{};
+  LaunchGroup launches{};
 };
 
 struct Saved {
@@ -43,8 +45,14 @@ std::optional<double> time_of(const Json& object, const char* key) {
   return value.is_number() && value.get<double>() > 0 ? std::optional(value.get<double>()) : std::nullopt;
 }
 
+std::int64_t integer_of(const Json& value) {
+  constexpr double kLargest = 1e18;
+  return value.is_number() ? std::llround(std::clamp(value.get<double>(), 0.0, kLargest)) : 0;
+}
+
 std::string text_of(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
+  if (value.is_number_float()) return fmt::to_string(value.get<double>());
   return value.is_number() ? value.dump() : "";
 }
 
@@ -78,9 +86,11 @@ Entry op_entry(const Json& result) {
 
 Entry kernel_entry(const Json& kernel) {
   Entry entry = timed(member(kernel, "name"), kernel);
-  add_facts(kernel, {"device", "launches", "blocks", "threads", "registers", "shared_bytes"}, entry);
+  add_facts(kernel, {"name", "device", "launches", "blocks", "threads", "registers", "shared_bytes"}, entry);
   add_verdict(kernel, entry);
   if (entry.facts["launches"] == "1") entry.min_us = entry.max_us = std::nullopt;
+  entry.launches = {integer_of(member(kernel, "blocks")), integer_of(member(kernel, "threads"))};
+  for (const Json& id : member(kernel, "ids")) entry.launches.ids.push_back(integer_of(id));
   return entry;
 }
 
@@ -111,14 +121,53 @@ Trend trend_of(const Entry& before, const Entry& after) {
   return *after.min_us > *before.max_us ? Trend::slower : Trend::within_noise;
 }
 
+Difference about(const Entry& entry) {
+  const auto known = [](std::int64_t count) { return count > 0 ? std::optional(count) : std::nullopt; };
+  return {.name = entry.name, .blocks = known(entry.launches.blocks), .threads = known(entry.launches.threads)};
+}
+
+Difference unpaired(const Entry& entry, bool is_new) {
+  Difference result = about(entry);
+  (is_new ? result.after_us : result.before_us) = entry.time_us;
+  result.changes = {is_new ? "new" : "gone"};
+  return result;
+}
+
 Difference difference(const Entry& before, const Entry& after) {
-  Difference result{after.name, before.time_us, after.time_us, trend_of(before, after)};
+  Difference result = about(after);
+  result.before_us = before.time_us;
+  result.after_us = after.time_us;
+  result.trend = trend_of(before, after);
   for (const auto& [name, value] : before.facts) {
     const auto now = after.facts.find(name);
     if (now != after.facts.end() && now->second != value)
       result.changes.push_back(fmt::format("{}: {} -> {}", name, value, now->second));
   }
   return result;
+}
+
+/// For each entry of `before`, the indices of its partners in `after`.
+std::vector<std::vector<std::size_t>> find_partners(const Saved& before, const Saved& after) {
+  struct Namesakes {
+    std::vector<std::size_t> indices;
+    std::vector<LaunchGroup> groups;
+  };
+  const auto by_name = [](const Saved& saved) {
+    std::map<std::string_view, Namesakes> all;
+    for (std::size_t index = 0; index < saved.entries.size(); ++index) {
+      Namesakes& namesakes = all[saved.entries[index].name];
+      namesakes.indices.push_back(index);
+      namesakes.groups.push_back(saved.entries[index].launches);
+    }
+    return all;
+  };
+  std::vector<std::vector<std::size_t>> partners(before.entries.size());
+  auto later = by_name(after);
+  for (const auto& [name, earlier] : by_name(before)) {
+    for (const auto& [first, second] : pair_groups(earlier.groups, later[name].groups))
+      partners[earlier.indices[first]].push_back(later[name].indices[second]);
+  }
+  return partners;
 }
 
 }  // namespace
@@ -132,22 +181,18 @@ Comparison compare_files(const std::string& before, const std::string& after) {
   if (first.entries.size() == 1 && second.entries.size() == 1)
     return {{difference(first.entries[0], second.entries[0])}};
 
-  // Kernels of one name pair off in the order of their total times.
-  std::map<std::string_view, std::deque<const Entry*>> unmatched;
-  for (const Entry& entry : second.entries) unmatched[entry.name].push_back(&entry);
   Comparison comparison;
-  for (const Entry& entry : first.entries) {
-    std::deque<const Entry*>& namesakes = unmatched[entry.name];
-    if (namesakes.empty()) {
-      comparison.differences.push_back({.name = entry.name, .before_us = entry.time_us, .changes = {"gone"}});
-      continue;
+  const std::vector<std::vector<std::size_t>> partners = find_partners(first, second);
+  std::vector<bool> is_paired(second.entries.size());
+  for (std::size_t index = 0; index < first.entries.size(); ++index) {
+    if (partners[index].empty()) comparison.differences.push_back(unpaired(first.entries[index], false));
+    for (const std::size_t partner : partners[index]) {
+      comparison.differences.push_back(difference(first.entries[index], second.entries[partner]));
+      is_paired[partner] = true;
     }
-    comparison.differences.push_back(difference(entry, *namesakes.front()));
-    namesakes.pop_front();
   }
-  for (const auto& [name, entries] : unmatched) {
-    for (const Entry* entry : entries)
-      comparison.differences.push_back({.name = entry->name, .after_us = entry->time_us, .changes = {"new"}});
+  for (std::size_t index = 0; index < second.entries.size(); ++index) {
+    if (!is_paired[index]) comparison.differences.push_back(unpaired(second.entries[index], true));
   }
   return comparison;
 }

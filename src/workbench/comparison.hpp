@@ -21,7 +21,9 @@ struct Difference {
   std::optional<double> before_us{};
   std::optional<double> after_us{};
   Trend trend = Trend::untimed;
-  std::vector<std::string> changes{};  ///< "device: h100 -> h200"
+  std::vector<std::string> changes{};    ///< "device: h100 -> h200"
+  std::optional<std::int64_t> blocks{};  ///< of a profile's kernel; the later figure, if there are two
+  std::optional<std::int64_t> threads{};
 };
 
 struct Comparison {

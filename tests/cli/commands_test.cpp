@@ -127,6 +127,9 @@ TEST_F(Commands, TuneReplaysARecording) {
   EXPECT_EQ(result.at("evaluations"), 3);
   EXPECT_EQ(run(replay + " --budget 2 --seed 9 --json").json().at("evaluations"), 2);
   EXPECT_THAT(run(replay).out, AllOf(HasSubstr("x=2,mode=b"), HasSubstr("3 of 3 tilings; 1 failed")));
+  const std::string rated = "tune --replay " + cache().write("rated.csv", "x,time_ms,GFLOP/s\n1,2,50\n2,1,100\n");
+  EXPECT_THAT(run(rated).out, AllOf(HasSubstr(" x=2\n"), HasSubstr("GFLOP/s: results, not parameters")));
+  EXPECT_EQ(run(rated + " --json").json().at("left_out"), json({"GFLOP/s"}));
   EXPECT_EQ(run("tune --replay '" + cache().write("failed.csv", "x,time_ms\n1,\n") + "'").status, 1);
 }
 

@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/csv.hpp"
 #include "compile/compiler.hpp"
-#include "explain/cells.hpp"
+#include "compile/text.hpp"
 #include "explain/fixtures.hpp"
 #include "explain/quantity.hpp"
 #include "measure/counters.hpp"
@@ -178,8 +179,8 @@ TEST_F(PlayedDevice, ADenialSaysHowToLiftIt) {
 Counted as_counted(int id) {
   const std::string text = testing::profile_text("raw.csv");
   std::string_view rest = text;
-  std::vector<Cells> rows(id + 3);
-  for (Cells& row : rows) row.split(take_line(rest), ',');
+  std::vector<csv::Row> rows(id + 3);
+  for (csv::Row& row : rows) row.split(csv::take_line(rest), ',');
   Counted counted;
   for (const std::string& name : hopper_schedule().metrics) {
     const std::size_t column = rows[0].column_of(name);

@@ -199,6 +199,22 @@ TEST_F(Explain, ComparesProfilesKernelByKernel) {
   expect_refusal(against(std::string(100'000, '[') + std::string(100'000, ']')), 2, "not a result");
 }
 
+TEST_F(Explain, ComparesEachLaunchOfAKernelWithItself) {
+  const auto explained = [](const std::string& form) { return ridgeline("explain --json " + profile_path(form)).out; };
+  const nlohmann::json differences = compare(explained("before.csv"), explained("after.csv"));
+  ASSERT_EQ(differences.size(), 2);
+  EXPECT_EQ(differences[0].at("blocks"), 1024);
+  EXPECT_EQ(differences[0].at("speedup"), 2);
+  EXPECT_EQ(differences[0].at("trend"), "faster");
+  EXPECT_EQ(differences[1].at("blocks"), 64);
+  EXPECT_EQ(differences[1].at("speedup"), 1);
+
+  const nlohmann::json dated = compare(explained("older/ncu2022.txt"), explained("older/ncu2022_after.txt"));
+  ASSERT_EQ(dated.size(), 1);
+  EXPECT_EQ(dated[0].at("speedup"), 2);
+  EXPECT_EQ(dated[0].at("changes"), nlohmann::json::array());
+}
+
 workbench::Subject small_product() {
   const arch::Card& card = arch::find_card("h100");
   const arch::Work work{.flops = 8e10, .bytes = 1e8};

@@ -1,6 +1,7 @@
 // profiles/ holds excerpts of one Nsight Compute 2025.3.1 profile of an H100, in three forms: only the metrics and
-// notes that the diagnosis reads, and shorter names. The other files are recordings that GpuPatterns and GpuPlanted
-// left. What the tests expect of its kernels is model-labelled.
+// notes that the diagnosis reads, and shorter names. first.csv to third.csv and patterns.csv are recordings that
+// GpuPlanted and GpuPatterns left, and the other files are made up. What the tests expect of its kernels is
+// model-labelled.
 #pragma once
 
 #include <filesystem>

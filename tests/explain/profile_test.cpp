@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "explain/diagnosis.hpp"
@@ -141,6 +142,83 @@ TEST(Profile, ReadsFiguresFromNotes) {
   EXPECT_EQ(counters[ideal_shared_wavefronts], 1);
   EXPECT_EQ(counters[local_bytes_per_sector], 4);
   EXPECT_THAT(diagnose(counters).findings, ::testing::Contains(HasSubstr("fp64")));
+}
+
+TEST(Profile, OfOlderVersionsIsReadAlike) {
+  const std::vector<Kernel> of_2022 = diagnose_profile(read_profile(profile_text("older/ncu2022.txt"), ""));
+  ASSERT_EQ(of_2022.size(), 1);
+  EXPECT_EQ(of_2022[0].typical.name, "copy_rows(float *, const float *)");
+  EXPECT_EQ(of_2022[0].ids.size(), 3);
+  EXPECT_EQ(of_2022[0].diagnosis.bottleneck, Bottleneck::arithmetic);
+
+  const std::string of_2020 = profile_text("older/ncu2020.txt");
+  EXPECT_EQ(diagnose(read_profile(of_2020, "").at(0).counters).bottleneck, Bottleneck::dram);
+  expect_same(replaced(replaced(replaced(of_2020, "SOL DRAM", "SOL FB"), "L1/TEX Cache", "TEX"), "L2 Cache", "L2"),
+              of_2020);
+  for (const char* form : {"details.txt", "details.csv"}) {
+    std::string older = profile_text(form);
+    for (const auto& [today, then] : {std::pair("DRAM Throughput", "SOL DRAM"),
+                                      {"L1/TEX Cache Throughput", "SOL L1/TEX Cache"},
+                                      {"L2 Cache Throughput", "SOL L2 Cache"},
+                                      {"Compute (SM) Throughput", "SM [%]"}}) {
+      older = replaced(older, today, then);
+    }
+    expect_same(older, profile_text(form));
+  }
+}
+
+TEST(Profile, AddsUpTheNotesThatOlderVersionsHaveForEachInstruction) {
+  const std::string heading = "k(int, int), 2021-Okt-05 09:00:00, Context 1, Stream 7\n";
+  const std::string notes =
+      "WRN   Uncoalesced global access, expected 100 sectors, got 800 (8.00x) at PC 0x10\n"
+      "WRN   Uncoalesced global access, expected 50 sectors, got 100 (2.00x) at PC 0x20\n"
+      "WRN   Uncoalesced shared access, expected 1 sectors, got 32 (32.00x) at PC 0x30\n";
+  const Launch launch = read_profile(heading + notes, "").at(0);
+  EXPECT_EQ(launch.name, "k(int, int)");
+  EXPECT_EQ(launch.counters[global_sectors], 900);
+  EXPECT_EQ(launch.counters[ideal_global_sectors], 150);
+  EXPECT_EQ(launch.counters[shared_wavefronts], 32);
+  EXPECT_EQ(read_profile(heading + "memory_l2_sectors_global sector 2000\n" + notes, "").at(0).counters[global_sectors],
+            2000);
+}
+
+TEST(Profile, ASummaryStandsForAllItsLaunches) {
+  const std::string rows = "\nDuration us 100.00 100.00 100.00\nDRAM Throughput % 90.00 93.00 91.00\n";
+  for (const std::string& text :
+       {profile_text("summary.csv"), "scale (64, 64, 1)x(256, 1, 1), Device 0, CC 8.0, Invocations 10" + rows,
+        "scale, Block Size 256, Grid Size 4096, Device 0, 10 invocations " + rows}) {
+    const std::vector<Kernel> kernels =
+        diagnose_profile(read_profile(replaced(replaced(text, "us 100.00 100.00", "us 95.00 120.00"),
+                                               R"("us","100.00","100.00")", R"("us","95.00","120.00")"),
+                                      ""));
+    ASSERT_EQ(kernels.size(), 1) << text;
+    const Kernel& kernel = kernels[0];
+    EXPECT_EQ(kernel.typical.name, "scale");
+    EXPECT_EQ(kernel.ids.size(), 10);
+    EXPECT_THAT((std::array{kernel.min_us, kernel.max_us, kernel.total_us}), ::testing::ElementsAre(95, 120, 1000));
+    EXPECT_EQ(kernel.typical.counters[blocks], 4096);
+    EXPECT_EQ(kernel.typical.counters[block_threads], 256);
+    EXPECT_DOUBLE_EQ(kernel.typical.counters[dram_busy], 0.91);
+  }
+  EXPECT_THAT(refusal("k, Device 0, Invocations 4000000000" + rows), HasSubstr("more than 1,000,000 launches"));
+}
+
+TEST(Profile, TakesTheShapeFromAHeadingOrItsColumns) {
+  for (const char* text : {"k (8, 4, 2)x(32, 4, 1), Context 1, Stream 7\ngpu__time_duration.sum us 9\n",
+                           "ID,Kernel Name,Block Size,Grid Size,Metric Name,Metric Unit,Metric Value\n"
+                           "0,k,\"(32, 4, 1)\",\"(8, 4, 2)\",Duration,us,9\n"}) {
+    const Counters counters = read_profile(text, "").at(0).counters;
+    EXPECT_EQ(counters[blocks], 64) << text;
+    EXPECT_EQ(counters[block_threads], 128) << text;
+  }
+}
+
+TEST(Profile, NeverGuessesAtADecimalMark) {
+  const std::string header = "ID;Kernel Name;gpu__time_duration.sum\n";
+  for (const char* rows :
+       {";;ns\n0;k;12.345\n", ";;ns\n0;k;12,345\n", ";;us\n0;k;12.345\n", ";;us\n0;k;12,345\n1;k;1,5\n"})
+    EXPECT_DOUBLE_EQ(read_profile(header + rows, "").at(0).counters[duration_us], 12.345) << rows;
+  EXPECT_THAT(refusal(header + ";;us\n0;k;12,345\n"), HasSubstr("line 3: nothing shows whether a comma"));
 }
 
 TEST(Profile, RefusalsNameTheLineAndTheCause) {
