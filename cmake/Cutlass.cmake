@@ -14,3 +14,20 @@ file(COPY "${cutlass}/cute" "${cutlass}/cutlass" DESTINATION "${RIDGELINE_RESOUR
   NO_SOURCE_PERMISSIONS
   REGEX "/cutlass/(conv|epilogue|experimental|reduction)$" EXCLUDE
   REGEX "/cutlass/(gemm|transform)/(collective|device|kernel|threadblock|warp)$" EXCLUDE)
+
+# Under NVRTC, CuTe 4.2 declares these two in namespace std, in a form that clashes with CCCL's from CUDA 13.2 on. Every
+# CCCL 13 has declared them by then, so CuTe's can go. NVIDIA publishes no later CuTe on PyPI.
+set(clashing "#if defined(__CUDACC_RTC__)
+template <class... _Tp>
+struct tuple_size;
+
+template <size_t _Ip, class... _Tp>
+struct tuple_element;
+#endif
+")
+foreach(name IN ITEMS container/array container/array_subbyte container/tuple container/type_list
+    numeric/arithmetic_tuple)
+  file(READ "${cutlass}/cute/${name}.hpp" text)
+  string(REPLACE "${clashing}" "// Changed by Ridgeline: CCCL declares tuple_size and tuple_element.\n" text "${text}")
+  file(WRITE "${RIDGELINE_RESOURCES}/include/cute/${name}.hpp" "${text}")
+endforeach()
