@@ -23,6 +23,13 @@ add_executable(ridgeline-compile "${PROJECT_SOURCE_DIR}/src/ship/compile.cpp")
 target_link_libraries(ridgeline-compile PRIVATE ridgeline_core)
 add_dependencies(ridgeline_kernels ridgeline-compile)
 
+# It is preloaded into a compiler, to learn which files a user's source depends on.
+add_library(ridgeline-trace MODULE "${PROJECT_SOURCE_DIR}/src/ship/trace.cpp")
+target_link_libraries(ridgeline-trace PRIVATE ridgeline_internal)
+target_link_options(ridgeline-trace PRIVATE LINKER:--as-needed)
+set_target_properties(ridgeline-trace PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${RIDGELINE_RESOURCES}")
+add_dependencies(ridgeline_kernels ridgeline-trace)
+
 add_executable(ridgeline_ship "${PROJECT_SOURCE_DIR}/src/ship/main.cpp")
 target_link_libraries(ridgeline_ship PRIVATE ridgeline_core)
 set_target_properties(ridgeline_ship PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")

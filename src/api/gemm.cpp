@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -41,27 +42,37 @@ GemmTiling choose(const GemmClass& problem, const arch::Card& card) {
   return GemmTiling::of(problem, *tuned);
 }
 
-// The kernel of the call's class and epilogue on the current device. It is found once.
+// The kernel of the call's class and epilogue on the current device. It is found again only after an edit of the
+// epilogue or of what it includes.
 Ready ready_for(const Call& call) {
   using Key = std::tuple<int, GemmClass, std::string>;
+  struct Entry {
+    Ready ready;
+    std::shared_ptr<const compile::Watch> includes;
+  };
   static std::shared_mutex mutex;
   // Never destroyed: another thread may still be multiplying when the process exits.
-  static auto& known = *new std::map<Key, Ready>;
+  static auto& known = *new std::map<Key, Entry>;
 
   const gpu::Device& device = gpu::current_device();
   const GemmClass problem = GemmClass::of(call);
   const Key key{device.ordinal, problem, ops::gemm::epilogue_identity(call.epilogue)};
   {
     const std::shared_lock lock(mutex);
-    if (const auto found = known.find(key); found != known.end()) return found->second;
+    const auto found = known.find(key);
+    if (found != known.end() && !(found->second.includes && found->second.includes->has_changed())) {
+      return found->second.ready;
+    }
   }
   // Outside the lock, since it may compile.
   const GemmTiling tiling = choose(problem, device.card);
-  const gpu::Kernel kernel = plan::load(
+  const ops::gemm::CompiledEpilogue compiled =
       call.has_user_epilogue() ? ops::gemm::compile_epilogue(call.epilogue, tiling, *device.card.architecture)
-                               : tiling.variant());
+                               : ops::gemm::CompiledEpilogue{tiling.variant(), nullptr};
+  const Ready ready{tiling, plan::load(compiled.variant), device.card.sm_count};
   const std::unique_lock lock(mutex);
-  return known.try_emplace(key, Ready{tiling, kernel, device.card.sm_count}).first->second;
+  known.insert_or_assign(key, Entry{ready, compiled.includes});
+  return ready;
 }
 
 std::size_t checked_bytes(const Call& call) {

@@ -22,8 +22,7 @@ struct TunedKernel::Loaded {
 TunedKernel::TunedKernel(const std::string& spec_path, const std::string& settings) {
   std::unique_ptr<plan::Op> op = ops::spec::make_op(ops::spec::read_spec(spec_path, settings));
   const gpu::Device& device = gpu::current_device();
-  const std::optional<plan::Tiling> tuned =
-      plan::Store::shared().tiling(device.card, op->name(), op->problem_class(), op->has_reference());
+  const std::optional<plan::Tiling> tuned = plan::Store::shared().tiling(device.card, *op, op->has_reference());
   const plan::Tiling tiling = tuned ? *tuned : op->default_tiling(device.card);
   if (const auto refusal = op->refusal(tiling, *device.card.architecture)) {
     throw NoDeviceError(

@@ -10,14 +10,16 @@
 
 #include <fmt/format.h>
 
+#include "compile/defines.hpp"
 #include "compile/files.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
 #include "compile/miscoded.hpp"
 #include "compile/nvcc.hpp"
 #include "compile/nvrtc.hpp"
+#include "compile/parameters.hpp"
+#include "compile/search.hpp"
 #include "compile/text.hpp"
-#include "compile/toolkit.hpp"
 
 namespace ridgeline::compile {
 namespace {
@@ -26,59 +28,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".cubin.zst";
 constexpr std::string_view kTooLong = "does not compile within the limit";
-
-// NVRTC's own cache is off because a hit in it comes without the assembler's report.
-std::vector<std::string> options_without_paths(const Variant& variant, const arch::Architecture& architecture) {
-  std::vector<std::string> options{"--gpu-architecture=" + architecture.target(), "--device-as-default-execution-space",
-                                   "--ptxas-options=-v", "--no-cache"};
-  const auto names_standard = [](const std::string& flag) {
-    return flag.starts_with("-std") || flag.starts_with("--std");
-  };
-  if (std::none_of(variant.flags.begin(), variant.flags.end(), names_standard)) options.emplace_back("--std=c++20");
-  for (const std::string& define : variant.defines) options.push_back("-D" + define);
-  options.insert(options.end(), variant.flags.begin(), variant.flags.end());
-  return options;
-}
-
-// What follows any of `prefixes` in the variant's flags.
-std::vector<std::string> flag_values(const Variant& variant, std::initializer_list<std::string_view> prefixes) {
-  std::vector<std::string> values;
-  for (const std::string_view flag : variant.flags) {
-    for (const std::string_view prefix : prefixes) {
-      if (!flag.starts_with(prefix)) continue;
-      const std::string_view value = trim(flag.substr(prefix.size()));
-      values.emplace_back(value.substr(value.starts_with('=') ? 1 : 0));
-    }
-  }
-  return values;
-}
-
-SearchPath search_path(const Variant& variant) {
-  SearchPath path{{variant.include_dirs.begin(), variant.include_dirs.end()}, {resource_folder() / "include"}};
-  for (const std::string& folder : flag_values(variant, {"-I", "--include-path"})) path.editable.emplace_back(folder);
-  path.editable.push_back(resource_folder() / "kernels");
-  path.vendored.insert(path.vendored.end(), toolkit().include_dirs.begin(), toolkit().include_dirs.end());
-  return path;
-}
-
-std::vector<std::string> all_options(const Variant& variant, const arch::Architecture& architecture) {
-  std::vector<std::string> options;
-  const SearchPath path = search_path(variant);
-  for (const fs::path& folder : path.editable) options.push_back("--include-path=" + folder.string());
-  for (const fs::path& folder : path.vendored) options.push_back("--include-path=" + folder.string());
-  for (std::string& option : options_without_paths(variant, architecture)) options.push_back(std::move(option));
-  return options;
-}
-
-// Defines and pre-included files can bring in more than the header does.
-Includes includes_of(const Variant& variant) {
-  std::string source = include_line(variant.header);
-  if (variant.is_host_function) source += include_line(kHostFunctionHeader);
-  for (const std::string& file : flag_values(variant, {"-include", "--pre-include"})) source += include_line(file);
-  for (const std::string& define : variant.defines) source += fmt::format("#define {}\n", define);
-  for (const std::string& define : flag_values(variant, {"-D"})) source += fmt::format("#define {}\n", define);
-  return scan_includes(source, search_path(variant));
-}
+const Bounds kUsualBounds{kMaxCompileSeconds};
 
 void store_or_warn(const fs::path& file, std::string_view label, const Cubin& cubin) {
   try {
@@ -96,36 +46,87 @@ fs::path shipped_file(const std::string& name, const arch::Architecture& archite
   return resource_folder() / "cubins" / architecture.target() / digest(name).append(kExtension);
 }
 
-// With bounds, NVRTC runs in a process of its own.
-Cubin run_compiler(const Variant& variant, const arch::Architecture& architecture,
-                   const std::optional<Bounds>& bounds) {
-  if (variant.is_host_function) {
-    return run_nvcc(variant, architecture, search_path(variant), bounds.value_or(Bounds{kMaxCompileSeconds}));
-  }
-  const Overlay overlay = includes_of(variant).overlay;
-  std::vector<std::string> options = all_options(variant, architecture);
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    std::optional<Cubin> helped = bounds ? ask_helper(variant, overlay, options, *bounds) : std::nullopt;
-    Cubin cubin = helped ? std::move(*helped) : run_nvrtc(variant, overlay, options);
-    if (!has_miscoded_copy(cubin.image, architecture)) return cubin;
-    options.emplace_back(kAvoidMiscodedCopies);
-  }
+[[noreturn]] void throw_miscoded(const Variant& variant) {
   const std::string why = fmt::format(
       "{} would end in an illegal instruction, as ptxas miscodes a cp.async that has .L2::cache_hint. Leave that out.",
       variant.kernel);
   throw CompileError(why, why);
 }
 
-Cubin compile_within(const Variant& variant, const arch::Architecture& architecture,
-                     const std::optional<Bounds>& bounds) {
-  const std::string key = fingerprint(variant, architecture);
-  if (std::optional<Cubin> cached = read_cubin(cached_file(key), key)) return std::move(*cached);
+// With bounds, NVRTC runs in a process of its own.
+Cubin run_nvrtc_until_sound(Variant variant, const arch::Architecture& architecture, std::string_view trailer,
+                            const std::optional<Bounds>& bounds) {
+  Overlay overlay = includes_of(variant).overlay;
+  std::vector<std::string> options = all_options(variant, architecture);
+  if (!is_built_in(variant)) {
+    overlay[kUnitName] = fmt::format("{}{}{}", include_line(variant.header), parameter_listing(variant), trailer);
+    variant.header = kUnitName;
+  }
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    std::optional<Cubin> helped = bounds ? ask_helper(variant, overlay, options, *bounds) : std::nullopt;
+    Cubin cubin = helped ? std::move(*helped) : run_nvrtc(variant, overlay, options);
+    if (!has_miscoded_copy(cubin.image, architecture)) return cubin;
+    options.emplace_back(kAvoidMiscodedCopies);
+  }
+  throw_miscoded(variant);
+}
 
-  Cubin cubin = run_compiler(variant, architecture, bounds);
+Cubin run_compiler(const Variant& variant, const arch::Architecture& architecture, const Inputs& inputs,
+                   const std::optional<Bounds>& bounds) {
+  const std::vector<std::string> files = inputs.own_files();
+  const std::string guards = define_guards(variant, files);
+  Cubin cubin = inputs.tool == Tool::nvcc ? run_nvcc(variant, architecture, guards, bounds.value_or(kUsualBounds))
+                                          : run_nvrtc_until_sound(variant, architecture, guards, bounds);
+  check_defines(variant, files, cubin.log);
+  if (inputs.tool == Tool::nvcc && !variant.is_host_function && has_miscoded_copy(cubin.image, architecture)) {
+    throw_miscoded(variant);
+  }
+  return cubin;
+}
+
+Cubin compile_inputs(const Variant& variant, const arch::Architecture& architecture, const Inputs& inputs,
+                     const std::optional<Bounds>& bounds) {
+  if (std::optional<Cubin> cached = read_cubin(cached_file(inputs.key), inputs.key)) return std::move(*cached);
+
+  Cubin cubin = run_compiler(variant, architecture, inputs, bounds);
   // A file that was edited meanwhile would leave new code under the old key.
-  if (fingerprint(variant, architecture) == key) store_or_warn(cached_file(key), key, cubin);
+  if (inputs_of(variant, architecture, inputs.tool, bounds.value_or(kUsualBounds)).key == inputs.key) {
+    store_or_warn(cached_file(inputs.key), inputs.key, cubin);
+  }
   export_ptx(cubin);
   return cubin;
+}
+
+/// Whether NVRTC's parser objected, and not to the tiling. Then host code or a system header may be the cause.
+bool may_need_nvcc(const CompileError& error) {
+  return contains(error.log(), " detected in the compilation of") && !contains(error.what(), "static assertion failed");
+}
+
+/// Of two compilers that failed, the one with fewer complaints has probably understood the source better.
+bool says_more(const CompileError& by_nvcc, const CompileError& by_nvrtc) {
+  return contains(by_nvrtc.log(), "catastrophic error") ||
+         error_lines(by_nvcc.log()).size() < error_lines(by_nvrtc.log()).size() ||
+         !contains(by_nvcc.what(), "does not compile");
+}
+
+Cubin compile_within(const Variant& variant, const arch::Architecture& architecture,
+                     const std::optional<Bounds>& bounds) {
+  const Inputs inputs = inputs_of(variant, architecture, bounds.value_or(kUsualBounds));
+  try {
+    return compile_inputs(variant, architecture, inputs, bounds);
+  } catch (const CompileError& by_nvrtc) {
+    if (!variant.is_from_spec || inputs.tool == Tool::nvcc || !may_need_nvcc(by_nvrtc)) throw;
+    try {
+      const Inputs others = inputs_of(variant, architecture, Tool::nvcc, bounds.value_or(kUsualBounds));
+      Cubin cubin = compile_inputs(variant, architecture, others, bounds);
+      leave_to_nvcc(inputs);
+      return cubin;
+    } catch (const CompileError& by_nvcc) {
+      throw CompileError(says_more(by_nvcc, by_nvrtc) ? by_nvcc : by_nvrtc);
+    } catch (const Error&) {
+      throw CompileError(by_nvrtc);  // There is no nvcc, or it cannot take NVRTC's flags.
+    }
+  }
 }
 
 }  // namespace
@@ -147,6 +148,8 @@ Outcome try_to_obtain(const Variant& variant, const arch::Architecture& architec
     return {shipped ? std::move(*shipped) : compile_within(variant, architecture, Bounds{cpu_seconds, stop}), "", ""};
   } catch (const CompileError& error) {
     return {std::nullopt, error.what(), error.log()};
+  } catch (const InputError& error) {
+    return {std::nullopt, error.what(), error.what()};
   } catch (const std::exception& error) {
     return {std::nullopt, error.what(), ""};
   }
@@ -161,17 +164,6 @@ std::size_t job_count() {
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return static_cast<std::size_t>(CPU_COUNT(&allowed));
   return std::max(1U, std::thread::hardware_concurrency());
 }
-
-std::string fingerprint(const Variant& variant, const arch::Architecture& architecture) {
-  const Variant placeless{.header = fs::path(variant.header).filename(),
-                          .kernel = variant.kernel,
-                          .flags = options_without_paths(variant, architecture),
-                          .symbols = variant.symbols};
-  const std::string& compiler = variant.is_host_function ? nvcc_version() : toolkit().version;
-  return digest(compiler + digest_sources(variant) + to_string(placeless));
-}
-
-std::string digest_sources(const Variant& variant) { return includes_of(variant).digest; }
 
 Cubin compile(const Variant& variant, const arch::Architecture& architecture) {
   return compile_within(variant, architecture, std::nullopt);
@@ -194,8 +186,8 @@ void clear_shipped() { fs::remove_all(resource_folder() / "cubins"); }
 std::optional<Cubin> find(const Variant& variant, const arch::Architecture& architecture) {
   if (std::optional<Cubin> shipped = find_shipped(variant, architecture)) return shipped;
   try {
-    const std::string key = fingerprint(variant, architecture);
-    return read_cubin(cached_file(key), key);
+    const std::optional<Inputs> inputs = recall_inputs(variant, architecture);
+    return inputs ? read_cubin(cached_file(inputs->key), inputs->key) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;  // Without NVRTC there is no key.
   }

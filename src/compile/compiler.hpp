@@ -12,6 +12,7 @@
 
 #include "arch/architecture.hpp"
 #include "compile/cubin.hpp"
+#include "compile/keys.hpp"
 #include "compile/variant.hpp"
 #include "ridgeline/error.hpp"
 
@@ -72,12 +73,5 @@ using Progress = std::function<void(std::size_t index, const Outcome& outcome)>;
 /// rest.
 std::vector<Outcome> obtain_all(std::span<const Variant> variants, const arch::Architecture& architecture,
                                 const Progress& progress = {});
-
-/// 32 hex digits that change with the variant, the text of the files that it includes, the compiler's version and
-/// the architecture, and not with where Ridgeline is installed. Needs NVRTC, but compiles nothing.
-std::string fingerprint(const Variant& variant, const arch::Architecture& architecture);
-
-/// The part of the fingerprint that follows the text of the included files.
-std::string digest_sources(const Variant& variant);
 
 }  // namespace ridgeline::compile

@@ -9,6 +9,7 @@
 
 #include "compile/files.hpp"
 #include "compile/text.hpp"
+#include "compile/trace_format.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -45,6 +46,7 @@ class Walk {
   }
 
   [[nodiscard]] const std::string& summary() const { return summary_; }
+  [[nodiscard]] const std::set<fs::path>& paths() const { return paths_; }
   [[nodiscard]] const std::set<std::string>& names_not_found() const { return names_not_found_; }
 
   // The spelled name only forwards to the full path, so that the file's own includes are still found beside it.
@@ -70,7 +72,7 @@ class Walk {
     while (!pending_.empty()) {
       const std::size_t number = pending_.back();
       pending_.pop_back();
-      const std::string text = read_file(files_[number].path).value_or("");
+      const std::string text = read_file(files_[number].path, kMaxSourceMebibytes).value_or("");
       if (text.starts_with(kByteOrderMark)) files_[number].text_after_mark = text.substr(kByteOrderMark.size());
       summary_ += digest(text);
       read_directives(text, files_[number].path.parent_path());
@@ -107,6 +109,7 @@ class Walk {
       files_.push_back({path, std::nullopt});
       pending_.push_back(number);
     }
+    paths_.insert(fs::absolute(path).lexically_normal());
     files_by_name_[name].insert(number);
     summary_.append(std::to_string(number)).append(" ");
     return true;
@@ -116,6 +119,7 @@ class Walk {
   std::vector<File> files_;  // a file's number is its place here
   std::map<std::pair<dev_t, ino_t>, std::size_t> numbers_;
   std::map<std::string, std::set<std::size_t>> files_by_name_;
+  std::set<fs::path> paths_;
   std::vector<std::size_t> pending_;
   std::set<std::string> searched_;
   std::set<std::string> names_not_found_;
@@ -144,7 +148,7 @@ std::string digest_vendored(const std::set<std::string>& names, const SearchPath
 
 Includes scan_includes(const std::string& source, const SearchPath& search_path) {
   const Walk walk(source, search_path.editable);
-  return {digest(walk.summary() + digest_vendored(walk.names_not_found(), search_path)), walk.overlay()};
+  return {digest(walk.summary() + digest_vendored(walk.names_not_found(), search_path)), walk.overlay(), walk.paths()};
 }
 
 // Angle brackets keep the working folder out of the search.

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,10 +20,11 @@ using Overlay = std::map<std::string, std::string>;
 struct Includes {
   std::string digest;  ///< of the text of every included file, wherever the files lie
   Overlay overlay;     ///< the files that start with a byte-order mark, which NVRTC refuses, without it
+  std::set<std::filesystem::path> files;  ///< the editable ones, by the absolute paths that led to them
 };
 
-/// Errs towards too many files: conditions are ignored, and `#include MACRO` brings in each file that any macro names.
-/// Only a name that macros paste together is missed.
+/// Conditions are ignored, and `#include MACRO` brings in each file that any macro names. It is no preprocessor, and
+/// misses files; see keys.hpp. Throws an InputError for a file that is too large.
 Includes scan_includes(const std::string& source, const SearchPath& search_path);
 
 /// Throws an InputError for a path that `#include` cannot name.

@@ -11,20 +11,18 @@
 #include <fmt/format.h>
 
 #include "compile/compiler.hpp"
+#include "compile/defines.hpp"
 #include "compile/files.hpp"
+#include "compile/flags.hpp"
+#include "compile/parameters.hpp"
+#include "compile/search.hpp"
 #include "compile/text.hpp"
+#include "compile/tracing.hpp"
 
 namespace ridgeline::compile {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string nvcc_path() {
-  const std::string chosen = environment("CUDA_HOME");
-  const fs::path path = fs::path(chosen.empty() ? "/usr/local/cuda" : chosen) / "bin/nvcc";
-  std::error_code ignored;
-  return !chosen.empty() || fs::exists(path, ignored) ? path.string() : "nvcc";
-}
 
 class WorkFolder {
  public:
@@ -46,18 +44,115 @@ class WorkFolder {
   fs::path path_;
 };
 
-std::string source_of(const Variant& variant) {
-  std::string source = include_line(kHostFunctionHeader);
-  for (std::string_view define : variant.defines) {
-    const bool has_value = contains(define, "=");
-    const std::string_view name = take_until(define, '=');
-    source += fmt::format("#define {} {}\n", name, has_value ? define : "1");
-  }
+/// A kernel's and its symbols' mangled names are read from these variables' values in the PTX.
+std::string entry_points(const Variant& variant) {
   std::string symbols;
   for (const std::string& symbol : variant.symbols) symbols += fmt::format("&{}, ", symbol);
-  return fmt::format("{}{}RIDGELINE_HOST_FUNCTION({})\nRIDGELINE_SYMBOLS({}nullptr)\n", source,
-                     include_line(variant.header), variant.kernel, symbols);
+  if (variant.is_host_function) {
+    return fmt::format("RIDGELINE_HOST_FUNCTION({})\nRIDGELINE_SYMBOLS({}nullptr)\n", variant.kernel, symbols);
+  }
+  std::string text = fmt::format("__device__ const void* ridgeline_name_0 = (const void*){};\n", variant.kernel);
+  for (std::size_t index = 0; index < variant.symbols.size(); ++index) {
+    text += fmt::format("__device__ const void* ridgeline_name_{} = &{};\n", index + 1, variant.symbols[index]);
+  }
+  return text;
 }
+
+/// Removes a line such as ".global .u64 ridgeline_name_1 = generic(taps);", and returns "taps".
+std::string take_name(std::string& ptx, std::size_t index) {
+  const std::size_t at = ptx.find(fmt::format(" ridgeline_name_{} = ", index));
+  if (at == std::string::npos) throw Error("nvcc's PTX does not name the kernel or one of its symbols");
+  const std::size_t end = ptx.find(';', at);
+  const std::size_t last = ptx.find_last_not_of(')', end - 1);
+  const std::size_t first = ptx.find_last_of(" (", last) + 1;
+  std::string name = ptx.substr(first, last + 1 - first);
+  const std::size_t start = ptx.rfind('\n', at) + 1;
+  ptx.erase(start, end + 1 - start);
+  return name;
+}
+
+/// nvcc hands its arguments to a shell. So the user's folders reach it only as links, and the user's files and macros
+/// inside the source.
+class NvccJob {
+ public:
+  NvccJob(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer)
+      : variant_(variant), flags_(sort_flags(variant)) {
+    const std::string target = architecture.target();
+    command_ = {nvcc_path(), folder_ / "variant.cu", "--objdir-as-tempdir", "--expt-relaxed-constexpr",
+                fmt::format("--generate-code=arch=compute{},code={}", target.substr(target.find('_')), target)};
+    if (variant.is_host_function) command_.emplace_back("--compiler-options=-O2,-fPIC,-fvisibility=hidden");
+    if (!variant.is_host_function && !names_standard(variant)) command_.emplace_back("--std=c++20");
+    const SearchPath path = search_path(variant);
+    for (const fs::path& folder : path.editable) {
+      if (folder != standard_headers()) link("--include-path=", folder);
+    }
+    link("--include-path=", path.vendored.front());
+    for (const fs::path& folder : flags_.system_dirs) link("--system-include=", folder);
+    for (const fs::path& folder : flags_.library_dirs) link("--library-path=", folder);
+    std::ranges::move(nvcc_options(flags_), std::back_inserter(command_));
+    write_file_atomically(folder_ / "variant.cu", source().append(trailer));
+  }
+
+  [[nodiscard]] const Flags& flags() const { return flags_; }
+  [[nodiscard]] fs::path file(std::string_view name) const { return folder_ / name; }
+
+  /// The links in what it says are replaced by their folders.
+  [[nodiscard]] Exit run(std::vector<std::string> more, const Bounds& bounds,
+                         std::vector<std::string> settings = {}) const {
+    more.insert(more.begin(), command_.begin(), command_.end());
+    settings.insert(settings.end(), {"LC_ALL=C", "TMPDIR=" + file("").string()});
+    Exit exit = run_process(std::move(more), {}, bounds, {}, std::move(settings));
+    for (std::string* const text : {&exit.out, &exit.err}) {
+      for (const auto& [link, folder] : links_) *text = replaced(*text, link, folder);
+    }
+    return exit;
+  }
+
+  [[nodiscard]] std::vector<std::string> linked_folders() const {
+    std::vector<std::string> folders;
+    for (const auto& [link, folder] : links_) folders.push_back(folder);
+    return folders;
+  }
+
+ private:
+  static std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+    std::string result;
+    for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+      result.append(text.substr(0, at)).append(to);
+      text.remove_prefix(at + from.size());
+    }
+    return result.append(text);
+  }
+
+  void link(std::string_view option, const fs::path& folder) {
+    const fs::path link = folder_ / fmt::format("folder{}", links_.size());
+    fs::create_directory_symlink(fs::absolute(folder), link);
+    links_.emplace_back(link / "", fs::absolute(folder) / "");
+    command_.push_back(fmt::format("{}{}", option, link.string()));
+  }
+
+  /// A plain macro stays an option, so that CUDA's and the system's headers see it too.
+  std::string source() {
+    std::string text(kTraceWitness);
+    for (const std::string& macro : flags_.macros) {
+      if (is_inert(macro)) {
+        command_.push_back(macro);
+      } else {
+        text += macro.starts_with("-D") ? define_line(macro.substr(2)) : fmt::format("#undef {}\n", macro.substr(2));
+      }
+    }
+    if (variant_.is_host_function) text += include_line(kHostFunctionHeader);
+    for (const std::string& define : variant_.defines) text += define_line(define);
+    for (const std::string& name : flags_.pre_includes) text += include_line(locate_pre_include(variant_, name));
+    return text + include_line(variant_.header) + entry_points(variant_) + parameter_listing(variant_);
+  }
+
+  const Variant& variant_;
+  Flags flags_;
+  WorkFolder folder_;
+  std::vector<std::string> command_;
+  std::vector<std::pair<std::string, std::string>> links_;  ///< each with its folder, and both with a final slash
+};
 
 /// Only a run could tell which kernels the function launches, and the largest is the likeliest.
 void report_largest_kernel(Cubin& library) {
@@ -80,6 +175,13 @@ bool ran_too_long(const Exit& exit) {
 
 }  // namespace
 
+std::string nvcc_path() {
+  const std::string chosen = environment("CUDA_HOME");
+  const fs::path path = fs::path(chosen.empty() ? "/usr/local/cuda" : chosen) / "bin/nvcc";
+  std::error_code ignored;
+  return !chosen.empty() || fs::exists(path, ignored) ? path.string() : "nvcc";
+}
+
 const std::string& nvcc_version() {
   static const std::string version = [] {
     try {
@@ -91,63 +193,83 @@ const std::string& nvcc_version() {
   return version;
 }
 
-// nvcc hands its arguments to a shell, so the user's paths reach it only as links and inside the source.
-Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, const SearchPath& search_path,
-               const Bounds& bounds) {
-  const WorkFolder folder;
-  write_file_atomically(folder / "variant.cu", source_of(variant));
-  const std::string target = architecture.target();
-  std::vector<std::string> command{
-      nvcc_path(),
-      folder / "variant.cu",
-      "-o",
-      folder / "variant.so",
-      "--shared",
-      "--ptxas-options=-v",
-      "--objdir-as-tempdir",
-      "--expt-relaxed-constexpr",
-      "--compiler-options=-O2,-fPIC,-fvisibility=hidden",
-      "--linker-options=--exclude-libs,ALL",
-      fmt::format("--generate-code=arch=compute{},code={}", target.substr(target.find('_')), target)};
-  std::vector<fs::path> include_dirs = search_path.editable;
-  include_dirs.push_back(search_path.vendored.front());
-  for (const fs::path& include_dir : include_dirs) {
-    const fs::path link = folder / fmt::format("include{}", command.size());
-    fs::create_directory_symlink(fs::absolute(include_dir), link);
-    command.push_back("-I" + link.string());
-  }
-  std::ranges::copy_if(variant.flags, std::back_inserter(command),
-                       [](const std::string& flag) { return !flag.starts_with("-I"); });
+const fs::path& nvcc_folder() {
+  static const fs::path root = [] {
+    constexpr std::string_view kLead = "#$ _HERE_=";
+    const std::string steps = run_process({nvcc_path(), "--dryrun", "-E", "-x", "cu", "/dev/null"}).err;
+    if (!contains(steps, kLead))
+      throw Error("nvcc does not tell where its toolkit is; set CUDA_HOME to a CUDA toolkit");
+    std::string_view rest = std::string_view(steps).substr(steps.find(kLead) + kLead.size());
+    return fs::path(take_until(rest, '\n'));
+  }();
+  return root;
+}
 
-  const Exit exit = run_process(std::move(command), {}, bounds);
+std::string nvcc_settings() {
+  std::string all;
+  for (const char* const name :
+       {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH"}) {
+    all += environment(name) + '\n';
+  }
+  return all;
+}
+
+Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer,
+               const Bounds& bounds) {
+  const NvccJob job(variant, architecture, trailer);
+  std::vector<std::string> options{"-o", job.file("variant.out"), "--ptxas-options=-v"};
+  if (variant.is_host_function) {
+    options.insert(options.end(), {"--shared", "--linker-options=--exclude-libs,ALL"});
+  } else {
+    options.insert(options.end(), {"--cubin", "--keep", "--keep-dir=" + job.file("").string()});
+  }
+  const Exit exit = job.run(std::move(options), bounds);
   if (!exit.succeeded() && ran_too_long(exit)) throw_too_long(variant, bounds.cpu_seconds);
   const std::string log = exit.out + exit.err;
-  const std::string library = read_file(folder / "variant.so").value_or("");
-  if (!exit.succeeded() || library.empty()) {
+  const std::string output = read_file(job.file("variant.out")).value_or("");
+  if (!exit.succeeded() || output.empty()) {
     throw CompileError(fmt::format("{} does not compile: {}", variant.kernel, first_error(log).value_or("nvcc failed")),
                        log + "\n");
   }
-  const std::span<const std::byte> image = std::as_bytes(std::span(library));
+  const std::span<const std::byte> image = std::as_bytes(std::span(output));
   Cubin cubin;
   cubin.image.assign(image.begin(), image.end());
   cubin.log = log;
-  report_largest_kernel(cubin);
+  if (variant.is_host_function) {
+    report_largest_kernel(cubin);
+    return cubin;
+  }
+  cubin.ptx = read_file(job.file("variant.ptx")).value_or("");
+  cubin.mangled_name = take_name(cubin.ptx, 0);
+  for (std::size_t index = 1; index <= variant.symbols.size(); ++index) {
+    cubin.mangled_symbols.push_back(take_name(cubin.ptx, index));
+  }
+  cubin.report = parse_report(cubin.log, cubin.mangled_name);
   return cubin;
+}
+
+std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architecture& architecture,
+                                    const Bounds& bounds) {
+  const NvccJob job(variant, architecture, "");
+  const Exit exit = job.run({"--generate-dependencies", "-o", job.file("variant.d")}, bounds, tracing_environment());
+  if (!exit.succeeded() && ran_too_long(exit)) throw_too_long(variant, bounds.cpu_seconds);
+  std::vector<std::string> paths = exit.signal == 0 ? traced_paths(exit.err) : std::vector<std::string>{};
+  if (paths.empty()) return paths;
+  std::erase_if(paths, [own = job.file("").string()](const std::string& path) { return path.starts_with(own); });
+  // GCC does not search a folder that is absent when it starts.
+  std::ranges::move(job.linked_folders(), std::back_inserter(paths));
+  for (const fs::path& folder : job.flags().library_dirs) {
+    for (const std::string& library : job.flags().libraries) paths.push_back(folder / ("lib" + library + ".a"));
+  }
+  return paths;
 }
 
 HostFunction::HostFunction(std::span<const std::byte> library)
     : file_({reinterpret_cast<const char*>(library.data()), library.size()}) {
   void* const handle = dlopen(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) throw Error(fmt::format("cannot load the host function: {}", dlerror()));
-  parameter_bytes_ = reinterpret_cast<decltype(parameter_bytes_)>(dlsym(handle, "ridgeline_parameter_bytes"));
   find_symbol_ = reinterpret_cast<decltype(find_symbol_)>(dlsym(handle, "ridgeline_find_symbol"));
   call_ = reinterpret_cast<decltype(call_)>(dlsym(handle, "ridgeline_call"));
-}
-
-std::vector<std::size_t> HostFunction::parameter_bytes() const {
-  std::vector<std::size_t> sizes;
-  while (const std::size_t bytes = parameter_bytes_(sizes.size())) sizes.push_back(bytes);
-  return sizes;
 }
 
 std::span<std::byte> HostFunction::symbol(std::size_t index) const {

@@ -1,14 +1,15 @@
-// Host functions, which NVRTC cannot compile: nvcc makes a shared library of each variant.
+// What NVRTC cannot compile: host functions, of which nvcc makes a shared library, and kernels among host code.
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "arch/architecture.hpp"
 #include "compile/cubin.hpp"
-#include "compile/includes.hpp"
 #include "compile/process.hpp"
 #include "compile/variant.hpp"
 #include "ridgeline/types.hpp"
@@ -18,21 +19,30 @@ namespace ridgeline::compile {
 /// The header that nvcc compiles beside the variant's own.
 inline constexpr const char* kHostFunctionHeader = "spec/host_function.cuh";
 
-/// Of the nvcc in $CUDA_HOME, else /usr/local/cuda, else on $PATH. Throws an Error if there is none.
+/// The nvcc in $CUDA_HOME, else /usr/local/cuda, else on $PATH.
+std::string nvcc_path();
+/// Throws an Error if there is no nvcc.
 const std::string& nvcc_version();
+/// The folder that holds it, from which it spells the paths of its headers.
+const std::filesystem::path& nvcc_folder();
+/// What the environment tells nvcc and its host compiler.
+std::string nvcc_settings();
 
-/// The image is the library; the name and the report are those of its kernel with the most registers, if it has any.
-/// Throws a CompileError.
-Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, const SearchPath& search_path,
+/// For a host function the image is a library, and the name and the report are those of its kernel with the most
+/// registers, if it has any. `trailer` follows the source. Throws a CompileError, or an InputError for a flag.
+Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer,
                const Bounds& bounds);
+
+/// The paths that its preprocessors try to read, and the static libraries that the flags may name. None if it cannot be
+/// traced to its end.
+std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architecture& architecture,
+                                    const Bounds& bounds);
 
 /// A library from `run_nvcc`, loaded for good: its CUDA runtime cannot be unloaded safely.
 class HostFunction {
  public:
   explicit HostFunction(std::span<const std::byte> library);
 
-  /// The size of each parameter before the stream.
-  [[nodiscard]] std::vector<std::size_t> parameter_bytes() const;
   /// The device memory of `Variant::symbols[index]`. Throws an Error if the CUDA runtime cannot find it.
   [[nodiscard]] std::span<std::byte> symbol(std::size_t index) const;
   /// `arguments` holds the address of each. Throws an Error if the function or the CUDA runtime reports one.
@@ -40,7 +50,6 @@ class HostFunction {
 
  private:
   MemoryFile file_;  ///< stays open, since the loader knows a library by its path
-  std::size_t (*parameter_bytes_)(std::size_t index) = nullptr;
   const char* (*find_symbol_)(std::size_t index, void** address, std::size_t* bytes) = nullptr;
   const char* (*call_)(const void* const* arguments, Stream stream) = nullptr;
 };

@@ -55,6 +55,19 @@ void watch(const std::stop_token& stop, const MemoryFile& file, const Watcher& w
   }
 }
 
+std::vector<char*> environment_with(std::vector<std::string>& settings) {
+  std::vector<char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string_view text = *variable;
+    const std::string_view name = text.substr(0, text.find('=') + 1);
+    const auto replaces_it = [&](const std::string& setting) { return setting.starts_with(name); };
+    if (std::ranges::none_of(settings, replaces_it)) variables.push_back(*variable);
+  }
+  for (std::string& setting : settings) variables.push_back(setting.data());
+  variables.push_back(nullptr);
+  return variables;
+}
+
 }  // namespace
 
 MemoryFile::MemoryFile(std::string_view contents) : descriptor_(memfd_create("ridgeline", MFD_CLOEXEC)) {
@@ -78,8 +91,9 @@ std::string MemoryFile::contents(std::size_t start) const {
 }
 
 // Unlike pipes, files never fill, so nobody has to read while the program runs.
-Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds,
-                 const Watcher& watcher) {
+Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds, const Watcher& watcher,
+                 std::vector<std::string> settings) {
+  const std::vector<char*> variables = environment_with(settings);
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   const MemoryFile in(input);
@@ -92,7 +106,8 @@ Exit run_process(std::vector<std::string> command, std::string_view input, const
   posix_spawn_file_actions_adddup2(&actions, out.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, err.descriptor(), STDERR_FILENO);
   pid_t child = 0;
-  const int failure = posix_spawnp(&child, command.at(0).c_str(), &actions, nullptr, arguments.data(), environ);
+  const int failure =
+      posix_spawnp(&child, command.at(0).c_str(), &actions, nullptr, arguments.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) fail("start " + command.front(), failure);
 

@@ -41,8 +41,9 @@ struct Bounds {
 /// Is given the whole lines that the program has added to its standard output, from another thread while it runs.
 using Watcher = std::function<void(std::string_view lines)>;
 
-/// No shell is involved. A first word without a slash is looked up in $PATH. Throws an Error if it cannot be started.
+/// No shell is involved. A first word without a slash is looked up in $PATH. `settings`, as "NAME=VALUE", go on top of
+/// this process's environment. Throws an Error if it cannot be started.
 Exit run_process(std::vector<std::string> command, std::string_view input = {}, const Bounds& bounds = {},
-                 const Watcher& watcher = {});
+                 const Watcher& watcher = {}, std::vector<std::string> settings = {});
 
 }  // namespace ridgeline::compile

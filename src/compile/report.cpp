@@ -1,5 +1,7 @@
 #include "compile/report.hpp"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include <fmt/format.h>
@@ -71,14 +73,20 @@ Report parse_report(std::string_view log, std::string_view mangled_name) {
   return report;
 }
 
-std::optional<std::string_view> first_error(std::string_view log) {
+std::vector<std::string_view> error_lines(std::string_view log) {
+  constexpr std::array kMarks{"error:", "error #", "error   :", "fatal   :"};
+  std::vector<std::string_view> errors;
   while (!log.empty()) {
     const std::string_view line = take_until(log, '\n');
-    for (const char* mark : {"error:", "error #", "error   :", "fatal   :"}) {
-      if (contains(line, mark)) return trim(line);
-    }
+    const bool is_error = std::ranges::any_of(kMarks, [&](const char* mark) { return contains(line, mark); });
+    if (is_error && std::ranges::find(errors, trim(line)) == errors.end()) errors.push_back(trim(line));
   }
-  return std::nullopt;
+  return errors;
+}
+
+std::optional<std::string_view> first_error(std::string_view log) {
+  const std::vector<std::string_view> errors = error_lines(log);
+  return errors.empty() ? std::nullopt : std::optional(errors.front());
 }
 
 std::vector<std::string> flaws(const Report& report) {

@@ -26,7 +26,9 @@ struct Report {
 /// Reads the output of `ptxas -v`. Throws an Error if it says nothing of that kernel.
 Report parse_report(std::string_view log, std::string_view mangled_name);
 
-/// The first line of a compiler's log that reports an error.
+/// The lines of a compiler's log that report an error, each once.
+std::vector<std::string_view> error_lines(std::string_view log);
+/// The first of them.
 std::optional<std::string_view> first_error(std::string_view log);
 
 /// A phrase for each thing that a fast kernel should not have: spills, a stack, serialised wgmma, ignored setmaxnreg.

@@ -1,5 +1,6 @@
 #include "compile/variant.hpp"
 
+#include <algorithm>
 #include <string_view>
 
 namespace ridgeline::compile {
@@ -16,6 +17,13 @@ void append(std::string& line, std::string_view prefix, std::string_view field) 
 
 }  // namespace
 
+bool is_built_in(const Variant& variant) { return !variant.header.starts_with('/') && variant.include_dirs.empty(); }
+
+bool names_standard(const Variant& variant) {
+  return std::ranges::any_of(
+      variant.flags, [](const std::string& flag) { return flag.starts_with("-std") || flag.starts_with("--std"); });
+}
+
 std::string to_string(const Variant& variant) {
   std::string line;
   append(line, "", variant.header);
@@ -24,6 +32,8 @@ std::string to_string(const Variant& variant) {
   for (const std::string& flag : variant.flags) append(line, " flag=", flag);
   for (const std::string& symbol : variant.symbols) append(line, " symbol=", symbol);
   if (variant.is_host_function) line += " host";
+  if (variant.is_from_spec) line += " spec";
+  if (!variant.folder.empty()) append(line, " folder=", variant.folder);
   return line + " : " + variant.kernel;
 }
 

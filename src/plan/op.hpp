@@ -58,6 +58,10 @@ class Op {
   /// Names what a launch can see of the problem. Problems of one class share a tuned tiling; without a name, none is
   /// stored.
   [[nodiscard]] virtual std::string problem_class() const = 0;
+  /// Changes with the files that decide a tiling's trial, and that the class does not follow. Most ops have none.
+  [[nodiscard]] virtual std::string unlisted_sources(const Tiling& /*tiling*/, const arch::Card& /*card*/) const {
+    return {};
+  }
   /// Other problems of this class, which a tuned tiling must serve as well as this one.
   [[nodiscard]] virtual std::vector<std::unique_ptr<Op>> classmates() const { return {}; }
 

@@ -1,6 +1,5 @@
 #include "plan/plan.hpp"
 
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -22,6 +21,7 @@ struct Slot {
   std::optional<gpu::Module> module;
   gpu::Kernel kernel;
   Companions companions;
+  std::optional<std::vector<compile::Parameter>> parameters;
 };
 
 Slot& find_slot(int device, std::string name) {
@@ -34,8 +34,7 @@ Slot& find_slot(int device, std::string name) {
 
 // A user's source may be edited while the process lives, so its name alone does not identify it.
 std::string identity(const compile::Variant& variant, const arch::Architecture& architecture) {
-  const bool is_built_in = std::filesystem::path(variant.header).is_relative();
-  return is_built_in ? to_string(variant) : compile::fingerprint(variant, architecture);
+  return is_built_in(variant) ? to_string(variant) : compile::fingerprint(variant, architecture);
 }
 
 const Slot& loaded_slot(const compile::Variant& variant) {
@@ -48,6 +47,7 @@ const Slot& loaded_slot(const compile::Variant& variant) {
   if (slot.kernel.handle != nullptr || slot.companions.function != nullptr) return slot;
   std::optional<compile::Cubin> tuned = Store::shared().cubin(wanted, architecture);
   const compile::Cubin cubin = tuned ? std::move(*tuned) : compile::obtain(wanted, architecture);
+  slot.parameters = compile::parameters_of(wanted, cubin);
   if (wanted.is_host_function) {
     // Never unloaded, even if a symbol cannot be found.
     const compile::HostFunction& function = *new compile::HostFunction(cubin.image);
@@ -63,10 +63,24 @@ const Slot& loaded_slot(const compile::Variant& variant) {
   slot.companions.symbols.clear();
   for (const std::string& name : cubin.mangled_symbols) slot.companions.symbols.push_back(module.symbol(name));
   slot.kernel = module.kernel(cubin.mangled_name);
+  // Before C++11 the compiler cannot list them, and the driver knows only their sizes.
+  if (wanted.is_from_spec && !slot.parameters) {
+    slot.parameters.emplace();
+    for (const std::size_t bytes : gpu::parameter_bytes(slot.kernel)) slot.parameters->push_back({.bytes = bytes});
+  }
   return slot;
 }
 
+std::optional<std::string> misfit_of(const Launch& launch,
+                                     const std::optional<std::vector<compile::Parameter>>& parameters) {
+  return launch.arguments && parameters ? misfit(*launch.arguments, launch.variant.kernel, *parameters) : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<std::string> misfit(const Launch& launch, const compile::Cubin& cubin) {
+  return misfit_of(launch, compile::parameters_of(launch.variant, cubin));
+}
 
 compile::Variant with_debug_setting(compile::Variant variant) {
   const std::string setting = compile::environment("RIDGELINE_DEBUG");
@@ -83,6 +97,7 @@ Prepared prepare(Plan plan) {
   Prepared prepared{std::move(plan), {}};
   for (const Launch& launch : prepared.plan.launches) {
     const Slot& slot = loaded_slot(launch.variant);
+    if (const auto why = misfit_of(launch, slot.parameters)) throw InputError(*why);
     prepared.kernels.push_back(slot.kernel);
     prepared.companions.push_back(slot.companions);
   }

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "compile/variant.hpp"
 #include "gpu/kernel.hpp"
+#include "plan/arguments.hpp"
 #include "plan/tiling.hpp"
 
 namespace ridgeline::compile {
@@ -17,8 +20,12 @@ namespace ridgeline::plan {
 struct Launch {
   compile::Variant variant;
   gpu::LaunchShape shape;
-  bool has_loaders = false;  ///< some warps are known to do nothing but feed the others
+  bool has_loaders = false;              ///< some warps are known to do nothing but feed the others
+  std::optional<Arguments> arguments{};  ///< if a user chose them, so that they may not fit
 };
+
+/// Why the launch's arguments do not fit the parameters of its `cubin`; nothing if they do.
+std::optional<std::string> misfit(const Launch& launch, const compile::Cubin& cubin);
 
 /// The first launch is the one that does the work; reports show its resources.
 struct Plan {
@@ -47,6 +54,7 @@ compile::Variant with_debug_setting(compile::Variant variant);
 /// the shipped cubins or compiled, and stays loaded. Thread-safe, and safe during graph capture.
 gpu::Kernel load(const compile::Variant& variant);
 
+/// Throws an InputError if a launch's arguments do not fit its kernel.
 Prepared prepare(Plan plan);
 
 }  // namespace ridgeline::plan

@@ -39,7 +39,10 @@ Winner read_winner(const fs::path& file) {
             .problem_class = stored.at("class"),
             .tiling = Tiling::parse(stored.at("tiling").get<std::string>()),
             .variants = stored.at("variants"),
-            .checked_against = stored.value("checked_against", "")};
+            .checked_against = stored.value("checked_against", ""),
+            .unlisted_sources = stored.contains("unlisted_sources")
+                                    ? std::optional(stored.at("unlisted_sources").get<std::string>())
+                                    : std::nullopt};
   } catch (const json::exception&) {
     throw Error("is damaged");
   } catch (const InputError&) {
@@ -123,6 +126,19 @@ std::optional<Tiling> Store::tiling(const arch::Card& card, std::string_view op,
   }
 }
 
+std::optional<Tiling> Store::tiling(const arch::Card& card, const Op& op, bool has_reference) {
+  const std::string problem_class = op.problem_class();
+  std::optional<Tiling> found = tiling(card, op.name(), problem_class, has_reference);
+  if (!found) return std::nullopt;
+  std::optional<std::string> stored;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto winner = winners_.find(file_name(card, op.name(), problem_class));
+    if (winner != winners_.end()) stored = winner->second.unlisted_sources;
+  }
+  return stored && *stored != op.unlisted_sources(*found, card) ? std::nullopt : found;
+}
+
 std::optional<compile::Cubin> Store::cubin(const compile::Variant& variant,
                                            const arch::Architecture& architecture) const {
   const std::string name = label(variant, architecture);
@@ -141,13 +157,14 @@ fs::path Store::save(const arch::Card& card, const Winner& winner, std::span<con
       compile::write_cubin(cubin_file(name), name, cubins[index]);
     }
   }
-  const json stored = {{"format", kFormat},
-                       {"card", card.full_name},
-                       {"op", winner.op},
-                       {"class", winner.problem_class},
-                       {"tiling", winner.tiling.to_string()},
-                       {"checked_against", winner.checked_against},
-                       {"variants", winner.variants}};
+  json stored = {{"format", kFormat},
+                 {"card", card.full_name},
+                 {"op", winner.op},
+                 {"class", winner.problem_class},
+                 {"tiling", winner.tiling.to_string()},
+                 {"checked_against", winner.checked_against},
+                 {"variants", winner.variants}};
+  if (winner.unlisted_sources) stored["unlisted_sources"] = *winner.unlisted_sources;
   const std::string name = file_name(card, winner.op, winner.problem_class);
   compile::write_file_atomically(folder_ / name, stored.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
   const std::scoped_lock lock(mutex_);
@@ -156,7 +173,7 @@ fs::path Store::save(const arch::Card& card, const Winner& winner, std::span<con
 }
 
 std::string Store::label(const compile::Variant& variant, const arch::Architecture& architecture) const {
-  if (kernels_digest_.empty() || fs::path(variant.header).is_absolute() || !variant.include_dirs.empty()) return {};
+  if (kernels_digest_.empty() || !is_built_in(variant)) return {};
   return fmt::format("{} {} {}", kernels_digest_, architecture.target(), compile::to_string(variant));
 }
 

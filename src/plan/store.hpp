@@ -15,6 +15,7 @@
 #include "arch/card.hpp"
 #include "compile/cubin.hpp"
 #include "compile/variant.hpp"
+#include "plan/op.hpp"
 #include "plan/tiling.hpp"
 
 namespace ridgeline::plan {
@@ -23,8 +24,9 @@ struct Winner {
   std::string op;
   std::string problem_class;
   Tiling tiling;
-  std::vector<compile::Variant> variants;  ///< of all its launches
-  std::string checked_against{};           ///< empty if its file does not say
+  std::vector<compile::Variant> variants;         ///< of all its launches
+  std::string checked_against{};                  ///< empty if its file does not say
+  std::optional<std::string> unlisted_sources{};  ///< as `Op` gave them, if its file says
 };
 
 /// Thread-safe. Trouble with reading is never an error: it gives one warning on standard error, and no winner.
@@ -40,6 +42,9 @@ class Store {
   /// winner must also say what it was checked against.
   std::optional<Tiling> tiling(const arch::Card& card, std::string_view op, std::string_view problem_class,
                                bool has_reference = true);
+
+  /// The same for an op, unless one of its unlisted sources has changed since.
+  std::optional<Tiling> tiling(const arch::Card& card, const Op& op, bool has_reference);
 
   /// The stored cubin of a variant. Needs no NVRTC.
   [[nodiscard]] std::optional<compile::Cubin> cubin(const compile::Variant& variant,

@@ -52,6 +52,7 @@ std::string choice_lines(const workbench::PlanResult& result) {
       line("tiling", fmt::format("{} ({})", chosen.tiling.empty() ? "the only one" : chosen.tiling.to_string(),
                                  to_string(result.choice->origin)));
   if (chosen.refusal) text += line("refused", *chosen.refusal);
+  for (const std::string& error : chosen.more_errors) text += line("", error);
   if (chosen.resources && chosen.plan) {
     const auto& [block, occupancy, report] = *chosen.resources;
     text += line("", fmt::format("{} of {} threads, {} an SM; {} registers, {} shared, {} of workspace",
@@ -100,7 +101,7 @@ std::string tiling_table(const workbench::PlanResult& result) {
   }
   const PlannedTiling& first = tilings.front();
   if (first.refusal && std::ranges::count(tilings, first.refusal, &PlannedTiling::refusal) == std::ssize(tilings)) {
-    return text + line("refused", *first.refusal);
+    return result.choice ? text : text + line("refused", *first.refusal);  // The choice has given the reason.
   }
   std::vector<Row> rows(1);
   for (const plan::Tiling::Entry& parameter : first.tiling.entries()) {

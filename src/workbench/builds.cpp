@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "plan/store.hpp"
@@ -42,7 +43,9 @@ void Builds::compile(std::span<const plan::Plan> plans, const Log& log) {
   std::size_t done = 0;
   std::vector<compile::Outcome> outcomes =
       compile::obtain_all(missing, *architecture_, [&](std::size_t index, const compile::Outcome& outcome) {
-        log(fmt::format("  [{}/{}] {}", ++done, missing.size(), outcome.cubin ? missing[index].kernel : outcome.error));
+        // A result tells of what the compiler said, but not of a compiler that never ran.
+        const std::string failure = outcome.log.empty() ? ": " + outcome.error : ": failed";
+        log(fmt::format("  [{}/{}] {}{}", ++done, missing.size(), missing[index].kernel, outcome.cubin ? "" : failure));
       });
   for (std::size_t index = 0; index < missing.size(); ++index) keep(missing[index], std::move(outcomes[index]));
 }
@@ -68,6 +71,26 @@ std::optional<std::string> Builds::refusal(const plan::Plan& plan) const {
         return refusal;
       }
     }
+  }
+  return misfit(plan);
+}
+
+std::vector<std::string> Builds::more_errors(const plan::Plan& plan) const {
+  constexpr std::size_t kMaxErrors = 21;
+  for (const plan::Launch& launch : plan.launches) {
+    const compile::Outcome* const tried = outcome(launch.variant);
+    if (tried == nullptr || tried->cubin) continue;
+    std::vector<std::string_view> errors = compile::error_lines(tried->log);
+    errors.resize(std::clamp<std::size_t>(errors.size(), 1, kMaxErrors));
+    return {errors.begin() + 1, errors.end()};
+  }
+  return {};
+}
+
+std::optional<std::string> Builds::misfit(const plan::Plan& plan) const {
+  for (const plan::Launch& launch : plan.launches) {
+    const compile::Cubin* const compiled = cubin(launch.variant);
+    if (auto why = compiled != nullptr ? plan::misfit(launch, *compiled) : std::nullopt) return why;
   }
   return std::nullopt;
 }

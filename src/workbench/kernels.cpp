@@ -26,6 +26,7 @@ Trial Kernels::enter(const plan::Tiling& tiling) {
     }
   }
   for (const compile::Variant& variant : missing(tiling)) builds_.keep(variant, queue().take(variant));
+  unlisted_sources_.try_emplace(tiling.to_string(), op_.unlisted_sources(tiling, card_));
   const auto is_settled = [this](const plan::Launch& launch) {
     const compile::Outcome& outcome = *builds_.outcome(launch.variant);
     return outcome.cubin || outcome.would_fail_again();
@@ -46,25 +47,27 @@ std::string Kernels::key_of(const plan::Tiling& tiling) const {
       const gpu::LaunchShape& shape = launch.shape;
       all += fmt::format(" {} {} {} ", shape.grid.count(), shape.block.count(), shape.shared_bytes);
       try {
-        all += compile::fingerprint(plan::with_debug_setting(variant), *card_.architecture);
+        all += compile::digest_variant(plan::with_debug_setting(variant), *card_.architecture);
       } catch (const Error&) {
         all += compile::to_string(variant);  // Without a compiler, only what was shipped can run.
       }
     }
   }
-  return compile::digest(all);
+  return compile::digest(all + op_.unlisted_sources(tiling, card_));
 }
 
 std::string Kernels::save(const plan::Tiling& tiling, const std::string& problem_class, plan::Store& store) const {
-  if (op_.problem_class() != problem_class) throw Error("the source changed meanwhile. Tune again.");
-  plan::Winner winner{op_.name(), problem_class, tiling, {}, measure::checked_against(op_, card_)};
+  const std::string& sources = unlisted_sources_.at(tiling.to_string());
+  if (op_.problem_class() != problem_class || op_.unlisted_sources(tiling, card_) != sources) {
+    throw Error("the source changed meanwhile. Tune again.");
+  }
+  plan::Winner winner{op_.name(), problem_class, tiling, {}, measure::checked_against(op_, card_), sources};
   std::vector<compile::Cubin> cubins;
   for (const plan::Plan& plan : plans(tiling)) {
     for (const plan::Launch& launch : plan.launches) {
       const compile::Cubin* cubin = builds_.cubin(launch.variant);
       // A user's source is not stored: the class of its problem changes with it.
-      const bool is_built_in = std::filesystem::path(launch.variant.header).is_relative();
-      if (cubin != nullptr && is_built_in &&
+      if (cubin != nullptr && is_built_in(launch.variant) &&
           std::ranges::find(winner.variants, launch.variant) == winner.variants.end()) {
         winner.variants.push_back(launch.variant);
         cubins.push_back(*cubin);

@@ -1,6 +1,7 @@
 // The kernels of each tiling of a search, for an op and its classmates. Needs no GPU.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,6 +44,7 @@ class Kernels {
   const arch::Card& card_;
   std::vector<std::unique_ptr<plan::Op>> classmates_;
   Builds builds_;
+  std::map<std::string, std::string> unlisted_sources_;  ///< of each tiling, when it was first entered
   std::optional<compile::Queue> queue_;
 };
 

@@ -50,6 +50,7 @@ std::vector<plan::Tiling> list_tilings(const plan::Op& op, const arch::Card& car
 
 void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& planned) {
   planned.refusal = builds.refusal(plan);
+  planned.more_errors = builds.more_errors(plan);
   planned.resources = builds.resources(plan.launches.front());
   const compile::Cubin* const cubin = builds.cubin(plan.launches.front().variant);
   if (cubin != nullptr && !cubin->mangled_name.empty()) planned.report = cubin->report;
@@ -84,6 +85,13 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
       to_compile.push_back(op.plan(tiling, card));
     }
     builds.compile(to_compile, log);
+  }
+
+  // Arguments that fit no tiling are a mistake in the spec.
+  if (std::ranges::all_of(to_compile, is_refused)) {
+    for (const plan::Plan& plan : to_compile) {
+      if (const auto why = builds.misfit(plan)) throw InputError(*why);
+    }
   }
 
   for (PlannedTiling& planned : result.tilings) {

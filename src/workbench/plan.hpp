@@ -19,6 +19,7 @@ struct PlannedTiling {
   std::optional<plan::Plan> plan{};         ///< unless the op refuses it
   std::optional<Resources> resources{};     ///< of the first launch, if that is compiled and is a kernel
   std::optional<compile::Report> report{};  ///< the same; for a host function, of its kernel with the most registers
+  std::vector<std::string> more_errors{};   ///< the compiler's, after the one in `refusal`
 };
 
 struct PlanResult {

@@ -90,8 +90,7 @@ Venue find_venue(const plan::Op& op) {
 
 std::optional<plan::Tiling> tuned_tiling(const plan::Op& op, const arch::Card& card, plan::Store& store, const Log& log,
                                          bool will_check) {
-  std::optional<plan::Tiling> tiling =
-      store.tiling(card, op.name(), op.problem_class(), will_check || op.has_reference());
+  std::optional<plan::Tiling> tiling = store.tiling(card, op, will_check || op.has_reference());
   if (!tiling) {
     return std::nullopt;
   }

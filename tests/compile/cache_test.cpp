@@ -143,6 +143,7 @@ TEST_F(Cache, AKillInMidWriteLeavesTheEntryWhole) {
 
 // A file stands where the folder should be, which stops root too.
 TEST_F(Cache, AnUnwritableFolderWarnsOnce) {
+  fs::remove_all(folder.path() / "cache");
   folder.write("cache", "");
   EXPECT_EXIT(_exit(get().report.registers > 0 && get().report.registers > 0 ? 0 : 1), ::testing::ExitedWithCode(0),
               "^ridgeline: warning: cannot write [^\n]*RIDGELINE_CACHE[^\n]*\n$");

@@ -222,6 +222,21 @@ TEST_F(GemmSmall, AnEpiloguesFileIsReadAgainWhenItChanges) {
   }
 }
 
+TEST_F(GemmSmall, AnEpilogueIsCompiledAgainWhenAnIncludeChanges) {
+  TemporaryFolder folder;
+  GemmScenario scenario({.m = 3, .n = 8, .k = 64}, stream());
+  const std::string file = folder.write("mine.cuh", R"(
+    #define STR(name) #name
+    #include STR(factor.h)
+    float epilogue(float x, Place) { return kFactor * x; })");
+  scenario.call.epilogue.file = file;
+  for (const int factor : {2, 3, 2}) {
+    folder.write("factor.h", fmt::format("constexpr int kFactor = {};", factor));
+    scenario.enqueue();
+    EXPECT_EQ(scenario.failure([&](double x, int, int, double) { return factor * x; }), "");
+  }
+}
+
 TEST_F(GemmSmall, AGraphGivesTheSameBitsEachTime) {
   GemmScenario scenario({.m = 7, .n = 99, .k = 1001, .a = {1, 0}}, stream());
   const auto graph = gpu::Graph::capture(stream(), [&] { scenario.enqueue(); });

@@ -200,7 +200,28 @@ TEST_F(GpuSpecs, ConstantsClustersAndFilesOfNarrowTypes) {
 
   std::string spec = compile::read_file(path).value();
   folder.write("spec.toml", spec.replace(spec.find("f16(-"), 3, "f32"));
-  EXPECT_THAT(run("run " + path, 2).at("reason"), HasSubstr("argument 3 of scale has 2 bytes, and the spec gives 4"));
+  EXPECT_THAT(run("run " + path, 2).at("reason"), HasSubstr("argument 3 of scale is f16, and the spec gives f32"));
+}
+
+TEST_F(GpuSpecs, AKernelAmongHostCodeRunsAndFollowsItsHeader) {
+  const std::string path = write(R"cuda(
+    #include <iostream>
+    namespace filter { __constant__ float taps[1]; }
+    template <int> __global__ void scale(float* y, float by) { y[threadIdx.x] = GAIN * by * filter::taps[0]; }
+    __global__ void plain(float* y) { y[threadIdx.x] = 6; }
+    int main() { scale<0><<<1, 32>>>(nullptr, 0); std::cout << "done"; })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    flags = ["--pre-include=gain.h"]
+    buffers.taps = { type = "f32", shape = [1], role = "in", fill = 3, symbol = "filter::taps" }
+    buffers.y = { type = "f32", shape = [32], role = "out" }
+    launch = [{ kernel = "scale<1>", grid = [1], block = [32], args = ["y", "f32(1)"] }]
+    reference = [{ kernel = "plain", grid = [1], block = [32], args = ["y"] }])toml");
+  folder.write("gain.h", "#define GAIN 2");
+  EXPECT_EQ(run("run " + path).at("error"), 0);
+  folder.write("gain.h", "#define GAIN 3");
+  EXPECT_EQ(run("run " + path, 1).at("status"), "wrong");
 }
 
 TEST_F(GpuSpecs, AT1FileTunesWordsOnGeneratedData) {

@@ -267,7 +267,8 @@ TEST(GemmEpilogue, ALongOneIsStillInlined) {
       float epilogue(float x, Place at) {
         return 30 * tanhf(x / 30) * at.data<float>()[at.column] + expf(-at.residual);
       })"},
-                       choose_tiling(GemmClass{.m = 4096, .n = 4096, .slabs = 64}, h100()), *h100().architecture);
+                       choose_tiling(GemmClass{.m = 4096, .n = 4096, .slabs = 64}, h100()), *h100().architecture)
+          .variant;
   EXPECT_THAT(flaws(compile::obtain(variant, *h100().architecture).report), ::testing::IsEmpty());
 }
 

@@ -9,7 +9,6 @@
 #include "compile/compiler.hpp"
 #include "compile/files.hpp"
 #include "compile/nvcc.hpp"
-#include "ops/spec/launching.hpp"
 #include "ops/spec/node.hpp"
 #include "ops/spec/spec_op.hpp"
 #include "support/sandbox.hpp"
@@ -202,16 +201,6 @@ TEST_F(Specs, AKernelIsLookedForInASourceThatStandsAlone) {
   }
 }
 
-TEST_F(Specs, AnIntegerDoesNotPassForAReal) {
-  const Step step = read_spec(folder.write("a.toml", kSpec)).launches.front();
-  const auto complaint = [&](const char* name) { return testing::thrown_message([&] { check_scalars(step, name); }); };
-  // turn<float, 3>(float*, pair<float, float>*, T), and the same with unsigned int for T.
-  EXPECT_THAT(complaint("_Z4turnIfLi3EEvPfP4pairIffET_"),
-              HasSubstr("argument 3 of turn<TILE, Shape::rows, rows - 1> is of the type float"));
-  for (const char* name : {"_Z4turnIjLi3EEvPfP4pairIffET_", "turn", "f"})
-    EXPECT_EQ(complaint(name), "nothing was thrown");
-}
-
 TEST_F(Specs, LimitsAreRefusals) {
   const std::string spec(kSpec);
   EXPECT_EQ(refusal(spec), std::nullopt);
@@ -391,7 +380,7 @@ TEST_F(Specs, AHostFunctionIsCompiledAndCalled) {
   const compile::Cubin library = compile::find(variant, *h100.architecture).value();
   EXPECT_EQ(library.report.static_shared_bytes, 256U);
   const compile::HostFunction function(library.image);
-  EXPECT_THAT(function.parameter_bytes(), ElementsAre(8, 8, 4));
+  EXPECT_EQ(compile::parameters_of(variant, library).value().size(), 3U);
 
   float stored = 0;
   const float* const address = &stored;

@@ -1,7 +1,6 @@
 #include "ops/gemm/epilogue.hpp"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -74,24 +73,34 @@ std::string source_of(const UserEpilogue& epilogue) {
   return std::string(epilogue.source.substr(epilogue.source.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
 }
 
+// The header's own folder is left out: only Ridgeline writes there.
+std::shared_ptr<const compile::Watch> watch_includes(const compile::Variant& variant,
+                                                     const arch::Architecture& architecture) {
+  compile::Lookups lookups = compile::inputs_of(variant, architecture, {compile::kMaxCompileSeconds}).own;
+  const std::string folder = fs::path(variant.header).remove_filename();
+  std::erase_if(lookups, [&](const compile::Lookup& lookup) { return lookup.path.starts_with(folder); });
+  return std::make_shared<const compile::Watch>(lookups);
+}
+
 }  // namespace
 
 std::string epilogue_identity(const UserEpilogue& epilogue) {
   if (epilogue.file.empty()) return std::string(epilogue.source);
-  struct stat status {};
-  stat(std::string(epilogue.file).c_str(), &status);
-  return fmt::format("#{} {} {} {}.{}", epilogue.file, status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec);
+  return fmt::format("#{} {}", epilogue.file, compile::stamp_of(std::string(epilogue.file).c_str()));
 }
 
-compile::Variant compile_epilogue(const UserEpilogue& epilogue, const GemmTiling& tiling,
+CompiledEpilogue compile_epilogue(const UserEpilogue& epilogue, const GemmTiling& tiling,
                                   const arch::Architecture& architecture) {
   const std::string_view name = epilogue.file.empty() ? "epilogue" : epilogue.file;
   compile::Variant variant = tiling.variant("RidgelineUserEpilogue");
   variant.header = write_header(fmt::format("{}#line 1 {}\n{}\n", kBefore, as_literal(name), source_of(epilogue)));
   if (!epilogue.file.empty()) variant.include_dirs.push_back(fs::absolute(epilogue.file).parent_path());
   try {
-    compile::obtain(plan::with_debug_setting(variant), architecture);
+    const compile::Variant loaded = plan::with_debug_setting(variant);
+    // The watch starts first, so that it sees an edit that is made while the compiler runs.
+    auto includes = watch_includes(loaded, architecture);
+    compile::obtain(loaded, architecture);
+    return {std::move(variant), std::move(includes)};
   } catch (const compile::CompileError& error) {
     const std::string_view first = compile::first_error(error.log()).value_or(error.what());
     if (compile::contains(first, R"("epilogue" was referenced but not defined)")) {
@@ -100,7 +109,6 @@ compile::Variant compile_epilogue(const UserEpilogue& epilogue, const GemmTiling
     }
     throw InputError(fmt::format("gemm: the epilogue does not compile: {}", first));
   }
-  return variant;
 }
 
 }  // namespace ridgeline::ops::gemm

@@ -9,6 +9,7 @@
 
 #include "compile/files.hpp"
 #include "compile/text.hpp"
+#include "ops/spec/source.hpp"
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
@@ -21,7 +22,7 @@ constexpr std::size_t kMaxNames = 64;
 constexpr std::size_t kMaxArrays = 64;
 constexpr std::int64_t kMaxCombinations = 10'000'000;
 constexpr double kMaxArrayBytes = 0x1p38;
-constexpr std::uintmax_t kMaxDataFileBytes = std::uintmax_t{1} << 31U;
+constexpr std::size_t kMaxDataMebibytes = 2048;
 
 std::string extension_of(std::string_view target) { return lowercase(fs::path(target).extension().string()); }
 
@@ -58,6 +59,7 @@ fs::path locate(const fs::path& folder, std::string name, std::error_code& error
 Draft::Draft(const std::string& path, std::string_view settings)
     : spec{.name = fs::path(path).stem(), .text = read_text_file(path, kMaxSpecMebibytes)},
       folder_(fs::absolute(path).parent_path()) {
+  spec.folder = folder_;
   while (!compile::trim(settings).empty()) {
     std::string_view value = plan::take_item(settings);
     const std::string whole(value);
@@ -133,17 +135,15 @@ std::string Draft::nearby_path_of(const Node& node) const {
 
 std::string Draft::contents_of(const Node& node) const {
   const std::string path = path_of(node);
-  std::error_code error;
-  if (fs::file_size(path, error) > kMaxDataFileBytes && !error)
-    node.fail(in_quotes(path) + " is larger than the limit of 2 GiB");
-  std::optional<std::string> contents = compile::read_file(path);
+  std::optional<std::string> contents = placed(node, "", [&] { return compile::read_file(path, kMaxDataMebibytes); });
   if (!contents) node.fail("cannot read the file " + in_quotes(path));
   return std::move(*contents);
 }
 
 std::string Draft::flag_of(const Node& node) const {
   const std::string_view flag = node.text();
-  return flag.starts_with("-I") ? "-I" + (folder_ / compile::trim(flag.substr(2))).string() : node.text();
+  const bool names_folder = flag.starts_with("-I") && flag != "-I" && !flag.starts_with("-I=");
+  return names_folder ? "-I" + (folder_ / compile::trim(flag.substr(2))).string() : node.text();
 }
 
 void Draft::add_array(const Node& node, Array array) {
@@ -199,6 +199,7 @@ Spec read_spec(const std::string& path, std::string_view settings) {
   } else {
     read_toml_spec(parse_toml(draft.spec.text, path), draft);
   }
+  assign_constants(draft.spec);
   return std::move(draft.spec);
 }
 

@@ -8,7 +8,11 @@
 #include <fmt/format.h>
 
 #include "compile/files.hpp"
+#include "compile/flags.hpp"
+#include "compile/search.hpp"
 #include "compile/text.hpp"
+#include "compile/trace_format.hpp"
+#include "ops/spec/steps.hpp"
 #include "ops/text.hpp"
 
 namespace ridgeline::ops::spec {
@@ -17,8 +21,8 @@ namespace {
 /// Whether a name could come from anywhere but `text`. What angle brackets include from CUDA or CuTe is in namespaces.
 bool may_borrow_names(const Spec& spec, const Step& step, std::string_view text) {
   const auto brings_text = [](std::string_view flag) {
-    return flag.starts_with("-I") || flag.starts_with("-D") || compile::contains(flag, "include") ||
-           compile::contains(flag, "define");
+    return flag.starts_with("-I") || flag.starts_with("-isystem") || flag.starts_with("-D") ||
+           compile::contains(flag, "include") || compile::contains(flag, "define");
   };
   if (!spec.include_dirs.empty() || std::ranges::any_of(spec.flags, brings_text)) return true;
   if (step.is_host_function && compile::contains(text, "include")) return true;  // nvcc also has the system's headers
@@ -41,7 +45,54 @@ std::vector<std::string_view> words_of(std::string_view text) {
   return {words.begin(), words.end()};
 }
 
+bool mentions(std::string_view text, std::string_view name) { return std::ranges::binary_search(words_of(text), name); }
+
+bool declares_constant(std::string_view text, std::string_view symbol) {
+  constexpr std::string_view kKeyword = "__constant__";
+  const std::string_view name = symbol.substr(symbol.rfind(':') + 1);
+  while (compile::contains(text, kKeyword)) {
+    text.remove_prefix(text.find(kKeyword));
+    if (mentions(compile::take_until(text, ';'), name)) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+void check_reach(const Spec& spec, const Step& step, const Node& entry) {
+  const std::string& name = entry.key;
+  if (std::ranges::find(spec.parameters, name, &Parameter::name)->values.size() == 1) return;
+  if (std::ranges::count(spec.macros, name, &Macro::name) > 0 || mentions(step.kernel, name)) return;
+  const std::string text = compile::read_file(step.source).value_or("");
+  int number = 1;
+  for (std::string_view rest = text; !rest.empty(); ++number) {
+    std::string_view line = compile::trim(compile::take_until(rest, '\n'));
+    if (!line.starts_with('#')) continue;
+    line = compile::trim(line.substr(1));
+    const std::string_view directive = leading_word(line);
+    if (directive != "define" || leading_word(compile::trim(line.substr(directive.size()))) != name) continue;
+    entry.fail(
+        fmt::format("{}({}) defines its own {}, which the tiling does not reach; list it in macros, or rename it",
+                    step.source, number, name));
+  }
+}
+
+void assign_constants(Spec& spec) {
+  for (auto* const steps : {&spec.launches, &spec.references}) {
+    for (Step& step : *steps) {
+      for (std::size_t index = 0; index < spec.arrays.size(); ++index) {
+        const std::string& symbol = spec.arrays[index].symbol;
+        const auto declares_it = [&](const std::filesystem::path& file) {
+          return declares_constant(compile::read_file(file).value_or(""), symbol);
+        };
+        if (!symbol.empty() && (step.source == spec.launches.front().source ||
+                                std::ranges::any_of(includes_of(bare_variant(spec, step)).files, declares_it))) {
+          step.constants.push_back(index);
+        }
+      }
+    }
+  }
+}
 
 const std::string& name_in_source(const Node& node) {
   const auto is_plain = [](char letter) { return letter >= ' ' && letter <= '~'; };
@@ -52,8 +103,15 @@ const std::string& name_in_source(const Node& node) {
   return node.text();
 }
 
+void check_flags(const Spec& spec, const Step& step, const Node& flags) {
+  const compile::Flags sorted =
+      compile::sort_flags({.header = step.source, .kernel = step.kernel, .flags = spec.flags});
+  placed(flags, "", [&] { return step.is_host_function ? nvcc_options(sorted) : nvrtc_options(sorted); });
+}
+
 void check_source(const Spec& spec, const Step& step, const Node& source, const Node& kernel) {
-  const std::optional<std::string> text = compile::read_file(step.source);
+  const std::optional<std::string> text =
+      placed(source, "", [&] { return compile::read_file(step.source, compile::kMaxSourceMebibytes); });
   if (!text) source.fail(in_quotes(step.source) + " is not a file that can be read");
   if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")) {
     source.fail(in_quotes(step.source) + " is UTF-16, which the compiler cannot read; save it as UTF-8");

@@ -58,6 +58,7 @@ struct Step {
   std::vector<Expression> cluster{};
   std::optional<Expression> shared{};
   std::vector<Argument> arguments{};
+  std::vector<std::size_t> constants{};  ///< the arrays whose symbols its source has
 };
 
 struct Macro {
@@ -68,7 +69,8 @@ struct Macro {
 struct Spec {
   std::string name{};
   std::string description{};
-  std::string text{};  ///< of the file
+  std::string text{};    ///< of the file
+  std::string folder{};  ///< that holds the file
   Scope scope{};
 
   std::vector<Parameter> parameters{};

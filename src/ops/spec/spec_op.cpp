@@ -1,6 +1,8 @@
 #include "ops/spec/spec_op.hpp"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include <fmt/format.h>
@@ -58,7 +60,10 @@ class SpecOp final : public plan::Op {
   }
   void visit_tilings(const plan::TilingVisitor& visit) const override { spec::visit_tilings(spec_, visit); }
   [[nodiscard]] plan::Tiling default_tiling(const arch::Card& card) const override {
-    return spec::default_tiling(spec_, *card.architecture);
+    const std::scoped_lock lock(mutex_);
+    const auto known = defaults_.find(card.architecture);
+    if (known != defaults_.end()) return known->second;
+    return defaults_.emplace(card.architecture, spec::default_tiling(spec_, *card.architecture)).first->second;
   }
   [[nodiscard]] std::optional<std::string> refusal(const plan::Tiling& tiling,
                                                    const arch::Architecture& architecture) const override {
@@ -88,6 +93,20 @@ class SpecOp final : public plan::Op {
     return fmt::format("{} (version {})", spec_.description, compile::digest(all).substr(0, kDigits));
   }
 
+  // A trial also depends on the reference, and on the default tiling, whose output stands in for a missing one.
+  [[nodiscard]] std::string unlisted_sources(const plan::Tiling& tiling, const arch::Card& card) const override {
+    if (!accepts(tiling, *card.architecture)) return {};
+    const plan::Tiling usual = default_tiling(card);
+    std::string all;
+    for (const plan::Plan& steps :
+         {plan(tiling, card), plan(usual, card), plan_steps(spec_, spec_.references, usual, card)}) {
+      for (const plan::Launch& launch : steps.launches) {
+        all += compile::digest_unlisted(launch.variant, *card.architecture);
+      }
+    }
+    return all.empty() ? "" : compile::digest(all);
+  }
+
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override {
     std::vector<plan::Buffer> all(spec_.arrays.size());
     std::ranges::transform(spec_.arrays, all.begin(), as_checked, &Array::buffer);
@@ -113,11 +132,6 @@ class SpecOp final : public plan::Op {
   // The reference runs in the buffers themselves, which are filled again before anything is checked.
   void reference(plan::Addresses buffers, plan::Addresses expected, Stream stream) const override {
     const plan::Prepared prepared = prepare_reference(gpu::current_device().card);
-    // A slip that the launches share with the reference would pass the check.
-    for (std::size_t step = 0; step < spec_.references.size(); ++step) {
-      const auto cubin = compile::find(prepared.plan.launches[step].variant, *gpu::current_device().card.architecture);
-      if (cubin) check_scalars(spec_.references[step], cubin->mangled_name);
-    }
     set_up_steps(spec_, spec_.references, prepared, buffers, stream);
     // A reference is never captured, so its host functions may use any stream.
     gpu::synchronize_device();
@@ -162,6 +176,8 @@ class SpecOp final : public plan::Op {
   }
 
   Spec spec_;
+  mutable std::mutex mutex_;
+  mutable std::map<const arch::Architecture*, plan::Tiling> defaults_;  ///< finding one may walk the whole space
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "arch/occupancy.hpp"
-#include "compile/files.hpp"
+#include "compile/search.hpp"
 #include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
@@ -200,6 +200,23 @@ std::string instantiate(std::string_view kernel, const Scope& scope, Variables v
   return name;
 }
 
+plan::Argument as_passed(const Spec& spec, const Argument& argument, Variables variables) {
+  using enum plan::Argument::Kind;
+  if (const auto* const number = std::get_if<Scalar>(&argument)) {
+    const bool is_zero = element(number->type).format.is_integer() && number->value.real(variables) == 0;
+    return {is_zero ? zero : scalar, number->type,
+            fmt::format("{}({})", to_string(number->type), number->value.text())};
+  }
+  if (const auto* const pointer = std::get_if<Pointer>(&argument)) {
+    const plan::Buffer& given = spec.arrays[pointer->array].buffer;
+    // A kernel may keep anything in scratch that starts as garbage.
+    const bool is_raw = given.role == plan::Role::scratch && !given.is_preset;
+    return {buffer, is_raw ? plan::ElementType::u8 : given.type,
+            fmt::format("the {} buffer {}", to_string(given.type), given.name)};
+  }
+  return {tensor_map, {}, "a map"};
+}
+
 }  // namespace
 
 std::vector<std::int64_t> variables_of(const Spec& spec, const plan::Tiling& tiling, int sm_count) {
@@ -227,11 +244,11 @@ compile::Variant bare_variant(const Spec& spec, const Step& step) {
                            .kernel = step.kernel,
                            .include_dirs = spec.include_dirs,
                            .flags = spec.flags,
-                           .is_host_function = step.is_host_function};
-  if (!step.is_host_function) variant.include_dirs.push_back(compile::resource_folder() / "standard");
-  for (const Array& array : spec.arrays) {
-    if (!array.symbol.empty() && step.source == spec.launches.front().source) variant.symbols.push_back(array.symbol);
-  }
+                           .is_host_function = step.is_host_function,
+                           .is_from_spec = true,
+                           .folder = spec.folder};
+  if (!step.is_host_function) variant.include_dirs.push_back(compile::standard_headers());
+  for (const std::size_t array : step.constants) variant.symbols.push_back(spec.arrays[array].symbol);
   return variant;
 }
 
@@ -244,6 +261,8 @@ plan::Plan plan_steps(const Spec& spec, std::span<const Step> steps, const plan:
     plan::Launch& launch = plan.launches.emplace_back(plan::Launch{bare_variant(spec, step), {}});
     if (const Refusal refusal = limits.step_refusal(step, launch.shape)) throw InputError(*refusal);
     launch.variant.kernel = instantiate(step.kernel, spec.scope, variables);
+    plan::Arguments& arguments = launch.arguments.emplace(plan::Arguments{step.place, {}});
+    for (const Argument& argument : step.arguments) arguments.list.push_back(as_passed(spec, argument, variables));
     for (const Macro& macro : spec.macros)
       launch.variant.defines.push_back(macro.name + "=" + macro.value.value(variables).source_text());
   }

@@ -53,6 +53,7 @@ class T1Reader {
     step_.kernel = name_in_source(name);
     spec_.description = name.text();
     for (const Node& option : kernel_.items("CompilerOptions")) read_options(option);
+    if (const Node* const options = kernel_.find("CompilerOptions")) check_flags(spec_, step_, *options);
     check_source(spec_, step_, kernel_.at("KernelFile"), name);
     read_shape();
     read_t1_arguments(kernel_, sizes_, draft_, step_);

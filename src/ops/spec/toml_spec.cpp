@@ -35,6 +35,9 @@ class TomlReader {
     for (const Node& entry : root_.entries("maps")) read_map(entry);
     spec_.launches = steps(root_.at("launch").items());
     if (spec_.launches.empty()) root_.at("launch").fail("there is no launch");
+    for (const Node& entry : root_.entries("tiling")) {
+      for (const Step& launch : spec_.launches) check_reach(spec_, launch, entry);
+    }
     spec_.references = steps(root_.items("reference"));
     check_expectations(root_.at("buffers"), spec_);
     read_work();
@@ -159,6 +162,7 @@ class TomlReader {
     const Node& source = (node.find("source") != nullptr ? node : root_).at("source");
     const std::string& name = name_in_source(kernel);
     Step step{kernel.place, draft_.path_of(source), name, on_host};
+    if (const Node* const flags = root_.find("flags")) check_flags(spec_, step, *flags);
     check_source(spec_, step, source, kernel);
     if (!on_host) {
       step.grid = extents(node.at("grid"));

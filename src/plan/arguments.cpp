@@ -1,0 +1,97 @@
+#include "plan/arguments.hpp"
+
+#include <string_view>
+
+#include <fmt/format.h>
+
+#include "gpu/tensor_map.hpp"
+
+namespace ridgeline::plan {
+namespace {
+
+using Taken = compile::Parameter::Kind;
+
+Taken kind_of(ElementType type) {
+  switch (type) {
+    case ElementType::f64:
+      return Taken::f64;
+    case ElementType::f32:
+      return Taken::f32;
+    case ElementType::f16:
+      return Taken::f16;
+    case ElementType::bf16:
+      return Taken::bf16;
+    case ElementType::e4m3:
+      return Taken::e4m3;
+    case ElementType::e5m2:
+      return Taken::e5m2;
+    default:
+      return Taken::integer;
+  }
+}
+
+/// Empty unless it is a floating-point type.
+std::string_view real_name(Taken kind) {
+  switch (kind) {
+    case Taken::f64:
+      return "f64";
+    case Taken::f32:
+      return "f32";
+    case Taken::f16:
+      return "f16";
+    case Taken::bf16:
+      return "bf16";
+    case Taken::e4m3:
+      return "e4m3";
+    case Taken::e5m2:
+      return "e5m2";
+    default:
+      return {};
+  }
+}
+
+std::string describe_parameter(const compile::Parameter& parameter) {
+  if (parameter.kind == Taken::pointer) {
+    const std::string_view pointee = real_name(parameter.pointee);
+    return pointee.empty() ? "a pointer" : fmt::format("a pointer to {}", pointee);
+  }
+  if (parameter.kind == Taken::integer) return fmt::format("an integer of {} bytes", parameter.bytes);
+  if (parameter.kind == Taken::unknown) return fmt::format("a value of {} bytes", parameter.bytes);
+  return std::string(real_name(parameter.kind));
+}
+
+/// Kernels move any data as integers or vectors, and bytes and unsigned integers may be the bits of any type.
+bool may_point_to(Taken pointee, ElementType type) {
+  using enum ElementType;
+  const bool is_bits = type == i8 || type == u8 || type == u16 || type == u32 || type == u64;
+  return real_name(pointee).empty() || is_bits || pointee == kind_of(type);
+}
+
+bool argument_fits(const Argument& argument, const compile::Parameter& parameter) {
+  using enum Argument::Kind;
+  if (argument.kind == tensor_map) return parameter.bytes == sizeof(gpu::TensorMap);
+  if (parameter.bytes != (argument.kind == buffer ? sizeof(void*) : element_bytes(argument.type))) return false;
+  if (parameter.kind == Taken::unknown) return true;
+  if (parameter.kind == Taken::pointer) {
+    return argument.kind == buffer ? may_point_to(parameter.pointee, argument.type) : argument.kind == zero;
+  }
+  return argument.kind != buffer && parameter.kind == kind_of(argument.type);
+}
+
+}  // namespace
+
+std::optional<std::string> misfit(const Arguments& arguments, const std::string& kernel,
+                                  std::span<const compile::Parameter> parameters) {
+  if (parameters.size() != arguments.list.size()) {
+    return fmt::format("{}: {} takes {} argument{}, and the spec gives {}", arguments.place, kernel, parameters.size(),
+                       parameters.size() == 1 ? "" : "s", arguments.list.size());
+  }
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    if (argument_fits(arguments.list[index], parameters[index])) continue;
+    return fmt::format("{}: argument {} of {} is {}, and the spec gives {}", arguments.place, index + 1, kernel,
+                       describe_parameter(parameters[index]), arguments.list[index].shown);
+  }
+  return std::nullopt;
+}
+
+}  // namespace ridgeline::plan
