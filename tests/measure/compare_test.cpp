@@ -161,8 +161,8 @@ struct SumMatrix {
 
 TEST(Compare, MasksHideNoErrorHoweverManyAndHowLarge) {
   unsigned seed = 0;
-  for (const double mask : {-1e3, -1e4, -65504.0, 1e9, -1e30, -3.4e38, -1.7e308, -double{kInfinity}, double{NAN}}) {
-    for (const std::size_t unmasked : {1, 100, 8000, 16383}) {
+  for (const double mask : {-1e3, -1e4, -65504.0, 1e9, -1e30, -3.4e38, -1.7e308, -HUGE_VAL, std::nan("")}) {
+    for (const int unmasked : {1, 100, 8000, 16383}) {
       for (const double deviation : {0.0, 1e-3, 1.0, 8.0}) {
         SumMatrix sums(++seed, [&](auto, auto) { return deviation; });
         for (auto* values : {&sums.expected, &sums.actual}) std::fill(values->begin() + unmasked, values->end(), mask);
