@@ -90,14 +90,11 @@ bool tells_failures(const RecordedColumn& column, Times times) {
   return !failed.empty();
 }
 
-/// In the order of how likely each is to be a parameter.
 struct Suspect {
   bool is_named_as_result;
   std::size_t distinct_values;
   std::size_t column;
   bool is_measured;  ///< fractions that differ in most rows
-
-  auto operator<=>(const Suspect&) const = default;
 };
 
 /// Nothing if the column shows no sign of being a result.
@@ -134,17 +131,20 @@ void RowGroups::add_column(std::span<const double> values) {
 // A column that looks like a result is still a parameter if the rows cannot be told apart without it.
 std::vector<std::size_t> parameter_columns(std::span<const RecordedColumn> columns, Times times) {
   std::vector<std::size_t> parameters;
-  std::set<Suspect> suspects;
+  std::vector<Suspect> suspects;
   RowGroups groups(times.size());
   for (std::size_t index = 0; index < columns.size(); ++index) {
     if (is_named_as_time_or_rate(columns[index].name)) continue;
     if (const std::optional<Suspect> found = suspect(columns, index, times)) {
-      suspects.insert(*found);
+      suspects.push_back(*found);
     } else {
       parameters.push_back(index);
       groups.add_column(columns[index].values);
     }
   }
+  // Those most like a parameter come first.
+  std::ranges::stable_sort(suspects, {},
+                           [](const Suspect& one) { return std::pair(one.is_named_as_result, one.distinct_values); });
   for (const auto& [is_named_as_result, distinct_values, column, is_measured] : suspects) {
     const std::size_t before = groups.count();
     // Two measurements of one tiling differ too, and that must not make them two tilings.
