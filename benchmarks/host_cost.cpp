@@ -49,6 +49,7 @@ MlaDecode make_call(int heads, const gpu::DeviceBuffer& zeros, const gpu::Device
   call.table = {zeros.as<std::int32_t>(), kTableWidth, kTableWidth};
   call.lengths = zeros.as<std::int32_t>();
   call.out = {out.data(), heads * kLatent, 0, kLatent};
+  call.softmax_scale = 1;
   return call;
 }
 

@@ -25,7 +25,8 @@ def _calls() -> dict[str, Callable[[], object]]:
     with torch.device("cuda"):
         inputs = Problem(_WORKLOAD, Format()).paged_copies(page_size=64, table_tokens=0)[0]
     q, cache, table, lengths = inputs.q, inputs.cache, inputs.table, inputs.lengths
-    out = ridgeline.mla_decode(q, cache, table, lengths)
+    scale = q.shape[-1] ** -0.5
+    out = ridgeline.mla_decode(q, cache, table, lengths, softmax_scale=scale)
 
     def through(module: ModuleType) -> Callable[[], object]:
         metadata, splits = module.get_mla_metadata(lengths, _WORKLOAD.heads, 1)
@@ -33,8 +34,10 @@ def _calls() -> dict[str, Callable[[], object]]:
 
     peer = optional_module("flash_mla")
     return {
-        "ridgeline.mla_decode": lambda: ridgeline.mla_decode(q, cache, table, lengths, causal=True),
-        "ridgeline.mla_decode, out=": lambda: ridgeline.mla_decode(q, cache, table, lengths, causal=True, out=out),
+        "ridgeline.mla_decode": lambda: ridgeline.mla_decode(q, cache, table, lengths, softmax_scale=scale),
+        "ridgeline.mla_decode, out=": lambda: ridgeline.mla_decode(
+            q, cache, table, lengths, softmax_scale=scale, out=out
+        ),
         "ridgeline.flash_mla": through(flash_mla),
         **({"FlashMLA": through(peer)} if peer else {}),
     }

@@ -17,6 +17,7 @@ from torch import Tensor
 import ridgeline
 
 HEADS, WIDTH, LATENT, PAGE_SIZE = 16, 576, 512, 64
+SOFTMAX_SCALE = WIDTH**-0.5  # It suits these random inputs. A model has its own.
 ROW_ERROR_LIMIT = 6e-3  # Parts are rounded to bf16, and so is their sum.
 
 
@@ -44,14 +45,14 @@ def decode_sharded(q: Tensor, contexts: list[Tensor]) -> Tensor:
     total_lengths = torch.tensor([len(tokens) for tokens in contexts], dtype=torch.int32, device=q.device)
     shard = ridgeline.ContextShard(rank, world_size, total_lengths)
     local = paged([tokens[rank::world_size] for tokens in contexts])
-    out, lse = ridgeline.mla_decode(q, *local, causal=True, shard=shard, return_lse=True)
+    out, lse = ridgeline.mla_decode(q, *local, softmax_scale=SOFTMAX_SCALE, causal=True, shard=shard, return_lse=True)
     return ridgeline.merge_states(gather(out), gather(lse))[0]
 
 
 def decode_exactly(q: Tensor, tokens: Tensor) -> Tensor:
     """One request over its whole context, in float64."""
     seen = [tokens[: max(0, len(tokens) - hidden)].double() for hidden in reversed(range(len(q)))]
-    rows = [(row.double() @ keys.T * WIDTH**-0.5).softmax(-1) @ keys for row, keys in zip(q, seen, strict=True)]
+    rows = [(row.double() @ keys.T * SOFTMAX_SCALE).softmax(-1) @ keys for row, keys in zip(q, seen, strict=True)]
     return torch.stack(rows)[..., :LATENT]
 
 

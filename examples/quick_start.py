@@ -11,5 +11,5 @@ slots = torch.cat([torch.arange(200), 256 + torch.arange(37)]).cuda()
 ridgeline.mla_append(cache, slots, torch.randn(237, 576, dtype=torch.bfloat16, device="cuda"))
 
 q = torch.randn(2, 1, 16, 576, dtype=torch.bfloat16, device="cuda")  # [batch, q_len, heads, 512 + 64]
-out = ridgeline.mla_decode(q, cache, page_table, lengths)
+out = ridgeline.mla_decode(q, cache, page_table, lengths, softmax_scale=0.1352)  # DeepSeek V3's scale
 print(out.shape)

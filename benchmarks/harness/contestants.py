@@ -38,6 +38,7 @@ def _ridgeline(inputs: Inputs, batch_invariant: bool) -> Call:
         inputs.cache,
         inputs.table,
         inputs.lengths,
+        softmax_scale=inputs.q.shape[-1] ** -0.5,
         causal=True,
         q_scale=inputs.q_scale,
         cache_scale=inputs.cache_scale,

@@ -6,9 +6,14 @@ from torch import Tensor
 _E4M3 = torch.float8_e4m3fn
 _E4M3_MAX = 448.0
 _E2M1_SIZES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_V4_ROW_BYTES = 576
+# Of the layouts whose pages end in their scales, the bytes of a token before those.
+_ROW_BYTES = {"v4": 576, "v4.1-page-scales": 512, "v4.1-fp4-page-scales": 256}
 # (the columns that have scales, the columns of a scale)
 _GROUPS = {"v3.2": (512, 128), "v4": (448, 64), "v4.1": (512, 32), "v4.1-fp4": (512, 16)}
+
+
+def _encoding(layout: str) -> str:
+    return layout.removesuffix("-page-scales").removesuffix("-no-rope")
 
 
 def _joined(*parts: Tensor) -> Tensor:
@@ -22,10 +27,11 @@ def exponent_above(sizes: Tensor) -> Tensor:
 
 
 def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
-    """bf16 `[tokens, width]` as `[tokens, bytes]`. V4's scales follow each row until `to_pages` moves them.
+    """bf16 `[tokens, width]` as `[tokens, bytes]`. Scales follow each row until `to_pages` moves them.
 
     V3.2's scales are powers of two, as the model's are, unless `any_scale` is set.
     """
+    layout = _encoding(layout)
     scaled, group = _GROUPS[layout]
     groups, rest = values[:, :scaled].float().unflatten(1, (-1, group)), values[:, scaled:]
     largest = groups.abs().amax(-1, keepdim=True).double()
@@ -36,7 +42,7 @@ def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
         down, up = (torch.bucketize(wanted, middles, out_int32=True, right=right) for right in (False, True))
         codes = (torch.where(down % 2 == 0, down, up) + 8 * (groups < 0)).to(torch.uint8)
         return _joined(codes[..., ::2] + 16 * codes[..., 1::2], scales)
-    scales = (largest / _E4M3_MAX).clamp(min=2**-32).float()
+    scales = (largest / _E4M3_MAX).clamp(min=2**-126).float()
     exponents = exponent_above(scales)
     if layout == "v3.2":
         scales = scales if any_scale else exponents.exp2()
@@ -46,7 +52,8 @@ def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
 
 
 def decode(tokens: Tensor, layout: str) -> Tensor:
-    """What the result of `encode` stands for, in float64."""
+    """What the result of `encode` stands for: bf16 values, as in the model's own code, held in float64."""
+    layout = _encoding(layout)
     scaled, group = _GROUPS[layout]
 
     def part(start: int, end: int, dtype: torch.dtype) -> Tensor:
@@ -63,14 +70,22 @@ def decode(tokens: Tensor, layout: str) -> Tensor:
         scales, rest = (part(576, 583, torch.uint8) - 127).exp2(), [part(448, 576, torch.bfloat16)]
     else:
         scales = (part(512, 528, torch.uint8) - 127).exp2()
-    return torch.cat([values * scales.repeat_interleave(group, dim=1), *rest], dim=1)
+    scaled_values = (values * scales.repeat_interleave(group, dim=1)).float().bfloat16().double()
+    return torch.cat([scaled_values, *rest], dim=1)
 
 
 def to_pages(tokens: Tensor, layout: str, page_size: int) -> Tensor:
-    """A new `[pages, page_size, 1, width]` of whole pages of tokens. V4's are padded to a multiple of a row."""
+    """A new `[pages, page_size, 1, width]` of whole pages of tokens. One that ends in scales is padded to a row."""
     pages = tokens.unflatten(0, (-1, page_size))
-    if layout != "v4":
+    if (row := _ROW_BYTES.get(layout)) is None:
         return pages.unsqueeze(2).clone()
-    padding = tokens.new_zeros(len(pages), -pages[0].numel() % _V4_ROW_BYTES)
-    padded = _joined(pages[..., :_V4_ROW_BYTES], pages[..., _V4_ROW_BYTES:], padding)
+    padding = tokens.new_zeros(len(pages), -pages[0].numel() % row)
+    padded = _joined(pages[..., :row], pages[..., row:], padding)
     return padded[:, : pages[0].numel()].unflatten(1, (page_size, 1, -1))
+
+
+def from_pages(cache: Tensor, layout: str) -> Tensor:
+    """Undoes `to_pages`."""
+    page_size, row = cache.shape[1], _ROW_BYTES.get(layout, cache.shape[-1])
+    parts = cache.flatten(1).tensor_split([page_size * row], dim=1)
+    return torch.cat([part.reshape(len(cache) * page_size, part.shape[1] // page_size) for part in parts], dim=1)

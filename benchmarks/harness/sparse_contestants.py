@@ -24,14 +24,14 @@ Peer = Callable[[SparseWorkload], dict[str, Setup]]
 _FLASHMLA_HEADS = 64
 
 
-def _flashmla_call(module: ModuleType, prefill: bool, inputs: SparseInputs) -> Call:
+def _flashmla_call(module: ModuleType, prefill: bool, inputs: SparseInputs, **options: str) -> Call:
     q, indices = inputs.q, inputs.indices
     if prefill:
         tensors = (q.flatten(0, 1), inputs.cache.flatten(0, 1), indices.flatten(0, 1).unsqueeze(1))
         call = partial(module.flash_mla_sparse_fwd, *tensors, q.shape[-1] ** -0.5)
     else:
         arguments = (q, inputs.cache, None, None, LATENT, *module.get_mla_metadata())
-        call = partial(module.flash_mla_with_kvcache, *arguments, is_fp8_kvcache=True, indices=indices)
+        call = partial(module.flash_mla_with_kvcache, *arguments, is_fp8_kvcache=True, indices=indices, **options)
     call()  # The first call computes the schedule.
     return lambda: call()[0]
 
@@ -67,9 +67,14 @@ def importable_peers() -> dict[str, Peer]:
     return peers
 
 
-def _own_call(batch_invariant: bool, inputs: SparseInputs) -> Call:
+def _name(layout: str) -> str:
+    return "plain" if layout == "bf16" else layout
+
+
+def _own_call(layout: str, batch_invariant: bool, inputs: SparseInputs) -> Call:
     sparse = import_module("ridgeline").mla_sparse
-    return partial(sparse, inputs.q, inputs.cache, inputs.indices, batch_invariant=batch_invariant)
+    options = {"softmax_scale": inputs.q.shape[-1] ** -0.5, "layout": _name(layout), "batch_invariant": batch_invariant}
+    return partial(sparse, inputs.q, inputs.cache, inputs.indices, **options)
 
 
 def entrants(workload: SparseWorkload, peers: dict[str, Peer], variants: Sequence[str]) -> list[Entrant]:
@@ -86,7 +91,7 @@ def entrants(workload: SparseWorkload, peers: dict[str, Peer], variants: Sequenc
 
     def drop_in(layout: str) -> dict[str, Setup]:
         prefill = workload.prefill and layout == "bf16"  # FlashMLA's prefill call has no pages.
-        return {"": partial(_flashmla_call, import_module("ridgeline.flash_mla"), prefill)}
+        return {"": partial(_flashmla_call, import_module("ridgeline.flash_mla"), prefill, kv_format=_name(layout))}
 
     return [
         entrant(OURS, drop_in(workload.cache)),
@@ -94,7 +99,7 @@ def entrants(workload: SparseWorkload, peers: dict[str, Peer], variants: Sequenc
         *(
             entrant(name, drop_in(name), name)
             if name in LAYOUTS
-            else entrant(name, {"": partial(_own_call, name == "invariant")})
+            else entrant(name, {"": partial(_own_call, workload.cache, name == "invariant")})
             for name in variants
         ),
     ]

@@ -7,6 +7,7 @@ from .workloads import LATENT, parse_count, parse_read_us, read_rows
 
 # (the width in values, the bytes of a token)
 LAYOUTS = {"bf16": (576, 1152), "v3.2": (576, 656), "v4": (512, 584), "v4.1": (512, 528), "v4.1-fp4": (512, 288)}
+LAYOUTS |= {"v3.2-no-rope": (512, 528), "v4.1-page-scales": (512, 528), "v4.1-fp4-page-scales": (512, 288)}
 
 _COUNTS = ("heads", "q_len", "batch", "topk", "context")
 

@@ -20,6 +20,7 @@ constexpr int kWidth = kLatent + kRope;
 constexpr int kPageSize = 64;
 constexpr int kPages = 4;
 constexpr int kLength = 200;
+constexpr float kSoftmaxScale = 0.1352F;  // DeepSeek V3's
 constexpr double kTolerance = 2.5e-3;
 constexpr int kExitSkipped = 3;
 
@@ -70,6 +71,7 @@ Values decode_on_gpu(const Values& q, const Values& cache, const std::vector<int
                 .token_stride = kWidth};
   call.table = {.data = static_cast<const int*>(device_pages.get()), .width = kPages, .stride = kPages};
   call.lengths = static_cast<const int*>(device_lengths.get());
+  call.softmax_scale = kSoftmaxScale;
   call.out = {.data = device_out.get(), .head_stride = kLatent};
 
   const std::size_t workspace_bytes = ridgeline::mla_decode_workspace_bytes(call);
@@ -87,7 +89,7 @@ std::vector<double> attend_on_cpu(const __nv_bfloat16* query, const Values& cach
     const __nv_bfloat16* const key = &cache[(pages[token / kPageSize] * kPageSize + token % kPageSize) * kWidth];
     double score = 0;
     for (int i = 0; i < kWidth; ++i) score += __bfloat162float(query[i]) * __bfloat162float(key[i]);
-    const double weight = std::exp(score / std::sqrt(kWidth));
+    const double weight = std::exp(score * kSoftmaxScale);
     for (int i = 0; i < kLatent; ++i) out[i] += weight * __bfloat162float(key[i]);
     total_weight += weight;
   }

@@ -23,8 +23,12 @@ enum class CacheLayout : std::uint8_t {
   /// 584 bytes. A page is its rows of 448 e4m3 and 64 bf16, then 8 bytes a token: a ue8m0 scale for each 64 of the
   /// e4m3, and padding. `token_stride` is unused.
   deepseek_v4,
-  deepseek_v41,     ///< 528 bytes: 512 e4m3, then a ue8m0 scale for each 32 of them
-  deepseek_v41_fp4  ///< 288 bytes: 512 e2m1, an even column in the low half of a byte, then an e4m3 scale for each 16
+  deepseek_v41,          ///< 528 bytes: 512 e4m3, then a ue8m0 scale for each 32 of them
+  deepseek_v41_fp4,      ///< 288 bytes: 512 e2m1, an even column in the low half of a byte, then an e4m3 scale per 16
+  deepseek_v32_no_rope,  ///< 528 bytes: 512 e4m3, then an fp32 scale for each 128 of them
+  /// V4.1's two with each page's scales after all of its rows, as in `deepseek_v4`. `token_stride` is unused.
+  deepseek_v41_page_scales,
+  deepseek_v41_fp4_page_scales
 };
 
 /// A tensor indexed by [request, query token, head]. With `MlaDecode::q_starts` it is indexed by [query token, head],
@@ -46,7 +50,7 @@ struct PagedCache {
   std::int64_t page_stride = 0;
   std::int64_t token_stride = 0;
   std::int64_t head_stride = 0;
-  const float* scale = nullptr;  ///< `fp8` only: a value is what is stored times *scale. Null means 1
+  const float* scale = nullptr;  ///< required with `fp8`, and only there: a value is what is stored times *scale
 };
 
 /// Each request's pages in order, [batch, width]. Entries past a request's length may hold anything.
@@ -75,7 +79,7 @@ struct MlaDecode {
 
   QueryTensor<const void> q;       ///< latent + rope wide, or latent wide when `q_rope` is given
   QueryTensor<const void> q_rope;  ///< optional, rope wide
-  const float* q_scale = nullptr;  ///< e4m3 only: a value is what is stored times *q_scale. Null means 1
+  const float* q_scale = nullptr;  ///< required with e4m3, and only there: q is what is stored times *q_scale
   const std::int32_t* q_starts =
       nullptr;                ///< optional, [batch + 1]: request i has tokens q_starts[i] to q_starts[i + 1]
   std::int32_t q_tokens = 0;  ///< with `q_starts`: how many tokens q, out and lse have room for
@@ -88,9 +92,10 @@ struct MlaDecode {
   QueryTensor<void> out;   ///< latent wide. 0 for a row that sees no token
   QueryTensor<float> lse;  ///< optional, any strides. Natural log; -inf for a row that sees no token
 
-  std::optional<float> softmax_scale;  ///< by default (latent + rope)^-0.5
-  bool causal = false;                 ///< the last query token sees the whole cache, each earlier one a token less
-  bool batch_invariant = false;        ///< a request's bits do not depend on the rest of the batch
+  std::optional<float> softmax_scale;  ///< required: the model's own, which no shape tells
+  /// Required if `q_len` is above 1. If true, the last query token sees the whole cache, each earlier one a token less.
+  std::optional<bool> causal;
+  bool batch_invariant = false;  ///< a request's bits do not depend on the rest of the batch
 };
 
 /// The workspace that `call` needs on the current device. It reads shapes and options only, and no length.

@@ -39,14 +39,14 @@ struct MlaSparse {
   QueryTensor<const void> q_rope;  ///< optional, rope wide
 
   Selection selection;
-  Selection extra;  ///< optional. Its layout is that of `selection`, except that the two of V4.1 may be mixed
+  Selection extra;  ///< optional. Its layout is that of `selection`, except that those of V4.1 may be mixed
   /// Optional, [heads]: a score without a value. It scales out by e^lse / (e^lse + e^sink), and leaves lse alone.
   const float* sink = nullptr;
 
   QueryTensor<void> out;   ///< 512 wide. 0 for a row that sees no token
   QueryTensor<float> lse;  ///< optional, any strides. Natural log; -inf for a row that sees no token
 
-  std::optional<float> softmax_scale;  ///< by default (512 + rope)^-0.5
+  std::optional<float> softmax_scale;  ///< required: the model's own, which no shape tells
   bool batch_invariant = false;        ///< a query token's bits do not depend on the others, nor on `topk`
 };
 

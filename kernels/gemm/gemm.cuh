@@ -132,7 +132,6 @@ __global__ void __launch_bounds__(T.threads(), T.blocks_per_sm())
   const Shared<T> shared{static_cast<char*>(__cvta_shared_to_generic(address))};
   const Share<T> share(params);
 
-  sm90::admit_next_kernel();
   if (threadIdx.x == 0) {
     shared.ring().init(1, T.workers() * kGroupWarps);
     shared.inbox_full().init(1);

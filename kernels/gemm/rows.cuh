@@ -9,7 +9,6 @@ namespace ridgeline::matmul {
 /// Calls `visit(row, item)` for `items` of each row. Neighbouring threads get neighbouring items.
 template <class Visit>
 RIDGELINE_DEVICE void for_each_item(const RowPass& pass, i32 items, Visit visit) {
-  sm90::admit_next_kernel();
   sm90::wait_for_earlier_kernels();
   for (i32 row = blockIdx.y * blockDim.y + threadIdx.y; row < pass.rows; row += gridDim.y * blockDim.y) {
     for (i32 item = blockIdx.x * blockDim.x + threadIdx.x; item < items; item += gridDim.x * blockDim.x)

@@ -6,32 +6,21 @@
 #pragma once
 
 #include "gemm/int4.hpp"
+#include "sm90/numeric.cuh"
 
 namespace ridgeline::matmul {
 
 inline constexpr u32 kBothHalves = 0x10001;
 
-/// The scale and the zero point of a word of int4.hpp, each in both halves.
-RIDGELINE_DEVICE uint2 spread(u32 word) {
-  uint2 pairs;
-  asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; mov.b32 %0, {a, a}; mov.b32 %1, {b, b};}"
-      : "=r"(pairs.x), "=r"(pairs.y)
-      : "r"(word));
-  return pairs;
-}
-
 /// Set in the last places of 1,024, or one code further up in 64, a code adds itself to that number.
 RIDGELINE_DEVICE u32 widen_fp16(u32 bytes, bool upper, u32 word) {
   constexpr u32 k64 = 0x5400;
   constexpr u32 k960 = 0x6380;
-  constexpr u32 kAndThenOr = 0xea;
-  auto [scale, zero] = spread(word);
+  u32 scale = sm90::twice(word, 0);
+  u32 zero = sm90::twice(word, 1);
   if (upper) asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(zero) : "r"(k960 * kBothHalves));
-  u32 pair;
-  asm("lop3.b32 %0, %1, %2, %3, %4;"
-      : "=r"(pair)
-      : "r"(bytes), "r"(kCodeMask * kBothHalves << upper * kCodeBits),
-        "r"((upper ? k64 : biased(0, false)) * kBothHalves), "n"(kAndThenOr));
+  u32 pair =
+      sm90::and_or(bytes, kCodeMask * kBothHalves << upper * kCodeBits, (upper ? k64 : biased(0, false)) * kBothHalves);
   asm("{.reg .b32 t; sub.rn.f16x2 t, %0, %1; mul.rn.f16x2 %0, t, %2;}" : "+r"(pair) : "r"(zero), "r"(scale));
   return pair;
 }
@@ -41,7 +30,8 @@ RIDGELINE_DEVICE u32 widen_fp16(u32 bytes, bool upper, u32 word) {
 RIDGELINE_DEVICE u32 widen_bf16(u32 bytes, bool upper, u32 word) {
   const auto power = [](int exponent) { return (127U + exponent << 7) * kBothHalves; };
   constexpr u32 kNegative = 0x8000 * kBothHalves;
-  auto [scale, zero] = spread(word);
+  u32 scale = sm90::twice(word, 0);
+  u32 zero = sm90::twice(word, 1);
   asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(scale) : "r"(power(kBf16ScaleShift)));
   // -(128 + z) / 64 + 2
   asm("fma.rn.bf16x2 %0, %0, %1, %2;"

@@ -34,7 +34,7 @@ __device__ float group_largest(const Chunk& chunk) {
 // values are exact in bf16.
 __device__ inline float e4m3_scale(float largest) {
   constexpr float kE4m3Max = 448;
-  constexpr float kSmallestScale = 0x1p-32F;  // for a group of zeros
+  constexpr float kSmallestScale = 0x1p-126F;  // the least normal float, for a group of zeros
   constexpr unsigned kMantissa = 0x7fffff;
   const float exact = fmaxf(__fdiv_rn(largest, kE4m3Max), kSmallestScale);
   return __uint_as_float((__float_as_uint(exact) + kMantissa) & ~kMantissa);
@@ -62,7 +62,7 @@ __device__ void store_e4m3(const SourceRow& source, bool fp16, char* row, Scale*
   }
 }
 
-__device__ inline void store_fp4(const SourceRow& source, bool fp16, char* row) {
+__device__ inline void store_fp4(const SourceRow& source, bool fp16, char* row, E4m3* scales) {
   using Format = formats::V41Fp4;
   constexpr int kGroupChunks = Format::kGroup / kChunkValues;
   constexpr float kE2m1Max = 6;
@@ -73,26 +73,30 @@ __device__ inline void store_fp4(const SourceRow& source, bool fp16, char* row) 
     const Chunk chunk = unpack(source[index], fp16);
     const E4m3 scale = E4m3::nearest(fmaxf(__fdiv_rn(group_largest<Format>(chunk), kE2m1Max), kSmallestE4m3));
     reinterpret_cast<unsigned*>(row)[index] = pack_e2m1(chunk, scale.value());
-    if (index % kGroupChunks == 0) reinterpret_cast<E4m3*>(row + Format::kScales)[index / kGroupChunks] = scale;
+    if (index % kGroupChunks == 0) scales[index / kGroupChunks] = scale;
   }
 }
 
 __device__ inline void store_row(const AppendParams& params, const SourceRow& source, char* page, long long in_page) {
-  using formats::V32, formats::V4, formats::V41;
+  using namespace formats;
   char* const target = page + in_page * params.token_stride;
-  if (params.encoding == Encoding::v32) {
-    return store_e4m3<V32>(source, params.fp16, target, reinterpret_cast<float*>(target + V32::kScales));
+  auto* const scales = reinterpret_cast<unsigned char*>(page + params.scales_offset + in_page * params.scales_stride);
+  switch (params.encoding) {
+    case Encoding::v32:
+      return store_e4m3<V32>(source, params.fp16, target, reinterpret_cast<float*>(scales));
+    case Encoding::v32_no_rope:
+      return store_e4m3<V32NoRope>(source, params.fp16, target, reinterpret_cast<float*>(scales));
+    case Encoding::v4:
+      if (lane_index() == 0) scales[V4::kScaleBytes - 1] = 0;
+      return store_e4m3<V4>(source, params.fp16, target, scales);
+    case Encoding::v41:
+      return store_e4m3<V41>(source, params.fp16, target, scales);
+    case Encoding::v41_fp4:
+      return store_fp4(source, params.fp16, target, reinterpret_cast<E4m3*>(scales));
+    case Encoding::plain:
+    case Encoding::fp8:
+      break;
   }
-  if (params.encoding == Encoding::v4) {
-    auto* const scales =
-        reinterpret_cast<unsigned char*>(page) + 1LL * params.page_size * V4::kRowBytes + in_page * V4::kScaleBytes;
-    if (lane_index() == 0) scales[V4::kScaleBytes - 1] = 0;
-    return store_e4m3<V4>(source, params.fp16, target, scales);
-  }
-  if (params.encoding == Encoding::v41) {
-    return store_e4m3<V41>(source, params.fp16, target, reinterpret_cast<unsigned char*>(target + V41::kScales));
-  }
-  if (params.encoding == Encoding::v41_fp4) return store_fp4(source, params.fp16, target);
   const float scale = params.scale != nullptr ? *params.scale : 1.0F;
   for (int index = lane_index(); index < params.chunks; index += kWarpLanes) {
     if (params.encoding == Encoding::fp8) {

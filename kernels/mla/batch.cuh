@@ -53,7 +53,7 @@ RIDGELINE_DEVICE char* row_address(const Params& params, const RowTensor& tensor
 RIDGELINE_DEVICE void write_lse(const Params& params, const RowBlock& block, int row, float log2_sum) {
   if (params.lse.data == nullptr) return;
   *reinterpret_cast<float*>(row_address(params, params.lse, block, row)) =
-      log2_sum == -kInfinity ? params.empty_lse : log2_sum * kLn2;
+      log2_sum == -kInfinity ? params.empty_lse : log2_sum * params.log_of_2;
 }
 
 /// The tiles of a piece. The short one comes first: at the end it would arrive together with the one before it, and

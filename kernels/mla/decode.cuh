@@ -16,7 +16,7 @@ RIDGELINE_DEVICE void init_barriers(Shared<T> shared) {
     shared->ring.init(kGroupWarps, 2 * kGroupWarps);
     for (Barrier& scored : shared->scored) scored.init(kGroupWarps);
   } else {
-    shared->ring.init(kGroupWarps, kGroupWarps);
+    shared->ring.init(T.loaders() * kGroupWarps, kGroupWarps);
     shared->query_ring.init(kGroupWarps, kGroupWarps);
   }
 }
@@ -27,7 +27,6 @@ __global__ void __launch_bounds__(T.threads(), 1)
   extern __shared__ __align__(kAtomBytes) char memory[];
   const Shared<T> shared{memory};
 
-  admit_next_kernel();
   if (threadIdx.x == 0) init_barriers(shared);
   if (T.source == Source::tma && threadIdx.x == kWarp) {
     cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
@@ -36,13 +35,14 @@ __global__ void __launch_bounds__(T.threads(), 1)
   publish_barriers<T.cluster>();
   wait_for_earlier_kernels();
 
-  constexpr int kLaunch = Tiling::kLaunchRegisters;
+  constexpr int kLaunch = T.launch_registers();
   const int group = group_index();
-  if (group < 2) find_share(params, shared, group);
-  if (group == 0) {
-    if constexpr (T.wide()) set_registers<kLaunch, T.loader_registers()>();
+  if (!T.wide() || group < 2) find_share(params, shared, group);
+  if (group == 0 || (T.loaders() > 1 && group == 2)) {
+    if constexpr (T.trades_registers()) set_registers<kLaunch, T.loader_registers()>();
     Loader<T>(params, shared).run(map);
   } else if constexpr (!T.wide()) {
+    if constexpr (T.trades_registers()) set_registers<kLaunch, Tiling::kAttenderRegisters>();
     run_attender(params, shared);
   } else if (group == 1) {
     set_registers<kLaunch, T.scorer_registers()>();

@@ -1,5 +1,6 @@
-// The loader's warpgroup: it alone follows the schedule. For each piece it posts a segment with its queries, then
-// streams the tiles. It runs ahead of the arithmetic, so a request starts loading while the one before is finished.
+// A loader's warpgroup: it alone follows the schedule. For each piece it posts a segment with its queries, then
+// streams the tiles, of which a second loader may take half. It runs ahead of the arithmetic, so a request starts
+// loading while the one before is finished.
 #pragma once
 
 #include "mla/quantised.cuh"
@@ -18,6 +19,7 @@ class Loader {
     params_.schedule.for_each_piece(
         worker_index(), shared_->cuts[0], shared_->cuts[1], [&](i32 request) { return request_at(params_, request); },
         [&](const Piece& piece) { load(piece, map); });
+    if (!is_first()) return;
     // The last segment has no tiles. With 64 rows the summers learn of it where its first tile would be.
     for (int stage = 0; stage < (T.wide() ? T.query_stages() + 1 : 1); ++stage) {
       wait_for_query_buffer();
@@ -35,18 +37,20 @@ class Loader {
   static constexpr bool kCanDelayQueries = !T.wide() && !T.quantised();
   static constexpr int kStageRounds = ceil_div(T.rows / T.query_stages(), kGroupOctets);
 
+  RIDGELINE_DEVICE static bool is_first() { return Rounds<T>::first() == 0; }
+
   RIDGELINE_DEVICE void load(const Piece& piece, const TensorMap& map) {
     const Tiles tiles = Tiles::of(piece.begin, piece.end, T.tokens);
     TileSource source(params_,
                       {piece.request, params_.kv_heads.remainder(piece.item), piece.begin, piece.end, tiles.start});
-    if constexpr (T.staged()) source.start(params_, shared_);
+    if constexpr (T.quantised()) source.start(params_, shared_);
     i32 tile = 0;
     if (kCanDelayQueries && segments_ == 0) {
       source.load(params_, map, shared_, at_);
       ++at_;
       ++tile;
     }
-    post_segment(piece, tiles);
+    if (is_first()) post_segment(piece, tiles);
 #pragma unroll 1
     for (; tile < tiles.count; ++tile, ++at_) {
       if (!T.wide() && params_.paced && tile > 0) shared_->ring.wait_full(at_.previous());
@@ -84,8 +88,8 @@ class Loader {
       const char* const latent = octet_address(lane_address, first_round + round);
       const char* const rope = octet_address(lane_address, first_round + round, 1);
       if (T.rows < kGroupOctets && octet_row(round) >= T.rows) break;
-      if constexpr (T.quantised() && !T.staged()) {
-        convert_query_row<T>(buffer, octet_row(round), latent, rope, params_.q_type);
+      if (T.source == Source::fp8 && T.bf16 && params_.q_type == QueryType::e4m3) {
+        convert_query_row<T>(buffer, octet_row(round), latent, rope);
       } else {
         copy_row<T>(buffer, octet_row(round), latent, rope);
       }

@@ -190,7 +190,6 @@ template <int Latent, bool FixedParts, bool Sparse = false>
 __global__ void __launch_bounds__(kMergeThreads, FixedParts ? 2 : kMmaRows / kMergeRows)
     merge(const __grid_constant__ typename ParamsFor<Sparse>::Type params) {
   constexpr u32 kWarps = kMergeThreads / kWarp;
-  admit_next_kernel();
   warm_constants(params);
   wait_for_earlier_kernels();
   const MergeJob job = FixedParts ? MergeJob::of_fixed_parts(params) : MergeJob::at_cut(params);

@@ -3,9 +3,9 @@
 //   scores' [64 tokens, rows] = tile [64 tokens, width] . q' [width, rows]
 //   out'    [latent, rows]   += tile' [latent, 64 tokens] . weights' [64 tokens, rows]
 //
-//   role      warps  waits for                    signals
-//   loader    4      query_ring free, ring free   query_ring full, ring full
-//   attender  4      query_ring full, ring full   query_ring free, ring free
+//   role      warps   waits for                    signals
+//   loader    4 or 8  query_ring free, ring free   query_ring full, ring full
+//   attender  4       query_ring full, ring full   query_ring free, ring free
 //
 // A tile's arithmetic takes about a third of the time that an SM needs to get it from DRAM, so one warpgroup does it
 // all, step after step.
@@ -94,7 +94,7 @@ class Attender {
     const int own_row = row(own());
     if (warp() != 0 || lane_index() % (kWarp / kRows) >= 4 || !destination.has(own_row)) return;
     destination.write_lse(own_row, total.log2_sum);
-    destination.write_peak(own_row, own_peak_);
+    destination.write_peak(own_row, own_peak_ + kHeadroom<T>);
     if (destination.whole()) return;
     const float stored_factor = __fdividef(total.normalise, own_factor);
     destination.scale(own_row, 0).factor = destination.scale(own_row, 1).factor = stored_factor;
@@ -180,7 +180,7 @@ class Attender {
     float largest = 0;
 #pragma unroll
     for (const float total : totals) largest = fmaxf(largest, total);
-    if (any_in_group(kSoftmaxBarrier, largest > kMaxLazyWeight)) return false;
+    if (any_in_group(kSoftmaxBarrier, largest > kMaxLazyWeight<T>)) return false;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) total_[i] += totals[i];
     return true;
@@ -194,7 +194,7 @@ class Attender {
     for (int i = 0; i < kRows; ++i) tile_peaks[i] = fmaxf(scores[entry(i, 0)], scores[entry(i, 1)]);
     scatter(0, tile_peaks, Max{});
     sync_group(kSoftmaxBarrier);
-    const float peak = fmaxf(own_peak_, gather(0, Max{}));
+    const float peak = fmaxf(own_peak_, gather(0, Max{}) - kHeadroom<T>);
     if (!first) {
       const float own_rescale = fast_exp2(own_peak_ - peak);
       float rescale[kRows];
@@ -288,21 +288,6 @@ class Attender {
   float sums_[T.latent_atoms()][kEntries] = {};  // (atom, entry)
 };
 
-/// From bf16 to fp16, in place.
-template <Tiling T>
-RIDGELINE_DEVICE void convert_queries(char* bands) {
-#pragma unroll
-  for (int round = 0; round < ceil_div(T.rows, kGroupOctets); ++round) {
-    if (octet_row(round) >= T.rows) break;
-    auto* const row = reinterpret_cast<uint4*>(bands + chunk_offset(T.band_bytes(), octet_row(round), own_chunk()));
-#pragma unroll
-    for (int atom = 0; atom < T.atoms(); ++atom) {
-      uint4& chunk = row[atom * kAtomBytes / kChunkBytes];
-      chunk = bf16_to_fp16(chunk);
-    }
-  }
-}
-
 template <Tiling T>
 RIDGELINE_DEVICE void run_attender(const ParamsOf<T>& params, Shared<T> shared) {
   const float scale = score_scale<T>(params);
@@ -313,9 +298,7 @@ RIDGELINE_DEVICE void run_attender(const ParamsOf<T>& params, Shared<T> shared) 
     const Segment segment = shared.segment(index);
     const i32 tiles = uniform(segment.tiles.count);
     if (tiles == 0) return;
-    if constexpr (T.staged()) convert_queries<T>(shared.queries(query_at.slot()));
     fence_for_async_readers();
-    if constexpr (T.staged()) sync_group(kSoftmaxBarrier);
     Attender<T> attender(params, shared, segment, shared.queries(query_at.slot()));
     for (i32 tile = 0; tile < tiles; ++tile, ++at) {
       shared->ring.wait_full(at);

@@ -78,6 +78,7 @@ struct Params {
   const float* cache_scale;
   float log2_scale;  ///< the softmax scale times log2(e)
   float empty_lse;
+  float log_of_2;  ///< in the base of the lse and the max logits
 
   i32 block_rows;  ///< the tiling's, for the merge
   i32 slots;
@@ -103,6 +104,9 @@ struct SlotList {
   i64 page_stride;
   i64 token_stride;
   Divisor page_size;
+  // From the end of a token's values to its scales are `scale_gap - offset in the page * scale_gap_step` bytes.
+  u32 scale_gap;
+  u32 scale_gap_step;
   bool fp4;
 };
 

@@ -1,7 +1,5 @@
-// The source for 8-bit caches, which converts tokens to fp16 in the loader's registers.
-//
-// fp16 rather than bf16, because e4m3 converts to it in one instruction and because a value times its V3.2 scale
-// keeps three more bits. The rest of the kernel is then the one for an fp16 cache.
+// The source for 8-bit caches, which converts tokens to 16 bits in the loader's registers. The rest of the kernel is
+// then the one for a 16-bit cache. That is bf16 unless q is fp16, which is quicker to reach but has too little range.
 #pragma once
 
 #include "mla/layouts.cuh"
@@ -33,7 +31,9 @@ struct StoredToken {
     if (chunk * kOctet < T.rope) rope = load_once(reinterpret_cast<const decltype(rope)*>(rope_start) + chunk, policy);
   }
 
-  RIDGELINE_DEVICE void write_fp16(char* bands, int row) const {
+  RIDGELINE_DEVICE static uint4 widen(uint2 eight) { return T.bf16 ? e4m3_to_bf16(eight) : e4m3_to_fp16(eight); }
+
+  RIDGELINE_DEVICE void write(char* bands, int row) const {
     const int chunk = thread_in_group() % kOctet;
     // The octet's halves write to two atoms. One starts with its odd chunks, or they would meet in the same banks.
     const int upper = chunk / 4;
@@ -42,51 +42,78 @@ struct StoredToken {
     for (int block = 0; block < kBlocks; ++block) {
       const uint2 low{latent[block].x, latent[block].y};
       const uint2 high{latent[block].z, latent[block].w};
-      uint4 values[2] = {e4m3_to_fp16(upper ? high : low), e4m3_to_fp16(upper ? low : high)};
-      if constexpr (kV32) {
-        const SmallScale block_scale(__shfl_sync(kAllLanes, scale, block, kOctet));
-#pragma unroll
-        for (uint4& value : values) value = block_scale.times(value);
-      }
+      const float block_scale = kV32 ? __shfl_sync(kAllLanes, scale, block, kOctet) : 1;
+      const auto convert = [&](uint2 eight) { return kV32 ? e4m3_to_bf16(eight, block_scale) : widen(eight); };
+      const uint4 values[2] = {convert(upper ? high : low), convert(upper ? low : high)};
       *reinterpret_cast<uint4*>(bands + first + 2 * block * kAtomBytes) = values[0];
       *reinterpret_cast<uint4*>(bands + (first ^ kChunkBytes) + 2 * block * kAtomBytes) = values[1];
     }
     auto* const to = reinterpret_cast<uint4*>(bands + chunk_offset(T.band_bytes(), row, chunk) + T.weights_offset());
     if constexpr (kV32) {
-      *to = bf16_to_fp16(rope);
+      *to = rope;
     } else if constexpr (T.rope > 0) {
-      *to = e4m3_to_fp16(rope);
+      *to = widen(rope);
     }
   }
 };
 
-/// Registers hold only one tile, so the next is asked into L2 meanwhile.
+/// Registers hold only one tile, so the one after it is asked into L2 meanwhile.
 template <Tiling T>
 class QuantisedSource {
  public:
   RIDGELINE_DEVICE QuantisedSource(const Params& params, Span span)
       : span_(span), page_(look_up(params, 0)), next_page_(look_up(params, 1)) {}
 
+  RIDGELINE_DEVICE void start(const Params& params, Shared<T>) {
+    if constexpr (kReadsAhead) read_tile(params);
+  }
+
   RIDGELINE_DEVICE void load(const Params& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
-    const char* const address = span_.address(params, page_, span_.next + lane_row());
-    StoredToken<T> tokens[kRounds];
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      if (const char* const from = octet_address(address, round)) tokens[round].read(from, params.cache_policy);
+    const char* next = nullptr;
+    if constexpr (kReadsAhead) {
+      next = lane_address(params);
+      advance(params);
+    } else {
+      read_tile(params);
     }
-    span_.next += T.tokens;
-    page_ = next_page_;
-    next_page_ = look_up(params, 1);
-    prefetch(span_.address(params, page_, span_.next + lane_row()));
     shared->ring.wait_free(at);
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) tokens[round].write_fp16(shared.stage(at), octet_row(round));
-    fence_for_async_readers();
+    for (int turn = 0; turn < kRounds; ++turn) {
+      tokens_[turn].write(shared.stage(at), octet_row(Rounds<T>::first() + turn));
+      if constexpr (kReadsAhead) read(params, next, turn);
+    }
+    if constexpr (!T.readers_fence()) fence_for_async_readers();
     shared->ring.full(at).arrive();
   }
 
  private:
-  static constexpr int kRounds = T.tokens / kGroupOctets;
+  static constexpr int kRounds = Rounds<T>::kCount;
+  /// Whether a round's registers take the next tile as soon as they are converted. With 64 rows that is slower.
+  static constexpr bool kReadsAhead = !T.wide();
+
+  [[nodiscard]] RIDGELINE_DEVICE const char* lane_address(const Params& params) const {
+    return span_.address(params, page_, span_.next + lane_row());
+  }
+
+  RIDGELINE_DEVICE void read(const Params& params, const char* address, int turn) {
+    tokens_[turn] = {};
+    const char* const from = octet_address(address, Rounds<T>::first() + turn);
+    if (from != nullptr) tokens_[turn].read(from, params.cache_policy);
+  }
+
+  RIDGELINE_DEVICE void read_tile(const Params& params) {
+    const char* const address = lane_address(params);
+#pragma unroll
+    for (int turn = 0; turn < kRounds; ++turn) read(params, address, turn);
+    advance(params);
+  }
+
+  RIDGELINE_DEVICE void advance(const Params& params) {
+    span_.next += T.tokens;
+    page_ = next_page_;
+    next_page_ = look_up(params, 1);
+    if (Rounds<T>::has(lane_row())) prefetch(lane_address(params));
+  }
 
   [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const Params& params, int tiles_ahead) const {
     return lane_row() < T.tokens ? span_.page_of(params, span_.next + tiles_ahead * T.tokens + lane_row())
@@ -105,34 +132,25 @@ class QuantisedSource {
   Span span_;
   i32 page_;
   i32 next_page_;
+  StoredToken<T> tokens_[kRounds];
 };
 
-template <Tiling T, class Stored, class Convert>
-RIDGELINE_DEVICE void convert_row(char* bands, int row, const char* latent, const char* rope, Convert convert) {
+/// Writes this thread's share of its octet's e4m3 query row as bf16, or zeros if `latent` is null.
+template <Tiling T>
+RIDGELINE_DEVICE void convert_query_row(char* bands, int row, const char* latent, const char* rope) {
   const int chunk = thread_in_group() % kOctet;
-  Stored values[T.latent_atoms() + 1] = {};
+  uint2 values[T.latent_atoms() + 1] = {};
   if (latent != nullptr) {
 #pragma unroll
     for (int atom = 0; atom < T.latent_atoms(); ++atom) {
-      values[atom] = reinterpret_cast<const Stored*>(latent)[atom * kOctet + chunk];
+      values[atom] = reinterpret_cast<const uint2*>(latent)[atom * kOctet + chunk];
     }
-    if (chunk * kOctet < T.rope) values[T.latent_atoms()] = reinterpret_cast<const Stored*>(rope)[chunk];
+    if (chunk * kOctet < T.rope) values[T.latent_atoms()] = reinterpret_cast<const uint2*>(rope)[chunk];
   }
   char* const to = bands + chunk_offset(T.band_bytes(), row, chunk);
 #pragma unroll
-  for (int atom = 0; atom < T.atoms(); ++atom)
-    *reinterpret_cast<uint4*>(to + atom * kAtomBytes) = convert(values[atom]);
-}
-
-/// Writes this thread's share of its octet's query row as fp16, or zeros if `latent` is null.
-template <Tiling T>
-RIDGELINE_DEVICE void convert_query_row(char* bands, int row, const char* latent, const char* rope, QueryType type) {
-  if (T.source == Source::v32 || type == QueryType::bf16) {
-    convert_row<T, uint4>(bands, row, latent, rope, [](uint4 values) { return bf16_to_fp16(values); });
-  } else if (type == QueryType::e4m3) {
-    convert_row<T, uint2>(bands, row, latent, rope, [](uint2 values) { return e4m3_to_fp16(values); });
-  } else {
-    convert_row<T, uint4>(bands, row, latent, rope, [](uint4 values) { return values; });
+  for (int atom = 0; atom < T.atoms(); ++atom) {
+    *reinterpret_cast<uint4*>(to + atom * kAtomBytes) = e4m3_to_bf16(values[atom]);
   }
 }
 

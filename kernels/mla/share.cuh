@@ -31,10 +31,12 @@ struct Prefix {
   }
 };
 
-/// The first two warpgroups each find one of the worker's cuts. The first, the loader, returns once both are in shared
+/// The first two warpgroups each find one of the worker's cuts. A loader returns once both are in shared
 /// memory. The second finds the start, and has time to spare for a note to the merge about it.
 template <Tiling T>
 RIDGELINE_DEVICE void find_share(const ParamsOf<T>& params, Shared<T> shared, int group) {
+  constexpr int kGroups = 1 + T.loaders();
+  if (T.loaders() > 1 && group == 2) return wait_for_other_groups<kGroups>(kShareBarrier);
   const int side = 1 - group;
   const Schedule& schedule = params.schedule;
   const u32 each = ceil_div<u32>(params.batch, kGroupThreads);
@@ -62,8 +64,8 @@ RIDGELINE_DEVICE void find_share(const ParamsOf<T>& params, Shared<T> shared, in
   }
   if (mine) shared->cuts[side] = cut;
   __syncwarp();
-  if (group == 0) return wait_for_other_group(kShareBarrier);
-  signal_other_group(kShareBarrier);
+  if (group == 0) return wait_for_other_groups<kGroups>(kShareBarrier);
+  signal_other_groups<kGroups>(kShareBarrier);
 
   if (mine && member_index() == 0) {
     MergeNote note{};

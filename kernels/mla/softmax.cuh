@@ -8,10 +8,16 @@ namespace ridgeline::mla {
 /// A row's running maximum starts here, not at -inf, so that a masked score less it is -inf and not NaN.
 inline constexpr float kNoScore = kLowestFloat;
 
+/// A row's peak is kept this far below its largest score, in base 2. That moves fp16 weights to the top of their range,
+/// so that those beside a dominant token do not underflow.
+template <Tiling T>
+inline constexpr int kHeadroom = T.bf16 ? 0 : 7;
+
 /// A row's weights are relative to a peak that may lag behind its largest score. So a tile is first tried with the old
 /// peaks, which needs no maximum and no rescaling, and done again in full only if a thread's weights add up to more
 /// than this. FlashAttention-4 skips the rescaling in a like way.
-inline constexpr float kMaxLazyWeight = 256;
+template <Tiling T>
+inline constexpr float kMaxLazyWeight = 256 << kHeadroom<T>;
 
 /// Whether the caller wants each row's largest score, which the peaks alone then do not give.
 RIDGELINE_DEVICE constexpr bool needs_true_peaks(const Params&) { return false; }
@@ -53,9 +59,7 @@ struct Destination {
 
   [[nodiscard]] RIDGELINE_DEVICE bool whole() const { return segment.partial == Piece::kWhole; }
   [[nodiscard]] RIDGELINE_DEVICE bool has(int row) const { return row < segment.block.rows; }
-  [[nodiscard]] RIDGELINE_DEVICE bool bf16() const {
-    return whole() && (T.quantised() ? params.q_type != QueryType::fp16 : T.bf16);
-  }
+  [[nodiscard]] RIDGELINE_DEVICE bool bf16() const { return whole() && T.bf16; }
 
   [[nodiscard]] RIDGELINE_DEVICE u64 partial(int row) const {
     return static_cast<u32>(segment.partial + row * params.slots);

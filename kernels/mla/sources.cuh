@@ -46,6 +46,17 @@ inline constexpr int kWarpOctets = kWarp / kOctet;
 
 RIDGELINE_DEVICE int octet_row(int round) { return round * kGroupOctets + thread_in_group() / kOctet; }
 
+/// Loaders are warpgroups 0 and 2, and each has its own run of a tile's rounds.
+template <Tiling T>
+struct Rounds {
+  static constexpr int kCount = T.tokens / kGroupOctets / T.loaders();
+
+  RIDGELINE_DEVICE static int first() { return T.loaders() == 1 ? 0 : group_index() / 2 * kCount; }
+  RIDGELINE_DEVICE static bool has(int row) {
+    return T.loaders() == 1 || static_cast<u32>(row / kGroupOctets - first()) < kCount;
+  }
+};
+
 /// The row whose address this lane works out.
 RIDGELINE_DEVICE int lane_row() {
   return lane_index() % kHalfWarp / kWarpOctets * kGroupOctets + thread_in_group() / kWarp * kWarpOctets +

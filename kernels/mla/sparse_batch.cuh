@@ -60,7 +60,7 @@ struct Sink {
 /// `peak` is in base 2, and the lowest float for a row that saw no token.
 RIDGELINE_DEVICE void write_max_logit(const SparseParams& params, const RowBlock& block, int row, float peak) {
   *reinterpret_cast<float*>(row_address(params, params.max_logits, block, row)) =
-      peak == kLowestFloat ? -kInfinity : peak * kLn2;
+      peak == kLowestFloat ? -kInfinity : peak * params.log_of_2;
 }
 
 }  // namespace ridgeline::mla

@@ -10,22 +10,24 @@ namespace ridgeline::mla::reference {
 /// One token of a pool.
 class Token {
  public:
-  Token(const List& list, int slot) : format_(list.format) {
+  Token(const List& list, int slot)
+      : format_(list.encoding == Encoding::v32_no_rope ? Encoding::v32 : list.encoding), fp16_(list.fp16) {
     uint8_t* const page = list.pool + slot / list.page_size * list.page_bytes;
     const int64_t in_page = slot % list.page_size;
-    if (format_ == PoolFormat::v4) {
-      values_ = page + in_page * 576;
-      scales_ = page + int64_t{list.page_size} * 576 + in_page * 8;
+    const int64_t before_scales = format_ == Encoding::v4 ? 576 : format_ == Encoding::v41_fp4 ? 256 : 512;
+    if (list.page_scales) {
+      values_ = page + in_page * before_scales;
+      scales_ = page + list.page_size * before_scales + in_page * (list.token_bytes - before_scales);
     } else {
       values_ = page + in_page * list.token_bytes;
-      scales_ = values_ + (format_ == PoolFormat::v41_fp4 ? 256 : 512);
+      scales_ = values_ + before_scales;
     }
   }
 
   [[nodiscard]] double load(int column) const {
-    if (format_ == PoolFormat::fp16) return Fp16::load(values_, column);
+    if (fp16_) return Fp16::load(values_, column);
     if (!is_scaled(column)) return Bf16::load(bf16_values(), column);
-    if (format_ != PoolFormat::v41_fp4) return E4m3::load(values_, column) * scale(column);
+    if (format_ != Encoding::v41_fp4) return as_bf16(E4m3::load(values_, column) * scale(column));
     const unsigned bits = values_[column / 2] >> (column % 2 * 4);
     return (bits & 8 ? -1 : 1) * e2m1_size(bits & 7) * scale(column);
   }
@@ -33,9 +35,9 @@ class Token {
   /// Gives the group that starts at `column`, if any does, a scale that suits N(0, 1).
   void store_scale(int column, Noise noise) const {
     if (!is_scaled(column) || column % group() != 0) return;
-    if (format_ == PoolFormat::v32) {
+    if (format_ == Encoding::v32) {
       reinterpret_cast<float*>(scales_)[column / group()] = 0.0173F * (1 + noise.uniform());
-    } else if (format_ == PoolFormat::v41_fp4) {
+    } else if (format_ == Encoding::v41_fp4) {
       E4m3::store(scales_, column / group(), 0.3F + 0.4F * noise.uniform());
     } else {
       scales_[column / group()] = 127 - 6 + static_cast<int>(noise.coin());
@@ -44,10 +46,10 @@ class Token {
 
   /// Columns that share a byte are stored by one thread, in order.
   void store(int column, float value) const {
-    if (format_ == PoolFormat::fp16) return Fp16::store(values_, column, value);
+    if (fp16_) return Fp16::store(values_, column, value);
     if (!is_scaled(column)) return Bf16::store(bf16_values(), column, value);
     const float stored = value / static_cast<float>(scale(column));
-    if (format_ != PoolFormat::v41_fp4) return E4m3::store(values_, column, stored);
+    if (format_ != Encoding::v41_fp4) return E4m3::store(values_, column, stored);
     unsigned bits = 0;
     while (bits < 7 && 2 * fabsf(stored) > e2m1_size(bits) + e2m1_size(bits + 1)) ++bits;
     bits |= stored < 0 ? 8 : 0;
@@ -58,23 +60,26 @@ class Token {
   static float e2m1_size(unsigned bits) { return bits < 2 ? 0.5F * bits : 0.25F * ((2 + bits % 2) << bits / 2); }
 
   [[nodiscard]] bool is_scaled(int column) const {
-    return format_ >= PoolFormat::v32 && column < (format_ == PoolFormat::v4 ? 448 : 512);
+    return format_ != Encoding::plain && column < (format_ == Encoding::v4 ? 448 : 512);
   }
 
   /// Where column 0 would lie if it were bf16.
   [[nodiscard]] uint8_t* bf16_values() const {
-    return values_ + (format_ == PoolFormat::v32 ? 528 - 2 * 512 : format_ == PoolFormat::v4 ? 448 - 2 * 448 : 0);
+    return values_ + (format_ == Encoding::v32 ? 528 - 2 * 512 : format_ == Encoding::v4 ? 448 - 2 * 448 : 0);
   }
 
-  [[nodiscard]] int group() const { return 128 >> (static_cast<int>(format_) - static_cast<int>(PoolFormat::v32)); }
+  [[nodiscard]] int group() const {
+    return format_ == Encoding::v32 ? 128 : format_ == Encoding::v4 ? 64 : format_ == Encoding::v41 ? 32 : 16;
+  }
 
   [[nodiscard]] double scale(int column) const {
-    if (format_ == PoolFormat::v32) return reinterpret_cast<const float*>(scales_)[column / group()];
-    if (format_ == PoolFormat::v41_fp4) return E4m3::load(scales_, column / group());
+    if (format_ == Encoding::v32) return reinterpret_cast<const float*>(scales_)[column / group()];
+    if (format_ == Encoding::v41_fp4) return E4m3::load(scales_, column / group());
     return __hiloint2double((scales_[column / group()] - 127 + 1023) << 20, 0);
   }
 
-  PoolFormat format_;
+  Encoding format_;
+  bool fp16_;
   uint8_t* values_;
   uint8_t* scales_;
 };

@@ -44,7 +44,7 @@ struct Gaps {
 /// Where a token is stored.
 struct Place {
   const char* row;  ///< null for a gap
-  u32 to_scales;    ///< V4's are this far on
+  u32 scale_gap;    ///< bytes between its values and its scales
   bool fp4;
 };
 
@@ -67,9 +67,8 @@ class Selection {
     const u32 page = list.page_size.quotient(slot_);
     const u32 in_page = slot_ - page * list.page_size.value;
     const char* const row = list.cache + page * list.page_stride + in_page * list.token_stride;
-    const u32 rows_after = list.page_size.value - in_page;
     const Place place{static_cast<u32>(slot_) < list.slots ? row : nullptr,
-                      rows_after * formats::V4::kRowBytes + in_page * formats::V4::kScaleBytes, list.fp4};
+                      list.scale_gap - in_page * list.scale_gap_step, list.fp4};
     span_.next += T.tokens;
     slot_ = look_up(params);
     return place;
@@ -118,7 +117,7 @@ class SelectedSource {
   Selection<T> selection_;
 };
 
-/// A quantised cache. Tokens are copied to a staging area as they are stored, and converted to fp16 from there. As soon
+/// A quantised cache. Tokens are copied to a staging area as they are stored, and converted to bf16 from there. As soon
 /// as a round has been converted, its room takes the same round of the next tile. So most of a tile is always on its
 /// way, and takes no registers. An octet converts only what it copied, so warps do not wait for each other.
 template <Tiling T>
@@ -130,7 +129,7 @@ class StagedSource {
   RIDGELINE_DEVICE void start(const SparseParams& params, Shared<T> shared) {
     const Rows first = take(params);
 #pragma unroll 1
-    for (int round = 0; round < kRounds; ++round) {
+    for (int round = Rounds<T>::first(); round < Rounds<T>::first() + kRounds; ++round) {
       copy(params, staged(shared, round), octet_place(first, round), true);
     }
     note_staged(first);
@@ -139,8 +138,9 @@ class StagedSource {
   RIDGELINE_DEVICE void load(const SparseParams& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
     const Rows next = take(params);
     shared->ring.wait_free(at);
-#pragma unroll 1
-    for (int round = 0; round < kRounds; ++round) {
+#pragma unroll kUnrolled
+    for (int turn = 0; turn < kRounds; ++turn) {
+      const int round = Rounds<T>::first() + turn;
       char* const token = staged(shared, round);
       const Place from = octet_place(next, round);
       const auto refill = [&] {
@@ -164,17 +164,20 @@ class StagedSource {
       }
       if constexpr (!T.wide()) refill();
     }
-    Gaps::post(shared, at, gaps_);
+    if (Rounds<T>::first() == 0) Gaps::post(shared, at, gaps_);
     shared->ring.full(at).arrive();
     note_staged(next);
   }
 
  private:
-  using Layout = cute::conditional_t<T.source == Source::v32, V32Layout,
+  using Layout = cute::conditional_t<T.source == Source::v32,
+                                     V32Layout<cute::conditional_t<T.rope == 0, formats::V32NoRope, formats::V32>>,
                                      cute::conditional_t<T.source == Source::v4, V4Layout, V41Layout>>;
   static_assert(T.source != Source::fp8 && Layout::kWidth == T.latent + T.rope);
 
-  static constexpr int kRounds = T.tokens / kGroupOctets;
+  static constexpr int kRounds = Rounds<T>::kCount;
+  /// With 64 rows the roles' loops already crowd the instruction cache, and unrolling costs a tenth.
+  static constexpr int kUnrolled = T.wide() ? 1 : kRounds;
   static constexpr u32 kWholeRound = (1U << kWarpOctets) - 1;
 
   /// The warp's rows of a tile.
@@ -214,8 +217,8 @@ class StagedSource {
 
   RIDGELINE_DEVICE static Place octet_place(const Rows& rows, int round) {
     Place place{octet_address(rows.place.row, round), 0, is_fp4(rows.fp4, round)};
-    if constexpr (T.source == Source::v4) {
-      place.to_scales = __shfl_sync(kAllLanes, rows.place.to_scales, round * kWarpOctets + lane_index() / kOctet);
+    if constexpr (T.source != Source::v32) {
+      place.scale_gap = __shfl_sync(kAllLanes, rows.place.scale_gap, round * kWarpOctets + lane_index() / kOctet);
     }
     return place;
   }
@@ -223,12 +226,13 @@ class StagedSource {
   RIDGELINE_DEVICE static void copy(const SparseParams& params, char* to, Place from, bool wanted) {
     if (wanted) {
       if (from.fp4) {
-        copy_bytes<V41Fp4Layout::kRowBytes>(to, from.row, params.cache_policy);
+        copy_row<V41Fp4Layout>(to, from, params.cache_policy);
       } else {
-        copy_bytes<Layout::kRowBytes>(to, from.row, params.cache_policy);
+        copy_row<Layout>(to, from, params.cache_policy);
       }
       if constexpr (T.source == Source::v4) {
-        if (own_chunk() == 0) copy_8_async(to + Layout::kRowBytes, from.row + from.to_scales, from.row != nullptr);
+        const char* const scales = from.row + from.scale_gap + Layout::kRowBytes;
+        if (own_chunk() == 0) copy_8_async(to + Layout::kRowBytes, scales, from.row != nullptr);
       }
     }
     commit_copies();
@@ -236,18 +240,23 @@ class StagedSource {
 
   /// Where DRAM is the limit, an octet copies a line of L2 at a time, so that no sector is asked for twice. With 64
   /// rows the loader's own instructions count for more.
-  template <int Bytes>
-  RIDGELINE_DEVICE static void copy_bytes(char* to, const char* from, u64 policy) {
+  template <class Format>
+  RIDGELINE_DEVICE static void copy_row(char* to, Place from, u64 policy) {
+    constexpr int kBytes = Format::kRowBytes;
     constexpr int kMostSkipped = T.wide() ? 0 : kLineBytes - kChunkBytes;
-    const i32 skipped = static_cast<i32>(reinterpret_cast<u64>(from) & kMostSkipped);
+    const i32 skipped = static_cast<i32>(reinterpret_cast<u64>(from.row) & kMostSkipped);
     const i32 own = static_cast<i32>(own_chunk()) * kChunkBytes - skipped;
     to += own;
-    const char* const own_from = from + own;
+    const char* const own_from = from.row + own;
 #pragma unroll
-    for (int offset = 0; offset < Bytes + kMostSkipped; offset += kLineBytes) {
+    for (int offset = 0; offset < kBytes + kMostSkipped; offset += kLineBytes) {
       const bool inside =
-          (offset >= kMostSkipped && offset + kLineBytes <= Bytes) || static_cast<u32>(offset + own) < Bytes;
-      if (inside) copy_async(to + offset, own_from + offset, from != nullptr, policy);
+          (offset >= kMostSkipped && offset + kLineBytes <= kBytes) || static_cast<u32>(offset + own) < kBytes;
+      u32 gap = 0;
+      if constexpr (T.source == Source::v41) {
+        if (offset >= Format::kScales && offset + own >= Format::kScales) gap = from.scale_gap;
+      }
+      if (inside) copy_async(to + offset, own_from + gap + offset, from.row != nullptr, policy);
     }
   }
 

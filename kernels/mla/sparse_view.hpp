@@ -1,15 +1,18 @@
 // A sparse call on packed tensors, as its reference and its input generator see it.
 #pragma once
 
+#include "mla/formats.hpp"
 #include "mla/reference_view.hpp"
 
 namespace ridgeline::mla::reference {
 
-enum class PoolFormat : uint8_t { bf16, fp16, v32, v4, v41, v41_fp4 };
+using formats::Encoding;
 
 /// A pool, and [queries, topk] slots of it.
 struct List {
-  PoolFormat format = PoolFormat::bf16;
+  Encoding encoding = Encoding::plain;
+  bool fp16 = false;
+  bool page_scales = false;
   uint8_t* pool = nullptr;
   int64_t page_bytes = 0;
   int token_bytes = 0;

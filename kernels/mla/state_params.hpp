@@ -1,15 +1,14 @@
 // What the host passes to the append and merge_states kernels. Strides count bytes.
 #pragma once
 
+#include "mla/formats.hpp"
+
 namespace ridgeline::mla::state {
 
 inline constexpr int kWarpLanes = 32;
 inline constexpr int kBlockWarps = 4;  // one for each row
 inline constexpr int kBlockThreads = kBlockWarps * kWarpLanes;
 inline constexpr int kChunkValues = 8;  // what a lane moves at once: 16 bytes of 16-bit values
-
-/// In the order of `CacheLayout`.
-enum class Encoding : unsigned char { copy, fp8, v32, v4, v41, v41_fp4 };
 
 struct TokenRows {
   const char* data;
@@ -26,13 +25,15 @@ struct AppendParams {
   long long page_stride;
   long long token_stride;
   long long head_stride;
+  long long scales_offset;  // from the start of a page
+  long long scales_stride;
   long long pages;
   long long rows;
   int page_size;
   int kv_heads;
   int chunks;
   int kv_chunks;  // the first of `chunks`, which come from `kv`
-  Encoding encoding;
+  formats::Encoding encoding;
   bool wide_slots;
   bool fp16;
 };

@@ -25,8 +25,8 @@ inline constexpr int kMaxStages = 6;
 enum class Source : u8 {
   tma,     ///< 16-bit, in boxes of 8 tokens
   gather,  ///< 16-bit, token by token with cp.async
-  fp8,     ///< e4m3 under one scale, converted to fp16 on the way
-  v32,     ///< DeepSeek V3.2's 656 bytes, converted alike
+  fp8,     ///< e4m3 under one scale, converted to 16 bits on the way
+  v32,     ///< DeepSeek V3.2's 656 bytes, or 528 without rope, converted alike
   v4,      ///< sparse only: V4's 584 bytes, converted alike
   v41      ///< sparse only: V4.1's 528 bytes, or its 288 in fp4, converted alike
 };
@@ -45,15 +45,16 @@ struct Tiling {
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool wide() const { return rows == kMmaRows; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool quantised() const { return source >= Source::fp8; }
-  /// Whether a tile is first copied to shared memory as it is stored, and converted from there. The queries then come
-  /// as bf16, and their readers convert them, so that the loader never waits for a load of its own.
+  /// Whether a tile is first copied to shared memory as it is stored, and converted from there.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool staged() const { return sparse && quantised(); }
   /// Whether the loader leaves it to the readers to make a tile visible to wgmma, as it has copies under way.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool readers_fence() const { return source == Source::gather || sparse; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool readers_fence() const {
+    return source == Source::gather || sparse || loaders() > 1;
+  }
 
   /// In the cache.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int token_bytes() const {
-    if (source == Source::v32) return formats::V32::kBytes;
+    if (source == Source::v32) return rope > 0 ? formats::V32::kBytes : formats::V32NoRope::kBytes;
     if (source == Source::v4) return formats::V4::kBytes;
     if (source == Source::v41) return formats::V41::kBytes;
     return (latent + rope) * (quantised() ? 1 : 2);
@@ -93,17 +94,27 @@ struct Tiling {
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const { return control_offset() + control_bytes(); }
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int threads() const { return (wide() ? 4 : 2) * kGroupThreads; }
+  /// Warpgroups that fill the ring. One alone converts tokens more slowly than DRAM delivers them, so two share each
+  /// tile where there are registers for that.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loaders() const { return quantised() && !wide() ? 2 : 1; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int threads() const {
+    return (loaders() + (wide() ? 3 : 1)) * kGroupThreads;
+  }
 
-  // With 64 rows, four warpgroups start with 128 registers a thread and then share them out.
-  static constexpr int kLaunchRegisters = 128;
+  /// Whether the warpgroups, which start with as many registers each, then share them out.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trades_registers() const {
+    return wide() || (loaders() > 1 && rows == kMmaRows / 2);
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const { return wide() ? 128 : 168; }
+  static constexpr int kAttenderRegisters = 232;
   static constexpr int kSpareRegisters = 32;  ///< ptxas keeps wgmma's operands out of the first 24 and the last 2
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int summer_registers() const { return latent / 4 + kSpareRegisters; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int scorer_registers() const {
     return q_atoms * kAtomColumns / 4 + tokens / 2 + kSpareRegisters;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const {
-    return lesser(4 * kLaunchRegisters - 2 * summer_registers() - scorer_registers(), kLaunchRegisters);
+    if (!wide()) return (3 * launch_registers() - kAttenderRegisters) / 2;
+    return lesser(4 * launch_registers() - 2 * summer_registers() - scorer_registers(), launch_registers());
   }
   /// Below this the loader spills. One that converts holds a whole tile, unless that is staged.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int least_loader_registers() const {

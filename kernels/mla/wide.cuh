@@ -105,7 +105,6 @@ class Scorer {
     const u32 thread = afresh(thread_in_group());
     const u32 row = thread / kWarp * 16 + thread % 16;
     char* const stage = shared_.stage(row < kStageRows ? at_ : at_.next());
-    if constexpr (T.staged()) convert_row(stage, row, thread / 16 % 2);
 #pragma unroll
     for (int in_atom = 0; in_atom < kAtomSteps; ++in_atom) {
       const u32 chunk = 2 * in_atom + thread / 16 % 2;
@@ -116,7 +115,7 @@ class Scorer {
         const int atom = step / kAtomSteps;
         if (step < kRegisterSteps) {
           load_matrices(queries_[step], from + atom * kAtomBytes);
-        } else if constexpr (!T.staged()) {
+        } else {
           *reinterpret_cast<uint4*>(to + (atom - T.q_atoms) * kAtomBytes) =
               *reinterpret_cast<const uint4*>(from + atom * kAtomBytes);
         }
@@ -131,25 +130,6 @@ class Scorer {
       shared_->ring.release(at_);
       shared_->ring.release(at_);
     }
-  }
-
-  /// From bf16 to fp16: every other chunk of a row. Unrolled, the loads would crowd out the queries' registers.
-  RIDGELINE_DEVICE void convert_row(char* stage, u32 row, u32 first_chunk) const {
-#pragma unroll 1
-    for (u32 chunk = first_chunk; chunk < kOctet; chunk += 2) {
-      char* const from = stage + chunk_offset(T.band_bytes(), row % kStageRows, chunk);
-      char* const buffer = shared_.queries() + chunk_offset(T.query_band_bytes(), row, chunk);
-      uint4 values[T.atoms()];
-#pragma unroll
-      for (int atom = 0; atom < T.atoms(); ++atom)
-        values[atom] = *reinterpret_cast<const uint4*>(from + atom * kAtomBytes);
-#pragma unroll
-      for (int atom = 0; atom < T.atoms(); ++atom) {
-        char* const to = atom < T.q_atoms ? from + atom * kAtomBytes : buffer + (atom - T.q_atoms) * kAtomBytes;
-        *reinterpret_cast<uint4*>(to) = bf16_to_fp16(values[atom]);
-      }
-    }
-    __syncwarp();
   }
 
   RIDGELINE_DEVICE void pass_on_the_end() {
@@ -210,7 +190,7 @@ class Scorer {
       lead[which] = fmaxf(lead[which], exponent);
       return exponent;
     });
-    if (__any_sync(kAllLanes, fmaxf(totals.x, totals.y) > kMaxLazyWeight)) return false;
+    if (__any_sync(kAllLanes, fmaxf(totals.x, totals.y) > kMaxLazyWeight<T>)) return false;
     if constexpr (kTracksLargest) {
       largest_[0] = fmaxf(largest_[0], peak_[0] + lead[0]);
       largest_[1] = fmaxf(largest_[1], peak_[1] + lead[1]);
@@ -225,9 +205,9 @@ class Scorer {
     float rescale[2];
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      float peak = peak_[which];
-      for_each_in_row(scores, which, [&](float score) { peak = fmaxf(peak, score); });
-      peak = reduce_in_quad(peak, Max{});
+      float largest = -kInfinity;
+      for_each_in_row(scores, which, [&](float score) { largest = fmaxf(largest, score); });
+      const float peak = fmaxf(peak_[which], reduce_in_quad(largest, Max{}) - kHeadroom<T>);
       rescale[which] = fast_exp2(peak_[which] - peak);
       peak_[which] = peak;
     }
@@ -274,7 +254,7 @@ class Scorer {
     normalise[wide_row(which)] = total.normalise;
     if (!destination.has(wide_row(which))) return;
     destination.write_lse(wide_row(which), total.log2_sum);
-    destination.write_peak(wide_row(which), fmaxf(peak, which == 0 ? largest[0] : largest[1]));
+    destination.write_peak(wide_row(which), fmaxf(peak + kHeadroom<T>, which == 0 ? largest[0] : largest[1]));
   }
 
   const ParamsOf<T>& params_;

@@ -45,30 +45,69 @@ RIDGELINE_DEVICE float2 unpack_fp16(u32 pair) {
   return values;
 }
 
-RIDGELINE_DEVICE u32 multiply_fp16(u32 a, u32 b) {
-  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+RIDGELINE_DEVICE u32 multiply_bf16(u32 a, u32 b) {
+  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
 
-/// Eight bf16 values as fp16: exact from 2^-17 to 65,504.
-RIDGELINE_DEVICE uint4 bf16_to_fp16(uint4 values) {
-  const auto convert = [](u32 pair) {
-    return pack(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000), false);
-  };
-  return {convert(values.x), convert(values.y), convert(values.z), convert(values.w)};
+/// Half `half` of a pair, twice. Written so, it costs nothing: the multiplication that follows picks the half.
+RIDGELINE_DEVICE u32 twice(u32 pair, int half) {
+  if (half == 0) {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair));
+  } else {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {b, b};}" : "+r"(pair));
+  }
+  return pair;
 }
 
-/// Eight e4m3 values as fp16, exactly.
-RIDGELINE_DEVICE uint4 e4m3_to_fp16(uint2 values) {
-  const auto convert = [](u32 four, u32& low, u32& high) {
-    asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; cvt.rn.f16x2.e4m3x2 %0, a; cvt.rn.f16x2.e4m3x2 %1, b;}"
-        : "=r"(low), "=r"(high)
-        : "r"(four));
-  };
-  uint4 result;
-  convert(values.x, result.x, result.y);
-  convert(values.y, result.z, result.w);
-  return result;
+/// `(a & mask) | b` in one instruction.
+RIDGELINE_DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(a) : "r"(mask), "r"(b));
+  return a;
+}
+
+/// `__byte_perm` without the masking of a selector that is known only at run time.
+RIDGELINE_DEVICE u32 permute(u32 a, u32 b, u32 selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(selector));
+  return a;
+}
+
+/// Four e4m3 values as fp16, exactly. Hopper converts e4m3 to no other type.
+RIDGELINE_DEVICE uint2 e4m3_to_fp16(u32 four) {
+  uint2 pairs;
+  asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; cvt.rn.f16x2.e4m3x2 %0, a; cvt.rn.f16x2.e4m3x2 %1, b;}"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(four));
+  return pairs;
+}
+
+RIDGELINE_DEVICE uint4 e4m3_to_fp16(uint2 eight) {
+  const uint2 low = e4m3_to_fp16(eight.x);
+  const uint2 high = e4m3_to_fp16(eight.y);
+  return {low.x, low.y, high.x, high.y};
+}
+
+/// Two floats that bf16 holds exactly.
+RIDGELINE_DEVICE u32 pack_exact(float2 values) {
+  return __byte_perm(__float_as_uint(values.x), __float_as_uint(values.y), 0x7632);
+}
+
+/// The four pairs of eight e4m3 values, each as `pack_pair` packs its floats.
+template <class PackPair>
+RIDGELINE_DEVICE uint4 convert_e4m3(uint2 values, PackPair pack_pair) {
+  const uint4 pairs = e4m3_to_fp16(values);
+  return {pack_pair(unpack_fp16(pairs.x)), pack_pair(unpack_fp16(pairs.y)), pack_pair(unpack_fp16(pairs.z)),
+          pack_pair(unpack_fp16(pairs.w))};
+}
+
+/// Eight e4m3 values as bf16, exactly.
+RIDGELINE_DEVICE uint4 e4m3_to_bf16(uint2 values) {
+  return convert_e4m3(values, [](float2 pair) { return pack_exact(pair); });
+}
+
+/// Eight e4m3 values times `scale`, rounded to bf16.
+RIDGELINE_DEVICE uint4 e4m3_to_bf16(uint2 values, float scale) {
+  return convert_e4m3(values, [&](float2 pair) { return pack(pair.x * scale, pair.y * scale, true); });
 }
 
 }  // namespace ridgeline::sm90

@@ -46,17 +46,20 @@ RIDGELINE_DEVICE bool any_in_group(int id, bool flag) {
   return any != 0;
 }
 
-RIDGELINE_DEVICE void signal_other_group(int id) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(2 * kGroupThreads) : "memory");
+template <int Groups>
+RIDGELINE_DEVICE void signal_other_groups(int id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(Groups * kGroupThreads) : "memory");
 }
-RIDGELINE_DEVICE void wait_for_other_group(int id) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(2 * kGroupThreads) : "memory");
+template <int Groups>
+RIDGELINE_DEVICE void wait_for_other_groups(int id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(Groups * kGroupThreads) : "memory");
 }
 
-/// Under programmatic dependent launch: returns once earlier kernels have ended and their writes are visible.
-RIDGELINE_DEVICE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-/// Lets the next kernel become resident, if it was launched as a dependent.
-RIDGELINE_DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+/// Under programmatic dependent launch: returns once earlier kernels have ended and their writes are visible, and only
+/// then lets the next kernel become resident. That one may read the results of the kernel two back without waiting.
+RIDGELINE_DEVICE void wait_for_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+}
 
 /// Reads a word of each line of a kernel's parameter, so that its misses in the constant cache can be over by the time
 /// that the earlier kernels end.

@@ -70,6 +70,14 @@ bool Call::flag(std::string_view name) {
   return argument.v_int64 != 0;
 }
 
+std::optional<bool> Call::optional_flag(std::string_view name) {
+  return skip_none() ? std::nullopt : std::optional(flag(name));
+}
+
+LayoutName Call::layout(std::string_view name) {
+  return {name, arguments_.empty() || skip_none() ? std::nullopt : std::optional(text(name))};
+}
+
 std::string_view Call::text(std::string_view name) {
   const TVMFFIAny& argument = next();
   if (argument.type_index == kTVMFFIRawStr) return argument.v_c_str;

@@ -30,7 +30,9 @@ class Call {
   std::optional<std::int32_t> optional_integer(std::string_view name);
   std::optional<float> optional_number(std::string_view name);
   bool flag(std::string_view name);
+  std::optional<bool> optional_flag(std::string_view name);
   std::string_view text(std::string_view name);
+  LayoutName layout(std::string_view name);
 
   /// Refuses tensors that are not all on one GPU. That GPU is then current until the call ends, and the result is the
   /// framework's current stream on it.

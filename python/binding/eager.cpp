@@ -28,7 +28,7 @@ struct Convention {
   bool flash_mla;
 };
 constexpr Convention kOwn{.body = mla_decode, .arguments = kMaxArguments, .lse = 9, .latent = 13, .flash_mla = false};
-constexpr Convention kFlashMla{.body = flash_mla_decode, .arguments = 11, .lse = 7, .latent = 8, .flash_mla = true};
+constexpr Convention kFlashMla{.body = flash_mla_decode, .arguments = 12, .lse = 7, .latent = 8, .flash_mla = true};
 
 /// In the order of the tuple that _ops.py gives.
 struct Objects {

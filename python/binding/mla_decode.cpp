@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "api/mla_decode.hpp"
+#include "ops/mla/validate.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -108,7 +109,7 @@ void mla_decode(Call& call) {
   decode.latent = call.integer("latent");
   const std::optional<std::int32_t> max_q_len = call.optional_integer("max_q_len");
   decode.softmax_scale = call.optional_number("softmax_scale");
-  decode.causal = call.flag("causal");
+  decode.causal = call.optional_flag("causal");
   decode.batch_invariant = call.flag("batch_invariant");
   const bool check = call.flag("check");
 
@@ -119,6 +120,8 @@ void mla_decode(Call& call) {
     lse.expect_shape(rows_shape(tensors.q), "like q, without its width");
     decode.lse = rows_of<float>(lse, 0);
   }
+  expect_scale(decode.cache, tensors.cache_scale);
+  ops::mla::validate_required(decode);
 
   Stream stream = call.enter_device();
   if (tensors.q.count() == 0) return;
@@ -141,6 +144,7 @@ void flash_mla_decode(Call& call) {
   decode.latent = call.integer("head_dim_v");
   decode.softmax_scale = call.optional_number("softmax_scale");
   decode.causal = call.flag("causal");
+  decode.batch_invariant = call.flag("enable_batch_invariant");
 
   bind_tensors(tensors, std::nullopt, decode);
   lse.expect_type({Type::fp32});

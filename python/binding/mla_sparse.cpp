@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "call.hpp"
+#include "ops/mla/sparse_validate.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -62,13 +63,13 @@ QueryIntegers lengths_of(const Tensor& lengths, const Tensor& q) {
   return {data, lengths.stride(-2), lengths.stride(-1)};
 }
 
-Selection selection_of(const SelectionTensors& tensors, const Tensor& q, std::int32_t width) {
+Selection selection_of(const SelectionTensors& tensors, const Tensor& q, std::int32_t width, const LayoutName& layout) {
   const auto& [cache, indices, lengths] = tensors;
   if (!cache && !indices && !lengths) return {};
   if (!cache || !indices) {
     (cache ? cache : indices ? indices : lengths).refuse(fmt::format("needs {}", (cache ? indices : cache).name()));
   }
-  const PagedCache pool = cache_of(cache, {}, q, width);
+  const PagedCache pool = cache_of(cache, {}, q, width, layout);
   if (pool.layout == CacheLayout::fp8) {
     cache.refuse(
         "is an 8-bit cache under one scale, which sparse attention does not read. Use bf16 or a DeepSeek layout");
@@ -89,11 +90,12 @@ Selection selection_of(const SelectionTensors& tensors, const Tensor& q, std::in
           .lengths = lengths_of(lengths, q)};
 }
 
-MlaSparse bind_tensors(const SparseTensors& tensors) {
+MlaSparse bind_tensors(const SparseTensors& tensors, const LayoutName& layout) {
   MlaSparse sparse;
   bind_query(tensors, sparse);
-  sparse.selection = selection_of(tensors.selection, tensors.q, kLatent + sparse.rope);
-  sparse.extra = selection_of(tensors.extra, tensors.q, kLatent + sparse.rope);
+  sparse.selection = selection_of(tensors.selection, tensors.q, kLatent + sparse.rope, layout);
+  sparse.extra =
+      selection_of(tensors.extra, tensors.q, kLatent + sparse.rope, {.beside = sparse.selection.cache.layout});
   if (const Tensor& sink = tensors.sink) {
     sink.expect_type({Type::fp32});
     sink.expect_shape({sparse.heads}, "[heads]");
@@ -132,10 +134,13 @@ void mla_sparse(Call& call) {
       .sink = call.optional_tensor("sink"),
       .q_rope = call.optional_tensor("q_rope")};
   const Tensor lse = call.optional_tensor("lse");
-  MlaSparse sparse = bind_tensors(tensors);
+  const std::optional<float> softmax_scale = call.optional_number("softmax_scale");
+  const bool batch_invariant = call.flag("batch_invariant");
+  MlaSparse sparse = bind_tensors(tensors, call.layout("layout"));
   sparse.lse = statistic_of(lse, tensors.q);
-  sparse.softmax_scale = call.optional_number("softmax_scale");
-  sparse.batch_invariant = call.flag("batch_invariant");
+  sparse.softmax_scale = softmax_scale;
+  sparse.batch_invariant = batch_invariant;
+  ops::mla::kSparseChecks.has_softmax_scale(softmax_scale);
   launch(call, tensors.q, sparse, {});
 }
 
@@ -148,11 +153,14 @@ void flash_mla_sparse_decode(Call& call) {
                 call.optional_tensor("extra_topk_length")},
       .sink = call.optional_tensor("attn_sink")};
   const Tensor lse = call.tensor("lse");
-  MlaSparse sparse = bind_tensors(tensors);
+  const std::optional<float> softmax_scale = call.optional_number("softmax_scale");
+  const bool batch_invariant = call.flag("enable_batch_invariant");
+  MlaSparse sparse = bind_tensors(tensors, call.layout("kv_format"));
   lse.expect_type({Type::fp32});
   lse.expect_shape({sparse.batch, sparse.heads, sparse.q_len}, "[batch, heads, q_len]");
   sparse.lse = {lse.data<float>(), lse.stride(0), lse.stride(2), lse.stride(1)};
-  sparse.softmax_scale = call.optional_number("softmax_scale");
+  sparse.softmax_scale = softmax_scale;
+  sparse.batch_invariant = batch_invariant;
   launch(call, tensors.q, sparse, {.empty_lse = kInfinity, .max_logits = {}});
 }
 
@@ -166,10 +174,11 @@ void flash_mla_sparse_prefill(Call& call) {
   const Tensor max_logits = call.tensor("max_logits");
   const Tensor lse = call.tensor("lse");
   tensors.selection.cache.expect_shape({kAny, 1, kAny}, "[slots, 1, width]");
-  MlaSparse sparse = bind_tensors(tensors);
+  MlaSparse sparse = bind_tensors(tensors, {});
   sparse.lse = statistic_of(lse, tensors.q);
   sparse.softmax_scale = call.optional_number("sm_scale");
-  launch(call, tensors.q, sparse, {.empty_lse = kInfinity, .max_logits = statistic_of(max_logits, tensors.q)});
+  launch(call, tensors.q, sparse,
+         {.empty_lse = kInfinity, .max_logits = statistic_of(max_logits, tensors.q), .base_2 = call.flag("base_2")});
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ void mla_append(Call& call) {
   append.kv_rope = tokens_of(kv_rope);
   append.slots = slots.data<const void>();
   append.wide_slots = slots.type() == Type::int64;
-  append.cache = cache_of(cache, cache_scale, kv, append.width);
+  append.cache = cache_of(cache, cache_scale, kv, append.width, call.layout("layout"));
+  expect_scale(append.cache, cache_scale);
   cache.expect_writable();
   if (kv_heads_of(cache) != append.kv_heads) {
     kv.refuse(fmt::format("has {} heads; it must have the {} of cache", append.kv_heads, kv_heads_of(cache)));

@@ -10,9 +10,11 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <vector>
 
 #include "ops/mla/cache_layouts.hpp"
+#include "ops/text.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -49,29 +51,58 @@ bool fits(std::span<const std::int64_t> shape, std::span<const std::int64_t> exp
   return std::ranges::equal(shape, expected, [](auto has, auto wants) { return wants == kAny || has == wants; });
 }
 
-CacheLayout layout_of(const Tensor& cache, const Tensor& values, std::int32_t width) {
+CacheLayout layout_of(const Tensor& cache, const Tensor& values, std::int32_t width, const LayoutName& name) {
+  using ops::mla::LayoutInfo;
   const Type type = cache.type();
   const bool bytes = type == Type::e4m3 || type == Type::uint8 || type == Type::int8;
   if (!bytes && values.type() == Type::e4m3) cache.expect_type({Type::e4m3, Type::uint8, Type::int8});
   if (!bytes) cache.expect_type({values.type(), Type::e4m3, Type::uint8, Type::int8});
-  if (cache.extent(-1) == width) return bytes ? CacheLayout::fp8 : CacheLayout::plain;
-  std::vector<int> sizes;
-  for (const ops::mla::ScaledLayout& scaled : ops::mla::kScaledLayouts) {
-    if (scaled.width != width) continue;
-    if (bytes && cache.extent(-1) == scaled.token_bytes) return scaled.layout;
-    sizes.push_back(scaled.token_bytes);
+  const auto fits_cache = [&](const LayoutInfo& info) {
+    if (bytes == (info.family == CacheLayout::plain)) return false;
+    return info.scaled() ? info.width == width && info.token_bytes == cache.extent(-1) : width == cache.extent(-1);
+  };
+  const auto is_meant = [&](const LayoutInfo& info) {
+    if (name.beside) {
+      const LayoutInfo& first = ops::mla::info_of(*name.beside);
+      return info.family == first.family && info.page_scales == first.page_scales;
+    }
+    return name.given ? info.name == *name.given : std::ranges::count_if(ops::mla::kLayouts, fits_cache) == 1;
+  };
+  for (const LayoutInfo& info : ops::mla::kLayouts) {
+    if (fits_cache(info) && is_meant(info)) return ops::mla::layout_of(info);
   }
-  const std::string scaled =
-      sizes.empty() ? "" : fmt::format(", or hold DeepSeek's tokens of {} bytes", fmt::join(sizes, " or "));
-  cache.refuse(
-      fmt::format("is {} wide; it must be {} wide, like {}{}", cache.extent(-1), width, values.name(), scaled));
+
+  std::vector<std::string> fitting;
+  std::set<int> sizes;
+  for (const LayoutInfo& info : ops::mla::kLayouts) {
+    if (fits_cache(info)) fitting.push_back(fmt::format("'{}' ({})", info.name, info.contents));
+    if (info.width == width) sizes.insert(info.token_bytes);
+  }
+  if (fitting.empty()) {
+    const std::string scaled =
+        sizes.empty() ? "" : fmt::format(", or hold DeepSeek's tokens of {} bytes", fmt::join(sizes, " or "));
+    cache.refuse(
+        fmt::format("is {} wide; it must be {} wide, like {}{}", cache.extent(-1), width, values.name(), scaled));
+  }
+  const std::string choices = fmt::format("{}", fmt::join(fitting, " or "));
+  if (name.beside) {
+    cache.refuse(
+        fmt::format("can only be {}, and the first cache is '{}'. Make two calls, and join them with merge_states",
+                    choices, ops::mla::name_of(*name.beside)));
+  }
+  if (name.given) {
+    throw InputError(
+        fmt::format("{} is {}; {} can only be {}.", name.argument, ops::in_quotes(*name.given), cache.name(), choices));
+  }
+  cache.refuse(fmt::format("has tokens of {} bytes, as several layouts do. Set {} to {}", cache.extent(-1),
+                           name.argument.empty() ? "the layout of a sparse call" : name.argument, choices));
 }
 
 /// The tensor's rows are not the tokens': it only gives each page its size.
-void expect_v4_pages(const Tensor& cache) {
+void expect_packed_pages(const Tensor& cache) {
   cache.expect_contiguous_rows();
   if (kv_heads_of(cache) != 1 || (cache.extent(1) > 1 && cache.stride(1) != cache.extent(-1) && cache.count() > 0)) {
-    cache.refuse("has DeepSeek V4's layout, so it must have one head, and each page must be contiguous");
+    cache.refuse("has its scales at the end of each page, so it must have one head, and each page must be contiguous");
   }
   if (std::bit_cast<std::uintptr_t>(cache.data<void>()) % kAlignment != 0 || cache.stride(0) % kAlignment != 0) {
     cache.refuse(fmt::format("has pages that do not start on multiples of {} bytes. Pad each page to one", kAlignment));
@@ -192,11 +223,12 @@ const std::int32_t* counts_of(const Tensor& counts, std::int64_t count, std::str
   return counts.data<const std::int32_t>();
 }
 
-PagedCache cache_of(const Tensor& cache, const Tensor& scale, const Tensor& values, std::int32_t width) {
+PagedCache cache_of(const Tensor& cache, const Tensor& scale, const Tensor& values, std::int32_t width,
+                    const LayoutName& name) {
   cache.expect_rank({3, 4}, "[pages, page_size, kv_heads, width] or [pages, page_size, width]");
-  const CacheLayout layout = layout_of(cache, values, width);
-  if (layout == CacheLayout::deepseek_v4) {
-    expect_v4_pages(cache);
+  const CacheLayout layout = layout_of(cache, values, width, name);
+  if (ops::mla::info_of(layout).page_scales) {
+    expect_packed_pages(cache);
   } else {
     cache.expect_aligned_rows();
   }
@@ -211,6 +243,11 @@ PagedCache cache_of(const Tensor& cache, const Tensor& scale, const Tensor& valu
           .token_stride = cache.stride(1),
           .head_stride = cache.rank() == 4 ? cache.stride(2) : 0,
           .scale = scale_of(scale)};
+}
+
+void expect_scale(const PagedCache& cache, const Tensor& scale) {
+  if (cache.layout != CacheLayout::fp8 || scale) return;
+  scale.refuse("is missing, and an fp8 cache needs it. Pass the model's as an fp32 tensor, even if it is 1");
 }
 
 std::int32_t kv_heads_of(const Tensor& cache) { return cache.rank() == 4 ? cache.extent(2) : 1; }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -77,8 +78,19 @@ const float* scale_of(const Tensor& scale);
 /// A packed int32 vector of `count` entries, or null for None.
 const std::int32_t* counts_of(const Tensor& counts, std::int64_t count, std::string_view meaning);
 
-/// A cache of [pages, page_size, kv_heads, width], with or without the heads. Its dtype and width tell its layout.
-PagedCache cache_of(const Tensor& cache, const Tensor& scale, const Tensor& values, std::int32_t width);
+/// What the caller says of a cache's layout.
+struct LayoutName {
+  std::string_view argument{};
+  std::optional<std::string_view> given{};
+  std::optional<CacheLayout> beside{};  ///< for a second cache, the first one's
+};
+
+/// A cache of [pages, page_size, kv_heads, width], with or without the heads. Its layout must be named unless its dtype
+/// and width fit only one.
+PagedCache cache_of(const Tensor& cache, const Tensor& scale, const Tensor& values, std::int32_t width,
+                    const LayoutName& name = {});
+/// Refuses an fp8 cache without `scale`.
+void expect_scale(const PagedCache& cache, const Tensor& scale);
 std::int32_t kv_heads_of(const Tensor& cache);
 
 /// The last three dimensions before the `trailing` ones, as [request, token, head].

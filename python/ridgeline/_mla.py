@@ -1,16 +1,20 @@
 """Ridgeline's own MLA calls. They allocate outputs here, and leave all checks to the binding."""
 
-from typing import Literal, NamedTuple, TypedDict, overload
+from typing import Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from typing_extensions import Unpack
+from typing_extensions import Required, TypedDict, Unpack
 
-from . import _native, _ops
+from . import _native, _ops, _pool_views
 from ._errors import InputError
 
 _DEFAULT_LATENT = 512
+
+Layout = Literal[
+    "plain", "fp8", "v3.2", "v3.2-no-rope", "v4", "v4.1", "v4.1-page-scales", "v4.1-fp4", "v4.1-fp4-page-scales"
+]
 
 
 class ContextShard(NamedTuple):
@@ -23,8 +27,8 @@ class ContextShard(NamedTuple):
 
 
 class _DecodeOptions(TypedDict, total=False):
-    softmax_scale: float | None
-    causal: bool
+    softmax_scale: Required[float]
+    causal: bool | None
     latent: int | None
     q_rope: Tensor | None
     q_starts: Tensor | None
@@ -71,7 +75,7 @@ def mla_decode(
     lengths: Tensor,
     *,
     softmax_scale: float | None = None,
-    causal: bool = False,
+    causal: bool | None = None,
     latent: int | None = None,
     q_rope: Tensor | None = None,
     q_starts: Tensor | None = None,
@@ -91,15 +95,16 @@ def mla_decode(
         cache: `[pages, page_size, kv_heads, width]`, with or without the heads. Its dtype and width tell its layout.
         page_table: int32 `[batch, pages]`. Entries past a request's length may hold anything.
         lengths: int32 `[batch]`, the query's own tokens included.
-        softmax_scale: By default `(latent + rope) ** -0.5`. Real models have their own.
-        causal: The last query token sees the whole cache, and each earlier one a token less.
+        softmax_scale: Required. The model's own, such as `192 ** -0.5` times YaRN's factor, which no shape tells.
+        causal: Required with several query tokens. If true, the last sees the whole cache, and each earlier one a token
+            less.
         latent: The width of the output: that of `q` if `q_rope` is given, else 512 by default.
         q_rope: The rope columns, if `q` holds only the latent ones.
         q_starts: int32 `[batch + 1]`. `q` is then `[tokens, heads, width]`, and request `i` has the tokens from
             `q_starts[i]` to `q_starts[i + 1]`. Rows of no request are not written.
         max_q_len: With `q_starts`, a bound on the query tokens of one request.
-        q_scale: One fp32 value that multiplies an e4m3 `q`.
-        cache_scale: One fp32 value that multiplies an fp8 cache.
+        q_scale: One fp32 value that multiplies an e4m3 `q`, and is required with one.
+        cache_scale: One fp32 value that multiplies an fp8 cache, and is required with one.
         shard: The part of each context that `cache` holds, for the causal mask.
         batch_invariant: A request's bits do not depend on the rest of the batch.
         check: Wait for the stream, and refuse lengths and pages that are out of range. Not under graph capture.
@@ -123,6 +128,8 @@ def mla_decode(
             total_lengths, rank, world_size, latent, max_q_len, softmax_scale, causal, batch_invariant, check,
         )  # fmt: skip
         if results is not None:
+            if out is not None:
+                _ops.mark_written(out)
             return results if return_lse else results[0]
     kernel = _ops.mla_decode if _ops.is_traced("q", q) else _native.mla_decode
     rows = tuple(q.shape)[:-1]
@@ -133,11 +140,18 @@ def mla_decode(
         q, cache, page_table, lengths, out, q_scale, cache_scale, q_rope, q_starts, lse, total_lengths,
         rank, world_size, latent, max_q_len, softmax_scale, causal, batch_invariant, check,
     )  # fmt: skip
+    _ops.bump(out)
     return out if lse is None else (out, lse)
 
 
 def mla_append(
-    cache: Tensor, slots: Tensor, kv: Tensor, kv_rope: Tensor | None = None, *, cache_scale: Tensor | None = None
+    cache: Tensor,
+    slots: Tensor,
+    kv: Tensor,
+    kv_rope: Tensor | None = None,
+    *,
+    cache_scale: Tensor | None = None,
+    layout: Layout | None = None,
 ) -> None:
     """Write new tokens into `cache`, quantising them if its layout asks for that.
 
@@ -147,10 +161,14 @@ def mla_append(
             -1, is skipped.
         kv: `[tokens, kv_heads, latent + rope]`, with or without the heads, in bf16 or fp16.
         kv_rope: The rope columns, if `kv` holds only the latent ones.
-        cache_scale: One fp32 value. An fp8 cache stores `kv / cache_scale`, saturated.
+        cache_scale: One fp32 value, required with an fp8 cache, which stores `kv / cache_scale`, saturated.
+        layout: As for `mla_sparse`.
     """
     kernel = _ops.mla_append if _ops.is_traced("cache", cache) else _native.mla_append
-    kernel(cache, slots, kv, kv_rope, cache_scale)
+    kernel(cache, slots, kv, kv_rope, cache_scale, layout)
+    if torch.compiler.is_dynamo_compiling():
+        _pool_views.append_in_place()
+    _ops.bump(cache)
 
 
 def merge_states(outs: Tensor, lses: Tensor, *, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -170,4 +188,5 @@ def merge_states(outs: Tensor, lses: Tensor, *, out: Tensor | None = None) -> tu
         out = outs.new_empty(shape)
     lse = outs.new_empty(shape[:-1], dtype=torch.float32)
     kernel(outs, lses, out, lse)
+    _ops.bump(out)
     return out, lse

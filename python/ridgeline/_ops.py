@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import tvm_ffi
+from torch.autograd.graph import increment_version as mark_written
 
 from . import _native
 from ._errors import InputError
@@ -20,13 +21,42 @@ Kernel = Callable[..., None]
 _library = torch.library.Library("ridgeline", "FRAGMENT")
 
 
+def _lower_storage_offsets() -> None:
+    """Inductor has no lowering for a view's symbolic offset, and takes it for 0: `out=x[1]` would write `x[0]`."""
+    from torch._inductor import lowering
+    from torch._inductor.virtualized import V
+
+    offset = torch.ops.aten.sym_storage_offset.default
+    if offset not in lowering.lowerings or offset in lowering.fallbacks:
+        lowering.fallbacks.discard(offset)
+        lowering.lowerings[offset] = lambda tensor: V.graph.current_node.meta["val"].node.expr
+
+
 def define(name: str, parameters: str, kernel: Kernel) -> Kernel:
     """Register `kernel` as `torch.ops.ridgeline.<name>`, which is returned."""
     _library.define(f"{name}({parameters}) -> ()", tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, lambda *arguments: kernel(*arguments), "CompositeExplicitAutograd")
-    _library.impl(name, lambda *arguments: None, "Meta")
     operator: Kernel = getattr(torch.ops.ridgeline, name).default
+    written = [place for place, argument in enumerate(operator._schema.arguments) if argument.is_write]  # type: ignore[attr-defined]
+    defaults = [argument.default_value for argument in operator._schema.arguments]  # type: ignore[attr-defined]
+
+    def run(*arguments: Any) -> None:  # noqa: ANN401
+        kernel(*arguments, *defaults[len(arguments) :])
+        mark_written([arguments[place] for place in written if arguments[place] is not None])
+
+    def trace(*arguments: Any) -> None:  # noqa: ANN401
+        offsets = [each.storage_offset() if isinstance(each, torch.Tensor) else each for each in arguments]
+        if any(isinstance(offset, torch.SymInt) for offset in offsets):
+            _lower_storage_offsets()
+
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.impl(name, trace, "Meta")
     return operator
+
+
+def bump(written: torch.Tensor | None) -> None:
+    """Tell autograd and other watchers that a caller's tensor has changed. An operator does so itself."""
+    if written is not None and not torch.compiler.is_compiling():
+        mark_written(written)
 
 
 def is_traced(name: str, tensor: object) -> bool:
@@ -67,10 +97,12 @@ mla_decode = define(
     "mla_decode",
     "Tensor q, Tensor cache, Tensor page_table, Tensor lengths, Tensor(a!) out, Tensor? q_scale, Tensor? cache_scale, "
     "Tensor? q_rope, Tensor? q_starts, Tensor(b!)? lse, Tensor? total_lengths, SymInt rank, SymInt world_size, "
-    "SymInt latent, SymInt? max_q_len, float? softmax_scale, bool causal, bool batch_invariant, bool check",
+    "SymInt latent, SymInt? max_q_len, float? softmax_scale, bool? causal, bool batch_invariant, bool check",
     _native.mla_decode,
 )
 mla_append = define(
-    "mla_append", "Tensor(a!) cache, Tensor slots, Tensor kv, Tensor? kv_rope, Tensor? cache_scale", _native.mla_append
+    "mla_append",
+    "Tensor(a!) cache, Tensor slots, Tensor kv, Tensor? kv_rope, Tensor? cache_scale, str? layout=None",
+    _native.mla_append,
 )
 merge_states = define("merge_states", "Tensor outs, Tensor lses, Tensor(a!) out, Tensor(b!) lse", _native.merge_states)

@@ -1,12 +1,13 @@
 """Ridgeline's own call for sparse MLA. It allocates outputs here, and leaves all checks to the binding."""
 
-from typing import Literal, TypedDict, overload
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
-from typing_extensions import Unpack
+from typing_extensions import Required, TypedDict, Unpack
 
 from . import _native, _ops
+from ._mla import Layout
 
 LATENT = 512
 
@@ -14,13 +15,14 @@ _operator = _ops.define(
     "mla_sparse",
     "Tensor q, Tensor(a!) out, Tensor cache, Tensor indices, Tensor? lengths, Tensor? extra_cache, "
     "Tensor? extra_indices, Tensor? extra_lengths, Tensor? sink, Tensor? q_rope, Tensor(b!)? lse, "
-    "float? softmax_scale, bool batch_invariant",
+    "float? softmax_scale, bool batch_invariant, str? layout=None",
     _native.mla_sparse,
 )
 
 
 class _Options(TypedDict, total=False):
-    softmax_scale: float | None
+    softmax_scale: Required[float]
+    layout: Layout | None
     lengths: Tensor | None
     sink: Tensor | None
     extra_cache: Tensor | None
@@ -45,6 +47,7 @@ def mla_sparse(
     indices: Tensor,
     *,
     softmax_scale: float | None = None,
+    layout: Layout | None = None,
     lengths: Tensor | None = None,
     sink: Tensor | None = None,
     extra_cache: Tensor | None = None,
@@ -60,15 +63,16 @@ def mla_sparse(
     Args:
         q: `[batch, q_len, heads, width]` or `[tokens, heads, width]` in bf16, or in fp16 with an fp16 cache. The width
             is 576, or 512 as in DeepSeek V4.
-        cache: `[pages, page_size, 1, width]`, with or without the 1. It has the dtype and width of `q`, or is bytes: a
-            token of 656 is DeepSeek V3.2's, of 584 V4's, of 528 V4.1's, and of 288 V4.1's in fp4.
+        cache: `[pages, page_size, 1, width]`, with or without the 1. It has the dtype and width of `q`, or is bytes in
+            one of DeepSeek's layouts.
         indices: int32 `[batch, q_len, topk]` or `[tokens, topk]` of `page * page_size + offset`, in any order. One
             that is repeated counts each time, and one outside the pool, such as -1, is skipped.
-        softmax_scale: By default `width ** -0.5`. Real models have their own.
+        softmax_scale: Required. The model's own, which no shape tells.
+        layout: The cache's. Required for tokens of 528 or 288 bytes, which several layouts have.
         lengths: int32, for each query token or `[batch]`: only so many leading indices count, and the rest take no
             time.
         sink: fp32 `[heads]`. Scales the output by `e^lse / (e^lse + e^sink)`, and leaves the lse alone.
-        extra_cache: A second cache in the same layout, or in the other one of V4.1, with any page size.
+        extra_cache: A second cache in the same layout, or in its twin of V4.1's fp8 and fp4, with any page size.
         extra_indices: Its `indices`. The softmax is over both lists.
         extra_lengths: Its `lengths`.
         q_rope: The last 64 columns, if `q` holds only the first 512.
@@ -91,6 +95,7 @@ def mla_sparse(
     lse = q.new_empty(rows, dtype=torch.float32) if return_lse else None
     kernel(
         q, out, cache, indices, lengths, extra_cache, extra_indices, extra_lengths, sink, q_rope, lse,
-        softmax_scale, batch_invariant,
+        softmax_scale, batch_invariant, layout,
     )  # fmt: skip
+    _ops.bump(out)
     return out if lse is None else (out, lse)

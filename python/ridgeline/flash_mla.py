@@ -19,13 +19,18 @@ __all__ = [
     "flash_mla_sparse_fwd",
     "flash_mla_with_kvcache",
     "flash_mla_with_kvcache_fp8",
+    "get_mla_decoding_metadata",
     "get_mla_metadata",
     "get_mla_metadata_dense_fp8",
 ]
 
 _METADATA_COLUMNS = 8
 _ROWS_PER_PART = 64
-_SPARSE_NAMES = ("attn_sink", "extra_k_cache", "extra_indices_in_kvcache", "topk_length", "extra_topk_length")
+_SPARSE_NAMES = (
+    "attn_sink", "extra_k_cache", "extra_indices_in_kvcache", "topk_length", "extra_topk_length", "kv_format",
+)  # fmt: skip
+_KV_FORMATS = {"V32": "v3.2", "V32_NO_ROPE": "v3.2-no-rope", "V4": "v4", "V41": "v4.1", "V41_FP4": "v4.1-fp4"}
+_V41_BYTES = 528
 
 
 @dataclass
@@ -61,6 +66,37 @@ def get_mla_metadata_dense_fp8(
     )
 
 
+def get_mla_decoding_metadata(
+    cache_seqlens: Tensor,
+    num_q_tokens_per_head_k: int,
+    num_heads_k: int,
+    num_heads_q: int | None = None,
+    is_fp8_kvcache: bool = False,
+    topk: int | None = None,
+    use_legacy: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """The name that SGLang's fork has for the 2025 `get_mla_metadata`."""
+    return get_mla_metadata_dense_fp8(cache_seqlens, num_q_tokens_per_head_k, num_heads_k)
+
+
+def _layout(k_cache: Tensor, kv_format: str | None, use_legacy: bool | None) -> str | None:
+    """Ridgeline's name for what SGLang's two keywords say. Only its legacy kernels keep V4.1's scales apart."""
+    if kv_format is None:
+        is_v41 = use_legacy is False and isinstance(k_cache, Tensor) and k_cache.shape[-1:] == (_V41_BYTES,)
+        return "v4.1" if is_v41 else None
+    if not isinstance(kv_format, str):
+        raise InputError("kv_format must be a string.")
+    layout = _KV_FORMATS.get(kv_format, kv_format)
+    if not kv_format.startswith("V41"):
+        return layout
+    if use_legacy is None:
+        raise InputError(
+            f"kv_format is {kv_format!r}, whose scales lie at the page's end with use_legacy=True and after each token "
+            f"with use_legacy=False. Pass that too, or set kv_format to '{layout}-page-scales' or '{layout}'."
+        )
+    return f"{layout}-page-scales" if use_legacy else layout
+
+
 def _whole_rows(table: Tensor | None) -> Tensor | None:
     """Widen a column slice as far as its row stride and its storage go.
 
@@ -84,20 +120,21 @@ def _decode(q: Tensor, k_cache: Tensor, block_table: Tensor | None, *rest: objec
 _decode_op = _ops.define(
     "flash_mla_decode",
     "Tensor q, Tensor k_cache, Tensor block_table, Tensor cache_seqlens, Tensor(a!) out, Tensor? descale_q, "
-    "Tensor? descale_k, Tensor(b!) lse, SymInt head_dim_v, float? softmax_scale, bool causal",
+    "Tensor? descale_k, Tensor(b!) lse, SymInt head_dim_v, float? softmax_scale, bool causal, "
+    "bool enable_batch_invariant=False",
     _decode,
 )
 _sparse_decode_op = _ops.define(
     "flash_mla_sparse_decode",
     "Tensor q, Tensor(a!) out, Tensor k_cache, Tensor indices, Tensor? topk_length, Tensor? extra_k_cache, "
     "Tensor? extra_indices_in_kvcache, Tensor? extra_topk_length, Tensor? attn_sink, Tensor(b!) lse, "
-    "float? softmax_scale",
+    "float? softmax_scale, bool enable_batch_invariant=False, str? kv_format=None",
     _native.flash_mla_sparse_decode,
 )
 _sparse_prefill_op = _ops.define(
     "flash_mla_sparse_prefill",
     "Tensor q, Tensor(a!) out, Tensor kv, Tensor indices, Tensor? topk_length, Tensor? attn_sink, "
-    "Tensor(b!) max_logits, Tensor(c!) lse, float sm_scale",
+    "Tensor(b!) max_logits, Tensor(c!) lse, float sm_scale, bool base_2=False",
     _native.flash_mla_sparse_prefill,
 )
 
@@ -128,7 +165,7 @@ def flash_mla_with_kvcache(
     num_splits: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = False,
-    is_fp8_kvcache: bool = False,
+    is_fp8_kvcache: bool | None = False,
     indices: Tensor | None = None,
     attn_sink: Tensor | None = None,
     extra_k_cache: Tensor | None = None,
@@ -136,12 +173,18 @@ def flash_mla_with_kvcache(
     topk_length: Tensor | None = None,
     extra_topk_length: Tensor | None = None,
     out: Tensor | None = None,
+    enable_batch_invariant: bool = False,
+    *,
     descale_q: Tensor | None = None,
     descale_k: Tensor | None = None,
+    kv_format: str | None = None,
+    use_legacy: bool | None = None,
+    heads_per_group: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """MLA decode: dense, or sparse with `indices`, in which case the table and `cache_seqlens` are not read.
 
-    The cache's dtype and width tell its layout, whatever `is_fp8_kvcache` says.
+    The cache's dtype and width tell its layout, whatever `is_fp8_kvcache` says. Tokens of 528 or 288 bytes fit several,
+    so `kv_format` must name theirs, in SGLang's words or in those of `mla_sparse`.
 
     Returns:
         The output, `[batch, q_len, heads, head_dim_v]`, and the lse, fp32 `[batch, heads, q_len]` in natural log. A row
@@ -150,6 +193,8 @@ def flash_mla_with_kvcache(
     Raises:
         InputError: An argument, which the message names, is wrong.
     """
+    if heads_per_group:
+        raise InputError(f"heads_per_group is {heads_per_group}; packed query tokens are not read. Pass them unpacked.")
     if indices is not None:
         if causal or descale_q is not None or descale_k is not None:
             raise InputError("indices cannot be combined with causal, descale_q or descale_k.")
@@ -157,23 +202,31 @@ def flash_mla_with_kvcache(
         out, lse = _decode_outputs(q, _sparse_width("head_dim_v", head_dim_v), out)
         sparse(
             q, out, k_cache, indices, topk_length, extra_k_cache, extra_indices_in_kvcache, extra_topk_length,
-            attn_sink, lse, softmax_scale,
+            attn_sink, lse, softmax_scale, enable_batch_invariant, _layout(k_cache, kv_format, use_legacy),
         )  # fmt: skip
+        _ops.bump(out)
         return out, lse
-    companions = (attn_sink, extra_k_cache, extra_indices_in_kvcache, topk_length, extra_topk_length)
+    companions = (attn_sink, extra_k_cache, extra_indices_in_kvcache, topk_length, extra_topk_length, kv_format)
     for argument in companions:
         if argument is not None:
             name = next(name for name, each in zip(_SPARSE_NAMES, companions, strict=True) if each is argument)
             raise InputError(f"{name} belongs to sparse attention, so it needs indices.")
     if not is_compiling():
         results: tuple[Tensor, Tensor] | None = _ops.eager_flash_mla_decode(
-            q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, True, head_dim_v, softmax_scale, causal
-        )
+            q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, True, head_dim_v, softmax_scale, causal,
+            enable_batch_invariant,
+        )  # fmt: skip
         if results is not None:
+            if out is not None:
+                _ops.mark_written(out)
             return results
     kernel = _decode_op if _ops.is_traced("q", q) else _decode
     out, lse = _decode_outputs(q, head_dim_v, out)
-    kernel(q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, lse, head_dim_v, softmax_scale, causal)
+    kernel(
+        q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, lse, head_dim_v, softmax_scale, causal,
+        enable_batch_invariant,
+    )  # fmt: skip
+    _ops.bump(out)
     return out, lse
 
 
@@ -206,12 +259,16 @@ def flash_mla_sparse_fwd(
     attn_sink: Tensor | None = None,
     topk_length: Tensor | None = None,
     out: Tensor | None = None,
+    *,
+    use_legacy: bool | None = None,
+    return_log2_lse: bool | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sparse prefill of `q`, `[tokens, heads, width]`, over `kv`, `[slots, 1, width]`, at `[tokens, 1, topk]` indices.
 
     Returns:
         The output, `[tokens, heads, d_v]`, each row's largest scaled score, and its lse. Those two are fp32
-        `[tokens, heads]` in natural log. A row that sees no token has an output of 0, -inf and +inf.
+        `[tokens, heads]` in natural log, or in base 2 with `return_log2_lse`. A row that sees no token has an output of
+        0, -inf and +inf.
 
     Raises:
         InputError: An argument, which the message names, is wrong.
@@ -224,5 +281,6 @@ def flash_mla_sparse_fwd(
     if out is None:
         out = q.new_empty((*rows, width))
     max_logits, lse = q.new_empty(rows, dtype=torch.float32), q.new_empty(rows, dtype=torch.float32)
-    kernel(q, out, kv, indices, topk_length, attn_sink, max_logits, lse, sm_scale)
+    kernel(q, out, kv, indices, topk_length, attn_sink, max_logits, lse, sm_scale, bool(return_log2_lse))
+    _ops.bump(out)
     return out, max_logits, lse

@@ -19,6 +19,7 @@ void api::mla_decode(const MlaDecode& call, const Allocator& allocate, Stream st
 
 void mla_decode(const MlaDecode& call, Workspace workspace, Stream stream) {
   ops::mla::validate(call);
+  ops::mla::validate_required(call);
   ops::mla::launch_decode(api::prepared_for(call), call, workspace, stream);
 }
 

@@ -19,6 +19,7 @@ void api::mla_sparse(const MlaSparse& call, const Allocator& allocate, Stream st
 
 void mla_sparse(const MlaSparse& call, Workspace workspace, Stream stream) {
   ops::mla::validate(call);
+  ops::mla::kSparseChecks.has_softmax_scale(call.softmax_scale);
   ops::mla::launch_sparse(api::prepared_for(call), call, workspace, stream);
 }
 

@@ -8,7 +8,7 @@
 
 namespace ridgeline::ops {
 
-inline constexpr std::size_t kMaxShippedVariants = 100;
+inline constexpr std::size_t kMaxShippedVariants = 120;
 inline constexpr int kShippedSm = 90;
 
 /// A variant may be listed more than once.

@@ -131,7 +131,7 @@ TEST_P(MlaShapes, StridesAndTwoTensors) {
 }
 
 TEST_P(MlaShapes, OptionalTensorsLeftOut) {
-  check_all_rows({.lengths = {2000, 0, 10}, .lse = false, .scales = false}, {InputKind::random});
+  check_all_rows({.lengths = {2000, 0, 10}, .lse = false}, {InputKind::random});
 }
 
 TEST_P(MlaShapes, SoftmaxScales) {

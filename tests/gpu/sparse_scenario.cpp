@@ -34,7 +34,7 @@ SparseScenario::SparseScenario(SparseCase shape, Stream stream)
   call_.heads = shape_.heads;
   call_.rope = width_ - kLatent;
   call_.dtype = shape_.dtype;
-  call_.softmax_scale = shape_.softmax_scale;
+  call_.softmax_scale = shape_.softmax_scale.value_or(1 / std::sqrt(width_));
   call_.batch_invariant = shape_.batch_invariant;
   make_queries();
   call_.selection = make_list(shape_.selection);
@@ -98,7 +98,7 @@ Selection SparseScenario::make_list(const ListCase& shape) {
            .stride = shape.topk + (shape_.strided ? 3 : 0)});
   const int slots = list.pool.slots();
   for (int slot = 0; slot < slots; ++slot) {
-    if (!is_hole(slot)) list.pool.randomise(slot, random_);
+    if (!is_hole(slot)) list.pool.randomise(slot, random_, shape_.cache_exponent);
     list.tokens.push_back(is_hole(slot) ? Values{} : list.pool.values(slot));
   }
   using Limits = std::numeric_limits<std::int32_t>;
@@ -135,7 +135,7 @@ std::vector<std::uint16_t> SparseScenario::out() const {
 
 SparseScenario::Row SparseScenario::attend(int query, int head) const {
   const double* const q = &q_.at((std::int64_t{query} * shape_.heads + head) * width_);
-  const double scale = shape_.softmax_scale ? *shape_.softmax_scale : 1 / std::sqrt(width_);
+  const double scale = call_.softmax_scale.value();
   Row row{Values(kLatent), -HUGE_VAL, -HUGE_VAL};
   double weights = 0;
   for (const List& list : lists_) {
@@ -179,7 +179,7 @@ SparseScenario::Row SparseScenario::attend(int query, int head) const {
   using plan::ElementType, plan::Role;
   const bool bf16 = shape_.dtype == DataType::bf16;
   const plan::Tolerance rows{.relative_l2 = bf16 ? 3e-3 : 5e-4, .row_relative_l2 = bf16 ? 6e-3 : 1e-3};
-  const plan::Tolerance scores = ops::mla::lse_tolerance(shape_.selection.layout);
+  const plan::Tolerance scores = ops::mla::kLseTolerance;
   judge({"out", bf16 ? ElementType::bf16 : ElementType::f16, {queries(), shape_.heads, kLatent}, Role::out, rows},
         call_.out.data, out);
   judge({"lse", ElementType::f32, {queries(), shape_.heads}, Role::out, scores}, call_.lse.data, lse);

@@ -32,7 +32,8 @@ struct SparseCase {
   ListCase extra{};
   int rope = 64;  ///< of a plain cache
   DataType dtype = DataType::bf16;
-  double q_size = 1;  ///< with 0 all tokens weigh the same, so one that is lost shows
+  double q_size = 1;       ///< with 0 all tokens weigh the same, so one that is lost shows
+  int cache_exponent = 0;  ///< Cached values are about 2 to this power.
   bool sink = false;
   bool max_logits = false;
   bool strided = false;  ///< q in two tensors with heads outermost, and padding in the pages and the lists

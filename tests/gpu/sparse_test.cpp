@@ -22,9 +22,15 @@ struct Layout {
   CacheLayout layout;
   int rope;
 };
-constexpr std::array kLayouts{Layout{"Bf16", plain, 64},       Layout{"Bf16NoRope", plain, 0},
-                              Layout{"V32", deepseek_v32, 64}, Layout{"V4", deepseek_v4, 0},
-                              Layout{"V41", deepseek_v41, 0},  Layout{"V41Fp4", deepseek_v41_fp4, 0}};
+constexpr std::array kLayouts{Layout{"Bf16", plain, 64},
+                              Layout{"Bf16NoRope", plain, 0},
+                              Layout{"V32", deepseek_v32, 64},
+                              Layout{"V4", deepseek_v4, 0},
+                              Layout{"V41", deepseek_v41, 0},
+                              Layout{"V41Fp4", deepseek_v41_fp4, 0},
+                              Layout{"V32NoRope", deepseek_v32_no_rope, 0},
+                              Layout{"V41PageScales", deepseek_v41_page_scales, 0},
+                              Layout{"V41Fp4PageScales", deepseek_v41_fp4_page_scales, 0}};
 
 struct Shape {
   int heads;
@@ -48,10 +54,10 @@ class SparseLayouts : public SparseTest, public ::testing::WithParamInterface<La
 
   void check_each_kernel(SparseCase shape) const {
     shape.selection.layout = layout();
-    // V4.1's two layouts go together.
-    shape.extra.layout = layout() == deepseek_v41       ? deepseek_v41_fp4
-                         : layout() == deepseek_v41_fp4 ? deepseek_v41
-                                                        : layout();
+    // V4.1's layouts go together.
+    shape.extra.layout = encoding_of(layout()) == deepseek_v41       ? deepseek_v41_fp4
+                         : encoding_of(layout()) == deepseek_v41_fp4 ? deepseek_v41
+                                                                     : layout();
     shape.rope = GetParam().rope;
     for (const Shape& kernel : kShapes) check(with_shape(shape, kernel));
   }
@@ -70,6 +76,17 @@ TEST_P(SparseLayoutsSmall, TwoListsOfAnyLengthWithSinks) {
 
 TEST_P(SparseLayoutsSmall, NoTokenOfASplitListIsLost) {
   check_each_kernel({.batch = 1, .selection = {.topk = 420, .bad_percent = 0}, .q_size = 0});
+}
+
+TEST_P(SparseLayoutsSmall, ValuesAndQueriesHaveTheRangeOfBf16) {
+  const bool fp4 = encoding_of(layout()) == deepseek_v41_fp4;
+  for (const int exponent : {-60, 60}) {
+    check_each_kernel({.batch = 1,
+                       .selection = {.topk = 20, .slots = 16},
+                       .q_size = std::ldexp(1, -exponent),
+                       .cache_exponent = exponent,
+                       .softmax_scale = std::ldexp(0.04F, fp4 ? exponent : 0)});
+  }
 }
 
 TEST_P(SparseLayouts, TheListsThatModelsUse) {
@@ -153,7 +170,7 @@ TEST_P(SparseLayoutsSmall, AppendStoresTheNearestValuesAndNothingElse) {
   const std::vector<std::int32_t> slots{7, -1, 0, 15, 14, 4};  // of 15
   std::mt19937 random(3);
   std::vector<std::uint16_t> tokens;
-  for (const double size : {1.0, 1.0, 64.0, 1.0, 0.0, 0x1p-4}) {
+  for (const double size : {1.0, 1.0, 64.0, 1.0, 0.0, encoding_of(layout()) == deepseek_v41_fp4 ? 0x1p-4 : 0x1p-70}) {
     for (int column = 0; column < width; ++column)
       tokens.push_back(random_16_bit(random, DataType::bf16, size * (1 + column / 16 % 5)));
   }
@@ -175,7 +192,7 @@ TEST_P(SparseLayoutsSmall, AppendStoresTheNearestValuesAndNothingElse) {
     Values wanted(width);
     for (int column = 0; column < width; ++column)
       wanted[column] = decode_16_bit(tokens[token * width + column], DataType::bf16);
-    expect_nearest(pool, slots[token], wanted, layout());
+    expect_nearest(pool, slots[token], wanted, encoding_of(layout()));
   }
   const HostPool untouched(shape);
   for (const int slot : {1, 2, 3, 5, 6, 8, 9, 10, 11, 12, 13}) {
@@ -290,10 +307,10 @@ void check_tilings(const ops::FlagValues& flags, bool all) {
 }
 
 TEST_F(SparseSmall, TheWorkbenchsReferenceAgrees) {
-  for (const char* cache : {"plain", "v3.2", "v4", "v4.1"}) {
+  for (const char* cache : {"plain", "v3.2", "v3.2-no-rope", "v4", "v4.1"}) {
     ops::FlagValues flags{{"--cache", cache}, {"--heads", "3"},     {"--batch", "2"}, {"--context", "24"},
                           {"--topk", "20"},   {"--page-size", "5"}, {"--sink", ""}};
-    if (flags["--cache"] == "v4.1") flags.insert({{"--extra-cache", "v4.1-fp4"}, {"--extra-topk", "30"}});
+    if (flags["--cache"] == "v4.1") flags.insert({{"--extra-cache", "v4.1-fp4-page-scales"}, {"--extra-topk", "30"}});
     check_tilings(flags, false);
   }
 }

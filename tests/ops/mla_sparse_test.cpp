@@ -85,7 +85,7 @@ TEST(MlaSparse, DenseDecodeSaysWhichCallReadsTheNewerLayouts) {
 }
 
 TEST(MlaSparse, EveryDefaultIsValidAndShippedAndItsScheduleFits) {
-  constexpr std::array kLayouts{plain, deepseek_v32, deepseek_v4, deepseek_v41, deepseek_v41_fp4};
+  constexpr std::array kLayouts{plain, deepseek_v32, deepseek_v4, deepseek_v41, deepseek_v41_fp4, deepseek_v32_no_rope};
   const std::vector<compile::Variant> shipped = default_decode_variants();
   std::mt19937 random(1);
   const auto up_to = [&](int bits) { return 1 + static_cast<int>(random() % (1U << (random() % (bits + 1)))); };
@@ -172,7 +172,7 @@ TEST(MlaSparse, FlagsDescribeTheProblem) {
   const std::initializer_list<std::pair<const char*, FlagValues>> refusals = {
       {"sparse attention needs 512", {{"--model", "minicpm3"}}},
       {"Give --extra-topk too", {{"--extra-cache", "v4"}}},
-      {"only V4.1's two can be mixed", {{"--extra-cache", "plain"}, {"--extra-topk", "1"}}},
+      {"only V4.1's can be mixed", {{"--extra-cache", "plain"}, {"--extra-topk", "1"}}},
       {"takes bf16", {{"--cache", "v4"}, {"--dtype", "fp16"}}},
       {"Lower --batch, --q-len or --topk", {{"--q-len", "1000000"}}},
       {"Lower --batch or --context", {{"--context", "100000000"}}}};

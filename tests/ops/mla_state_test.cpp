@@ -62,6 +62,7 @@ TEST(MergeStates, RefusesBadCalls) {
   EXPECT_THAT(merge_refusal([](auto& call) { call.latent = 12; }), HasSubstr("latent is 12"));
   EXPECT_THAT(merge_refusal([](auto& call) { call.outs.part_stride = 4; }), HasSubstr("outs has a stride of 8 bytes"));
   EXPECT_THAT(merge_refusal([](auto& call) { call.lses = {}; }), HasSubstr("lses is null"));
+  EXPECT_THAT(merge_refusal([](auto& call) { call.heads = 2; }), HasSubstr("out.head_stride is 0"));
 }
 
 TEST(MlaState, EmptyCallsNeedNoPointers) {

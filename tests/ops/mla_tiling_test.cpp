@@ -102,9 +102,10 @@ TEST(MlaTiling, TheCompiledKernelsMatchWhatTheirTilingsClaim) {
       EXPECT_LE(report.registers * kernel.threads(), hopper.registers_per_sm);
       // Two blocks on one SM would leave another SM idle.
       EXPECT_GT(2 * static_cast<std::size_t>(kernel.shared_bytes()), hopper.shared_bytes_per_sm);
-      if (!kernel.wide()) continue;
+      if (!kernel.trades_registers()) continue;
       // With fewer, a warpgroup would wait for its share of the registers for ever.
-      EXPECT_EQ(report.registers, device::Tiling::kLaunchRegisters);
+      EXPECT_EQ(report.registers, kernel.launch_registers());
+      if (!kernel.wide()) continue;
       EXPECT_LE(kernel.loader_registers() + kernel.scorer_registers() + 2 * kernel.summer_registers(),
                 4 * report.registers);
     }

@@ -38,6 +38,16 @@ void expect_messages(const MlaCase& shape, void (*validate)(const MlaDecode&), s
 
 MlaCase usual() { return {.kv_heads = 2, .q_len = 2, .lengths = {70, 3}, .two_tensor_q = true}; }
 
+TEST(MlaValidate, WhatNoShapeTellsIsRequired) {
+  expect_messages({.types = kE4m3, .q_len = 2, .lengths = {9}}, ops::mla::validate_required,
+                  {{kAccepted, [](MlaDecode&) {}},
+                   {"softmax_scale is missing", [](MlaDecode& c) { c.softmax_scale.reset(); }},
+                   {"causal is missing", [](MlaDecode& c) { c.causal.reset(); }},
+                   {kAccepted, [](MlaDecode& c) { c.causal.reset(), c.q_len = 1; }},
+                   {"cache.scale is null", [](MlaDecode& c) { c.cache.scale = nullptr; }},
+                   {"q_scale is missing", [](MlaDecode& c) { c.q_scale = nullptr; }}});
+}
+
 TEST(MlaValidate, AcceptsEveryTypeWidthAndStride) {
   for (const Types types : kAllTypes) {
     for (const Widths widths : std::span(kAllWidths).first(types.layout == CacheLayout::deepseek_v32 ? 1 : 4)) {

@@ -80,7 +80,7 @@ def to_e4m3(values, scale):
 def to_v32(values):
     """The 656 bytes of each token, and the values that they stand for."""
     groups = values[..., :LATENT].float().unflatten(-1, (4, 128))
-    scales = layouts.exponent_above((groups.abs().amax(-1, keepdim=True).double() / 448).clamp(min=2**-32)).exp2()
+    scales = layouts.exponent_above((groups.abs().amax(-1, keepdim=True).double() / 448).clamp(min=2**-126)).exp2()
     latent, rope = to_e4m3(groups, scales), values[..., LATENT:].bfloat16()
     stored = torch.cat([part.view(torch.uint8) for part in (latent.flatten(-2), scales.flatten(-2), rope)], dim=-1)
     return stored, torch.cat([(latent.float() * scales).flatten(-2), rope.float()], dim=-1)

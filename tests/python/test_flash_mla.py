@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -41,6 +42,13 @@ def test_the_fp8_pair(cuda_device):
         assert_results_close(results, in_flash_convention(expected), limit=5e-2, lse_limit=1e-2)
 
 
+def test_batch_invariance():
+    case = Case(lengths=(5000, 900, 3000))
+    call = partial(flash_mla.flash_mla_with_kvcache, head_dim_v=LATENT, tile_scheduler_metadata=None)
+    alone = call(case.q[2:], case.cache, case.table[2:], case.lengths[2:], enable_batch_invariant=True)[0]
+    assert torch.equal(call(*case.arguments, enable_batch_invariant=True)[0][2:], alone)
+
+
 def test_a_v32_cache_and_out():
     case = Case()
     cache, out = to_v32(case.cache)[0].view(torch.float8_e4m3fn), torch.empty_like(case.q[..., :LATENT])
@@ -73,8 +81,9 @@ def test_a_table_is_widened_no_further_than_its_storage(rows, columns, width):
     assert torch.equal(flash_mla._whole_rows(table), table[:, :1] + torch.arange(width))
 
 
-def test_metadata_is_writable():
-    metadata, splits = flash_mla.get_mla_metadata()
+@pytest.mark.parametrize("module", [flash_mla, flash_mla_2025])
+def test_metadata_is_writable(module):
+    metadata, splits = module.get_mla_metadata()
     metadata.tile_scheduler_metadata = metadata.num_splits = torch.zeros(1)
     assert splits is None
     assert flash_mla.get_mla_metadata()[0].num_splits is None

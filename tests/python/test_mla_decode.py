@@ -26,20 +26,26 @@ from cases import (
 from device import DEVICE
 
 
+def decode(q, *tensors, **options):
+    """The call with the scale and the mask that the references have by default."""
+    width = q.shape[-1] + (options["q_rope"].shape[-1] if "q_rope" in options else 0)
+    return ridgeline.mla_decode(q, *tensors, **{"softmax_scale": width**-0.5, "causal": False} | options)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     "shape", [{}, {"dtype": FP16}, {"heads": 128}, {"heads": 6, "kv_heads": 2}, {"page_size": 1, "q_len": 1}], ids=str
 )
 def test_matches_float64(shape, causal):
     case = Case(**shape)
-    results = ridgeline.mla_decode(*case.arguments, causal=causal, softmax_scale=0.07, return_lse=True)
+    results = decode(*case.arguments, causal=causal, softmax_scale=0.07, return_lse=True)
     assert results[0].dtype == case.q.dtype
     assert_results_close(results, case.expected(causal=causal, scale=0.07))
 
 
 def test_a_narrower_latent():
     case = Case(width=320)
-    assert_rows_close(ridgeline.mla_decode(*case.arguments, latent=256), case.expected(latent=256)[0])
+    assert_rows_close(decode(*case.arguments, latent=256), case.expected(latent=256)[0])
 
 
 def test_strided_views_and_out():
@@ -48,7 +54,7 @@ def test_strided_views_and_out():
     table = torch.nn.functional.pad(case.table, (3, 2))[:, 3:-2]
     room = case.q.new_full((2, 4, 16, 640), 7)
     out = room.transpose(0, 1)[..., :LATENT]
-    assert ridgeline.mla_decode(q, case.cache.squeeze(2), table, case.lengths, out=out) is out
+    assert decode(q, case.cache.squeeze(2), table, case.lengths, out=out) is out
     assert_rows_close(out, case.expected()[0])
     assert (room[..., LATENT:] == 7).all()
 
@@ -56,7 +62,7 @@ def test_strided_views_and_out():
 def test_q_in_two_tensors():
     case = Case()
     q, q_rope = (part.contiguous() for part in case.q.split(LATENT, dim=-1))
-    assert_rows_close(ridgeline.mla_decode(q, *case.arguments[1:], q_rope=q_rope), case.expected()[0])
+    assert_rows_close(decode(q, *case.arguments[1:], q_rope=q_rope), case.expected()[0])
 
 
 def test_a_q_len_for_each_request():
@@ -64,7 +70,7 @@ def test_a_q_len_for_each_request():
     q, q_lens = case.q.flatten(0, 1), [3, 1, 0, 4]
     options = {"q_starts": ints([0, 3, 4, 4, 8]), "max_q_len": 4, "causal": True, "return_lse": True}
     expected = [attend(*request, causal=True) for request in zip(q.split(q_lens), case.contexts, strict=True)]
-    results = ridgeline.mla_decode(q, *case.arguments[1:], **options)
+    results = decode(q, *case.arguments[1:], **options)
     assert_results_close(results, [torch.cat(parts) for parts in zip(*expected, strict=True)])
 
 
@@ -74,7 +80,7 @@ def test_an_fp8_cache(e4m3_q):
     q_scale = torch.tensor([0.03], device=DEVICE) if e4m3_q else None
     q = to_e4m3(case.q, q_scale) if e4m3_q else case.q
     cache = to_e4m3(case.cache, cache_scale)
-    out = ridgeline.mla_decode(q, cache, case.table, case.lengths, q_scale=q_scale, cache_scale=cache_scale)
+    out = decode(q, cache, case.table, case.lengths, q_scale=q_scale, cache_scale=cache_scale)
     contexts = [to_e4m3(tokens, cache_scale).double() * 0.02 for tokens in case.contexts]
     assert out.dtype == BF16
     assert_rows_close(out, attend_all(q.double() * (0.03 if e4m3_q else 1), contexts)[0], 5e-2 if e4m3_q else 5e-3)
@@ -82,7 +88,7 @@ def test_an_fp8_cache(e4m3_q):
 
 def test_a_v32_cache():
     case = Case()
-    out = ridgeline.mla_decode(case.q, to_v32(case.cache)[0], case.table, case.lengths)
+    out = decode(case.q, to_v32(case.cache)[0], case.table, case.lengths)
     assert_rows_close(out, attend_all(case.q, [to_v32(tokens)[1] for tokens in case.contexts])[0])
 
 
@@ -91,41 +97,41 @@ def test_interleaved_shards_merge_into_the_whole():
     for rank in range(world_size):
         local = paged([tokens[rank::world_size] for tokens in case.contexts])
         shard = ridgeline.ContextShard(rank, world_size, case.lengths)
-        parts.append(ridgeline.mla_decode(case.q, *local, causal=True, shard=shard, return_lse=True))
+        parts.append(decode(case.q, *local, causal=True, shard=shard, return_lse=True))
     merged = ridgeline.merge_states(*map(torch.stack, zip(*parts, strict=True)))
     assert_results_close(merged, case.expected(causal=True), limit=6e-3)
 
 
 def test_batch_invariance():
     case = Case(lengths=(5000, 900, 3000))
-    whole = ridgeline.mla_decode(*case.arguments, batch_invariant=True)
-    alone = ridgeline.mla_decode(case.q[2:], case.cache, case.table[2:], case.lengths[2:], batch_invariant=True)
+    whole = decode(*case.arguments, batch_invariant=True)
+    alone = decode(case.q[2:], case.cache, case.table[2:], case.lengths[2:], batch_invariant=True)
     assert torch.equal(whole[2:], alone)
 
 
 def test_check_finds_a_page_outside_the_pool():
     case = Case()
-    ridgeline.mla_decode(*case.arguments, check=True)
+    decode(*case.arguments, check=True)
     case.table[2, 1] = 999
     with pytest.raises(ridgeline.InputError, match="request 2"):
-        ridgeline.mla_decode(*case.arguments, check=True)
+        decode(*case.arguments, check=True)
 
 
 def test_a_tensor_on_another_device_is_named():
     case = Case()
     with pytest.raises(ridgeline.InputError, match="lengths is on the CPU; it must be on cuda:0, like q"):
-        ridgeline.mla_decode(*case.arguments[:3], case.lengths.cpu().numpy())
+        decode(*case.arguments[:3], case.lengths.cpu().numpy())
 
 
 def test_an_empty_batch():
     case = Case()
-    assert ridgeline.mla_decode(case.q[:0], case.cache, case.table[:0], case.lengths[:0]).shape == (0, 2, 16, LATENT)
+    assert decode(case.q[:0], case.cache, case.table[:0], case.lengths[:0]).shape == (0, 2, 16, LATENT)
 
 
 @pytest.mark.gpu
 def test_a_graph_follows_new_lengths():
     case = Case()
-    graph, results = captured(lambda: ridgeline.mla_decode(*case.arguments, return_lse=True))
+    graph, results = captured(lambda: decode(*case.arguments, return_lse=True))
     for lengths in ([17, 0, 64, 0], [300, 0, 1, 1]):
         case.lengths.copy_(ints(lengths))
         graph.replay()
@@ -138,7 +144,7 @@ def test_a_call_keeps_only_its_results():
     case = Case()
     gc.collect()
     before = torch.cuda.memory_allocated()
-    out, lse = ridgeline.mla_decode(*case.arguments, return_lse=True)
+    out, lse = decode(*case.arguments, return_lse=True)
     assert torch.cuda.memory_allocated() - before == out.nbytes + lse.nbytes
     assert [each.stride() for each in (out, lse)] == [(16384, 8192, 512, 1), (32, 16, 1)]
 
@@ -146,26 +152,26 @@ def test_a_call_keeps_only_its_results():
 @pytest.mark.gpu
 def test_runs_on_the_current_stream():
     case = Case()
-    q, expected = torch.full_like(case.q, math.nan), ridgeline.mla_decode(*case.arguments)
+    q, expected = torch.full_like(case.q, math.nan), decode(*case.arguments)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        ridgeline.mla_decode(*case.arguments)  # Warms this stream's pool, since a first allocation may synchronise.
+        decode(*case.arguments)  # Warms this stream's pool, since a first allocation may synchronise.
         torch.cuda._sleep(20_000_000)
         q.copy_(case.q)
-        assert torch.equal(ridgeline.mla_decode(q, *case.arguments[1:]), expected)
+        assert torch.equal(decode(q, *case.arguments[1:]), expected)
 
 
 def test_a_thread_that_never_used_cuda():
     case = Case()
-    expected = ridgeline.mla_decode(*case.arguments)
+    expected = decode(*case.arguments)
     with ThreadPoolExecutor(1) as pool:
-        assert torch.equal(pool.submit(ridgeline.mla_decode, *case.arguments).result(), expected)
+        assert torch.equal(pool.submit(decode, *case.arguments).result(), expected)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_runs_on_the_tensors_device():
     case = Case()
-    out = ridgeline.mla_decode(*(tensor.to("cuda:1") for tensor in case.arguments))
+    out = decode(*(tensor.to("cuda:1") for tensor in case.arguments))
     assert (out.device.index, torch.cuda.current_device()) == (1, 0)
     assert_rows_close(out.to("cuda:0"), case.expected()[0])

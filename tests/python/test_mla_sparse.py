@@ -8,7 +8,7 @@ from cases import LATENT, assert_results_close, assert_rows_close, captured, int
 from device import DEVICE
 from harness import layouts
 from harness.sparse_workloads import LAYOUTS
-from ridgeline import InputError, flash_mla
+from ridgeline import InputError, flash_mla, flash_mla_2025
 
 
 class Pool:
@@ -48,8 +48,9 @@ def seed():
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout(layout, heads):
     pool, q = Pool(layout, (2, 2), 77), normal(2, 2, heads, LAYOUTS[layout][0])
-    results = ridgeline.mla_sparse(q, pool.cache, pool.indices, return_lse=True)
-    assert_results_close(results, attend(q, pool.selected()))
+    options = {"softmax_scale": 0.05, "layout": "plain" if layout == "bf16" else layout, "return_lse": True}
+    results = ridgeline.mla_sparse(q, pool.cache, pool.indices, **options)
+    assert_results_close(results, attend(q, pool.selected(), scale=0.05))
 
 
 @pytest.mark.parametrize("heads", [5, 64])
@@ -61,7 +62,7 @@ def test_every_fp4_value_is_exact_under_every_scale(heads):
     tokens = torch.cat([codes[:, 0::2] + 16 * codes[:, 1::2], scales], 1).to(torch.uint8)
     q = torch.zeros(len(tokens), heads, LATENT, dtype=torch.bfloat16, device=DEVICE)
     indices = torch.arange(len(tokens), dtype=torch.int32, device=DEVICE)[:, None]
-    out = ridgeline.mla_sparse(q, layouts.to_pages(tokens, "v4.1-fp4", 8), indices)
+    out = ridgeline.mla_sparse(q, layouts.to_pages(tokens, "v4.1-fp4", 8), indices, softmax_scale=1, layout="v4.1-fp4")
     assert torch.equal(out.double(), layouts.decode(tokens, "v4.1-fp4")[:, None].expand_as(out))
 
 
@@ -74,43 +75,65 @@ def test_flat_tokens_and_views():
     assert_rows_close(out, attend(torch.cat([q, rope], -1), pool.selected(lengths), scale=0.1, sink=sink)[0])
 
 
-@pytest.mark.parametrize(("first", "second"), [("v4", "v4"), ("v4.1", "v4.1-fp4")])
-def test_flash_mla_decode_with_two_caches(first, second):
+@pytest.mark.parametrize(
+    ("first", "second", "keywords"),
+    [
+        ("v4", "v4", {"use_legacy": True, "heads_per_group": 0}),
+        ("v3.2-no-rope", "v3.2-no-rope", {"kv_format": "V32_NO_ROPE", "use_legacy": True}),
+        ("v4.1", "v4.1-fp4", {"use_legacy": False}),
+        ("v4.1", "v4.1-fp4", {"kv_format": "v4.1", "enable_batch_invariant": True}),
+        ("v4.1-page-scales", "v4.1-fp4-page-scales", {"kv_format": "V41", "use_legacy": True}),
+    ],
+    ids=str,
+)
+def test_flash_mla_decode_with_two_caches(first, second, keywords):
     window, extra = Pool(first, (3, 2), 30, page_size=7), Pool(second, (3, 2), 100, page_size=2)
     q, sink = normal(3, 2, 16, LATENT), normal(16, dtype=torch.float32) + 4
     lengths, extra_lengths = ints([30, 0, 0]), ints([41, 100, 0])
     out, lse = flash_mla.flash_mla_with_kvcache(
         q, window.cache.view(torch.float8_e4m3fn), None, None, LATENT, None, None, None, False, True,
-        window.indices, sink, extra.cache, extra.indices, lengths, extra_lengths,
+        window.indices, sink, extra.cache, extra.indices, lengths, extra_lengths, **keywords,
     )  # fmt: skip
     expected = attend(q, window.selected(lengths[:, None]), extra.selected(extra_lengths[:, None]), sink=sink)
     assert_results_close((out, lse.mT), (expected[0], expected[1].nan_to_num(neginf=math.inf)))
 
 
-def test_flash_mla_prefill():
+@pytest.mark.parametrize(
+    ("module", "keywords", "base"),
+    [
+        (flash_mla, {}, math.e),
+        (flash_mla, {"use_legacy": True, "return_log2_lse": True}, 2),
+        (flash_mla_2025, {}, 2),
+        (flash_mla_2025, {"use_legacy": False}, math.e),
+    ],
+)
+def test_flash_mla_prefill(module, keywords, base):
     pool, q, lengths = Pool("bf16", (4,), 130), normal(4, 16, 576), ints([130, 0, 64, 1])
-    out, max_logits, lse = flash_mla.flash_mla_sparse_fwd(
-        q, pool.cache.flatten(0, 1), pool.indices[:, None], 0.2, topk_length=lengths
+    out, max_logits, lse = module.flash_mla_sparse_fwd(
+        q, pool.cache.flatten(0, 1), pool.indices[:, None], 0.2, topk_length=lengths, **keywords
     )
+    lse, max_logits = lse * math.log(base), max_logits * math.log(base)
     expected = attend(q, pool.selected(lengths), scale=0.2)
     assert_results_close((out, lse), (expected[0], expected[1].nan_to_num(neginf=math.inf)))
     torch.testing.assert_close(max_logits, expected[2].float(), atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("layout", ["v4", "v4.1", "v4.1-fp4"])
+@pytest.mark.parametrize("layout", [layout for layout, (width, _) in LAYOUTS.items() if width == LATENT])
 def test_append_writes_the_bytes_of_the_format(layout):
     values = normal(21, LATENT) * torch.logspace(-3, 2, 21, device=DEVICE)[:, None].bfloat16()
     expected = layouts.to_pages(layouts.encode(values, layout), layout, 7)
     cache = layouts.to_pages(torch.full_like(layouts.encode(values, layout), 0xFF), layout, 7)
     order = torch.randperm(21, device=DEVICE)
-    ridgeline.mla_append(cache, order, values[order])
+    ridgeline.mla_append(cache, order, values[order], layout=layout)
     assert torch.equal(cache, expected)
 
 
 @pytest.mark.gpu
 def test_a_graph_follows_new_indices_and_lengths():
     pool, q, lengths = Pool("v3.2", (2, 1), 200), normal(2, 1, 16, 576), ints([0, 0])
-    graph, out = captured(lambda: ridgeline.mla_sparse(q, pool.cache, pool.indices, lengths=lengths))
+    graph, out = captured(
+        lambda: ridgeline.mla_sparse(q, pool.cache, pool.indices, lengths=lengths, softmax_scale=576**-0.5)
+    )
     pool.indices.copy_(pool.indices.flip(0))
     lengths.copy_(ints([200, 31]))
     graph.replay()
@@ -118,7 +141,7 @@ def test_a_graph_follows_new_indices_and_lengths():
 
 
 def every_call(q, cache, indices):
-    own = ridgeline.mla_sparse(q, cache, indices, return_lse=True)
+    own = ridgeline.mla_sparse(q, cache, indices, softmax_scale=0.1, return_lse=True)
     decode = flash_mla.flash_mla_with_kvcache(q, cache, None, None, LATENT, None, indices=indices)
     return own, decode, flash_mla.flash_mla_sparse_fwd(q[:, 0], cache.flatten(0, 1), indices, 0.1)
 

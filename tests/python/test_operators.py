@@ -6,9 +6,11 @@ import sys
 
 import pytest
 import torch
+from torch._inductor.utils import run_and_get_code
 
 import ridgeline
-from cases import BF16, LATENT, WIDTH, Case, ints, normal
+from cases import BF16, E4M3, LATENT, WIDTH, Case, ints, normal
+from device import DEVICE
 from ridgeline import _native, flash_mla
 
 
@@ -17,7 +19,11 @@ def step(q, cache, table, lengths, kv, slots):
     out, lse = ridgeline.mla_decode(q, cache, table, lengths, causal=True, softmax_scale=0.1, return_lse=True)
     other, other_lse = flash_mla.flash_mla_with_kvcache(q, cache, table[:, :1], lengths, LATENT, None)
     merged, merged_lse = ridgeline.merge_states(torch.stack([out, other]), torch.stack([lse, other_lse.mT]))
-    return merged, merged_lse, ridgeline.mla_decode(q, cache, table, lengths, out=torch.empty_like(out))
+    return (
+        merged,
+        merged_lse,
+        ridgeline.mla_decode(q, cache, table, lengths, causal=False, softmax_scale=0.2, out=torch.empty_like(out)),
+    )
 
 
 def step_arguments(lengths):
@@ -33,6 +39,59 @@ def test_compiled_calls_give_the_eager_bits(backend, dynamic):
         eager, traced = step_arguments(lengths), step_arguments(lengths)
         torch.testing.assert_close(compiled(*traced), step(*eager), atol=0, rtol=0)
         torch.testing.assert_close(traced[1], eager[1], atol=0, rtol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("view", "dynamic"),
+    [(lambda pool: pool[1].view(E4M3), True), (lambda pool: pool.view(BF16).unbind()[1][1:, :, :, :WIDTH], False)],
+    ids=["fp8", "bf16"],
+)
+def test_inductor_appends_to_a_view_in_another_dtype_without_a_copy(view, dynamic):
+    def append_and_read(pool, slots, kv):
+        cache = view(pool)
+        ridgeline.mla_append(cache, slots, kv)
+        return cache[0, 1].view(torch.uint8).clone()
+
+    torch.compiler.reset()
+    pool = torch.zeros(3, 37, 5, 1, 656 if dynamic else 1184, dtype=torch.uint8, device=DEVICE)[1:]
+    expected, arguments = pool.clone(), (ints([1, 7]), normal(2, WIDTH))
+    read, (code,) = run_and_get_code(torch.compile(append_and_read, fullgraph=True, dynamic=dynamic), pool, *arguments)
+    assert torch.equal(read, append_and_read(expected, *arguments))
+    assert torch.equal(pool, expected)
+    assert read.any()
+    assert code.count("= empty_strided") <= 1, "Only the result may take memory."
+
+
+def test_inductor_writes_to_a_view_whose_offset_is_symbolic():
+    def merge_into_second(outs, lses, room):
+        ridgeline.merge_states(outs, lses, out=room[1])
+
+    torch.compiler.reset()
+    outs, lses, room = normal(2, 3, 5, 8), normal(2, 3, 5, dtype=torch.float32), normal(4, 3, 5, 8)
+    expected = room.clone()
+    merge_into_second(outs, lses, expected)
+    torch.compile(merge_into_second, fullgraph=True, dynamic=True)(outs, lses, room)
+    assert torch.equal(room, expected)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, torch.nn.Parameter], ids=["short cut", "operator"])
+def test_a_written_tensor_gets_a_new_version(kind):
+    case, indices = Case(q_len=1), ints([[[0]]] * 4)
+    q, out = case.q.as_subclass(kind), normal(4, 1, 16, LATENT)
+    rows, outs = out[:, 0], normal(1, *out.shape).as_subclass(kind)
+    cache, rest = case.cache.as_subclass(kind), case.arguments[1:]
+    for written, call in (
+        (cache, lambda: ridgeline.mla_append(cache, ints([0]), normal(1, WIDTH))),
+        (out, lambda: ridgeline.mla_decode(q, *rest, softmax_scale=0.1, out=out)),
+        (out, lambda: ridgeline.mla_sparse(q, case.cache, indices, softmax_scale=0.1, out=out)),
+        (out, lambda: ridgeline.merge_states(outs, normal(1, 4, 1, 16, dtype=torch.float32), out=out)),
+        (out, lambda: flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None, out=out)),
+        (out, lambda: flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None, indices=indices, out=out)),
+        (out, lambda: flash_mla.flash_mla_sparse_fwd(q[:, 0], case.cache.flatten(0, 1), indices, 0.1, out=rows)),
+    ):
+        before = written._version
+        call()
+        assert written._version > before
 
 
 def test_usual_calls_take_the_short_cut_and_give_the_same_bits(monkeypatch):
@@ -76,7 +135,8 @@ def run_python(code, **environment):
 def test_a_pytorch_that_lends_no_allocator():
     run_python(
         "import cases, ridgeline; case = cases.Case((2000,));"
-        "cases.assert_rows_close(ridgeline.mla_decode(*case.arguments), case.expected()[0])",
+        "out = ridgeline.mla_decode(*case.arguments, softmax_scale=0.1, causal=False);"
+        "cases.assert_rows_close(out, case.expected(scale=0.1)[0])",
         TVM_FFI_SKIP_DLPACK_C_EXCHANGE_API="1",
     )
 

@@ -31,13 +31,14 @@ TENSORS |= {"out": array(2, 3, 4, 512), "q_scale": None, "cache_scale": None}
 VALID = {
     "mla_decode": TENSORS
     | dict.fromkeys(["q_rope", "q_starts", "lse", "total_lengths"])
-    | {"rank": 0, "world_size": 1, "latent": 512, "max_q_len": None, "softmax_scale": None}
+    | {"rank": 0, "world_size": 1, "latent": 512, "max_q_len": None, "softmax_scale": 1}
     | dict.fromkeys(["causal", "batch_invariant", "check"], False),
-    "flash_mla_decode": TENSORS | {"lse": floats(2, 4, 3), "head_dim_v": 512, "softmax_scale": 1, "causal": True},
+    "flash_mla_decode": TENSORS
+    | {"lse": floats(2, 4, 3), "head_dim_v": 512, "softmax_scale": 1, "causal": True, "invariant": False},
     "mla_sparse": {"q": array(2, 3, 4, 512), "out": array(2, 3, 4, 512), "cache": array(5, 2, 1, 584, dtype=np.uint8)}
     | {"indices": ints(2, 3, 9)}
-    | dict.fromkeys(["lengths", "extra_cache", "extra_indices", "extra_lengths", "sink", "q_rope", "lse", "scale"])
-    | {"batch_invariant": False},
+    | dict.fromkeys(["lengths", "extra_cache", "extra_indices", "extra_lengths", "sink", "q_rope", "lse"])
+    | {"scale": 1, "batch_invariant": False},
     "flash_mla_sparse_prefill": {"q": array(6, 4, 576), "out": array(6, 4, 512), "kv": array(9, 1, 576)}
     | {
         "indices": ints(6, 1, 9),
@@ -46,6 +47,7 @@ VALID = {
         "max": floats(6, 4),
         "lse": floats(6, 4),
         "scale": 1,
+        "base_2": False,
     },
     "mla_append": {"cache": array(5, 16, 576), "slots": ints(3), "kv": array(3, 576), "kv_rope": None, "scale": None},
     "merge_states": {"outs": array(2, 3, 4, 8), "lses": floats(2, 3, 4), "out": array(3, 4, 8), "lse": floats(3, 4)},
@@ -94,7 +96,7 @@ REFUSALS = {
         (PACKED | {"q_starts": ints(2)}, "q_starts has shape [2]; it must be [batch + 1], here [3]"),
         ({"latent": 2**40}, "latent must be a 32-bit integer"),
         ({"softmax_scale": "1"}, "softmax_scale must be a number"),
-        ({"causal": None}, "causal must be True or False"),
+        ({"causal": "yes"}, "causal must be True or False"),
     ],
     "flash_mla_decode": [
         ({}, "q is on the CPU"),
@@ -107,7 +109,7 @@ REFUSALS = {
         ({}, "q is on the CPU"),
         ({"lengths": ints(2), "sink": floats(4)}, "q is on the CPU"),
         ({"lengths": ints(3, 2).T, "indices": ints(2, 3, 20)[..., :9]}, "q is on the CPU"),
-        ({"extra_cache": array(5, 7, 288, dtype=np.int8), "extra_indices": ints(2, 3, 1)}, "q is on the CPU"),
+        ({"extra_cache": array(5, 7, 288, dtype=np.int8), "extra_indices": ints(2, 3, 1)}, "extra_cache can only be"),
         ({"q": array(2, 3, 4, 320)}, "q is 320 wide; it must be 576 or 512 wide"),
         ({"q_rope": array(2, 3, 4, 32)}, "q_rope has shape [2, 3, 4, 32]"),
         (
@@ -117,7 +119,7 @@ REFUSALS = {
         ({"cache": array(5, 2, 512, dtype=np.uint8)}, "cache is an 8-bit cache under one scale"),
         ({"cache": array(5, 2, 2, 512)}, "cache has 2 heads; it must have one"),
         ({"cache": array(5, 3, 584, dtype=np.uint8)}, "cache has pages that do not start on multiples of 16"),
-        ({"cache": array(5, 2, 592, dtype=np.uint8)[..., :584]}, "cache has DeepSeek V4's layout, so"),
+        ({"cache": array(5, 2, 592, dtype=np.uint8)[..., :584]}, "cache has its scales at the end of each page, so"),
         ({"indices": array(2, 3, 9, dtype=np.int64)}, "indices is int64"),
         ({"indices": ints(6, 9)}, "indices has shape [6, 9]; it must be [batch, q_len, topk], here [2, 3, any]"),
         ({"indices": ints(2, 3, 9)[..., ::2]}, "indices has a stride of 2"),

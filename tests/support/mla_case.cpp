@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -64,7 +65,6 @@ std::string describe(const MlaCase& shape) {
   add_if(shape.world_size > 1, "shard", fmt::format("{}/{}", shape.rank, shape.world_size));
   add_if(shape.two_tensor_q, "two_tensor_q", true);
   add_if(!shape.lse, "lse", false);
-  add_if(!shape.scales, "scales", false);
   add_if(shape.spare_columns != usual.spare_columns, "spare_columns", shape.spare_columns);
   add_if(shape.first_page != usual.first_page, "first_page", shape.first_page);
   add_if(shape.magnitude != usual.magnitude, "magnitude", shape.magnitude);
@@ -85,7 +85,7 @@ MlaLayout::MlaLayout(MlaCase shape) : shape_(std::move(shape)) {
   call_.rope = shape_.widths.rope;
   call_.dtype = shape_.types.dtype;
   call_.shard = {shape_.rank, shape_.world_size};
-  call_.softmax_scale = shape_.softmax_scale;
+  call_.softmax_scale = shape_.softmax_scale.value_or(1 / std::sqrt(call_.latent + call_.rope));
   call_.causal = shape_.causal;
   call_.batch_invariant = shape_.batch_invariant;
   place_indices();
@@ -95,7 +95,7 @@ MlaLayout::MlaLayout(MlaCase shape) : shape_(std::move(shape)) {
   if (shape_.two_tensor_q && call_.rope > 0) call_.q_rope = place_rows<const void>(kQRope, call_.rope, q_bytes);
   call_.out = place_rows<void>(kOut, call_.latent, sizeof(std::uint16_t));
   if (shape_.lse) call_.lse = place_rows<float>(kLse, 1, sizeof(float));
-  bytes_[kScales] = shape_.scales && shape_.types.layout == CacheLayout::fp8 ? 2 * sizeof(float) : 0;
+  bytes_[kScales] = shape_.types.layout == CacheLayout::fp8 ? 2 * sizeof(float) : 0;
 }
 
 void MlaLayout::place_indices() {
@@ -185,15 +185,11 @@ plan::Buffer MlaLayout::out_buffer(std::int64_t tokens) const {
           call_.dtype == DataType::fp16 ? plan::ElementType::f16 : plan::ElementType::bf16,
           {tokens, call_.heads, call_.latent},
           plan::Role::out,
-          ops::mla::out_tolerance(call_.dtype, call_.cache.layout)};
+          ops::mla::out_tolerance(call_.dtype)};
 }
 
 plan::Buffer MlaLayout::lse_buffer(std::int64_t tokens) const {
-  return {"lse",
-          plan::ElementType::f32,
-          {tokens, call_.heads},
-          plan::Role::out,
-          ops::mla::lse_tolerance(call_.cache.layout)};
+  return {"lse", plan::ElementType::f32, {tokens, call_.heads}, plan::Role::out, ops::mla::kLseTolerance};
 }
 
 }  // namespace ridgeline::testing

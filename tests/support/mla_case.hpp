@@ -61,7 +61,6 @@ struct MlaCase {
   Strides strides = Strides::packed;
   bool two_tensor_q = false;
   bool lse = true;
-  bool scales = true;
   int spare_columns = 2;  ///< of the table
   int first_page = 0;     ///< those before it are unused
   float magnitude = 1;

@@ -31,6 +31,12 @@ double element(DataType type, const void* base, std::int64_t index) {
 
 }  // namespace
 
+double nearest_bf16(double value) {
+  int exponent = 0;
+  const double fraction = std::frexp(static_cast<float>(value), &exponent);
+  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
 HostTensors::HostTensors(const MlaLayout& layout) : layout_(&layout) {
   PerRegion<void*> bases{};
   for (std::size_t index = 0; index < kRegions; ++index) {
@@ -59,7 +65,7 @@ void HostTensors::fill(InputKind kind) {
 }
 
 Vector HostTensors::query(int request, int token, int head) const {
-  const double softmax_scale = call_.softmax_scale ? *call_.softmax_scale : std::pow(call_.latent + call_.rope, -0.5);
+  const double softmax_scale = call_.softmax_scale.value();
   const double scale = softmax_scale * (call_.q_scale == nullptr ? 1 : *call_.q_scale);
   Vector values;
   for (int column = 0; column < call_.latent + call_.rope; ++column) {
@@ -86,7 +92,7 @@ Vector HostTensors::key(int request, int token, int kv_head) const {
       values.push_back(element(DataType::e4m3, cache.data, start + column) * (cache.scale ? *cache.scale : 1));
     } else if (column < 512) {
       const auto scale = read<float>(cache.data, (start + 512) / 4 + column / 128);
-      values.push_back(element(DataType::e4m3, cache.data, start + column) * scale);
+      values.push_back(nearest_bf16(element(DataType::e4m3, cache.data, start + column) * scale));
     } else {
       values.push_back(element(DataType::bf16, cache.data, (start + 528) / 2 + column - 512));
     }
@@ -103,7 +109,7 @@ Expected HostTensors::decode() const {
       const int position = layout_->shape().lengths[request] - queries + row / call_.heads;
       RowAttention attention(query(request, row / call_.heads, head), call_.latent);
       for (int token = 0; token < call_.lengths[request]; ++token) {
-        if (!call_.causal || token * call_.shard.world_size + call_.shard.rank <= position) {
+        if (call_.causal != true || token * call_.shard.world_size + call_.shard.rank <= position) {
           attention.add(key(request, token, head * call_.kv_heads / call_.heads));
         }
       }

@@ -79,10 +79,9 @@ def decode(
         out = q.new_zeros((*q.shape[:-1], latent), dtype=dtype)
         options.update(q_starts=requests.q_starts, max_q_len=requests.max_q_len, out=out)
     # A lone query token sees all that a rank holds, however the context is dealt out.
-    if causal and requests.max_q_len > 1:
-        options["causal"] = True
-        if requests.total_lengths is not None:
-            options["shard"] = ridgeline.ContextShard(rank, world_size, requests.total_lengths)
+    options["causal"] = causal and requests.max_q_len > 1
+    if options["causal"] and requests.total_lengths is not None:
+        options["shard"] = ridgeline.ContextShard(rank, world_size, requests.total_lengths)
     if q.dtype is torch.float8_e4m3fn:
         options["q_scale"] = q_scale
     if cache.dtype is torch.float8_e4m3fn:

@@ -20,7 +20,7 @@ void check_shape(const MlaAppend& call) {
   require_16_bit("mla_append: dtype", call.dtype);
   require_at_least("mla_append: cache.pages", call.cache.pages, 0);
   require_at_least("mla_append: cache.page_size", call.cache.page_size, 1);
-  if (call.cache.layout > CacheLayout::deepseek_v41_fp4) {
+  if (!is_layout(call.cache.layout)) {
     throw InputError(
         fmt::format("mla_append: cache.layout is {}, which is no CacheLayout.", static_cast<int>(call.cache.layout)));
   }
@@ -29,8 +29,11 @@ void check_shape(const MlaAppend& call) {
     throw InputError(
         fmt::format("mla_append: width is {}; the {} layout needs {}.", call.width, scaled->enumerator, scaled->width));
   }
-  if (call.cache.layout == CacheLayout::deepseek_v4 && call.kv_heads != 1) {
-    throw InputError(fmt::format("mla_append: kv_heads is {}; the deepseek_v4 layout has 1.", call.kv_heads));
+  if (const LayoutInfo& info = info_of(call.cache.layout); info.page_scales && call.kv_heads != 1) {
+    throw InputError(fmt::format("mla_append: kv_heads is {}; the {} layout has 1.", call.kv_heads, info.enumerator));
+  }
+  if (call.cache.layout == CacheLayout::fp8 && call.cache.scale == nullptr && call.tokens > 0) {
+    throw InputError("mla_append: cache.scale is null, and an fp8 cache needs it. Pass the model's, even if it is 1.");
   }
   if (call.cache.layout != CacheLayout::fp8 && call.cache.scale != nullptr) {
     throw InputError("mla_append: cache.scale is set, but the layout is not fp8. Leave it null.");
@@ -56,13 +59,15 @@ state::AppendParams bind(const MlaAppend& call) {
       .page_stride = cache.page_stride * element_bytes,
       .token_stride = row_stride(cache) * element_bytes,
       .head_stride = cache.head_stride * element_bytes,
+      .scales_offset = scale_places(cache).offset,
+      .scales_stride = scale_places(cache).stride,
       .pages = cache.pages,
       .rows = std::int64_t{call.tokens} * call.kv_heads,
       .page_size = cache.page_size,
       .kv_heads = call.kv_heads,
       .chunks = call.width / state::kChunkValues,
       .kv_chunks = (call.width - call.rope) / state::kChunkValues,
-      .encoding = static_cast<state::Encoding>(cache.layout),
+      .encoding = info_of(cache.layout).encoding,
       .wide_slots = call.wide_slots,
       .fp16 = call.dtype == DataType::fp16};
   require_aligned("mla_append: cache", cache.data, {params.page_stride, params.token_stride, params.head_stride});

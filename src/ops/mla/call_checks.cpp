@@ -44,8 +44,15 @@ void CallChecks::apart(std::string_view name, const Dimensions& dimensions, std:
 
 void CallChecks::softmax_scale(std::optional<float> scale) const {
   if (scale && !std::isfinite(*scale)) {
-    refuse("softmax_scale is {}; it must be finite. Leave it unset for (latent + rope)^-0.5.", *scale);
+    refuse("softmax_scale is {}; it must be finite. Pass the model's.", *scale);
   }
+}
+
+void CallChecks::has_softmax_scale(std::optional<float> scale) const {
+  if (scale) return;
+  refuse(
+      "softmax_scale is missing, and no shape tells it. Pass the model's: (qk_nope_head_dim + qk_rope_head_dim)^-0.5, "
+      "times YaRN's factor if it has one.");
 }
 
 void CallChecks::query(std::string_view name, const QueryTensor<const void>& tensor, RowExtents extents,

@@ -49,6 +49,7 @@ class CallChecks {
   }
 
   void softmax_scale(std::optional<float> scale) const;
+  void has_softmax_scale(std::optional<float> scale) const;
   void query(std::string_view name, const QueryTensor<const void>& tensor, RowExtents extents, DataType dtype) const;
   void output(const QueryTensor<void>& out, RowExtents extents, int latent) const;
   /// An optional output of one value for each row.

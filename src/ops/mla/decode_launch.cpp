@@ -38,8 +38,8 @@ void bind_cache(device::Params& params, const MlaDecode& call) {
 }
 
 void bind_mask(device::Params& params, const MlaDecode& call) {
-  params.causal = call.causal;
-  if (call.causal && call.shard.world_size > 1) {
+  params.causal = call.causal == true;
+  if (params.causal && call.shard.world_size > 1) {
     params.shards = Divisor::of(call.shard.world_size);
     params.later_shards = call.shard.world_size - 1 - call.shard.rank;
     params.total_lengths = call.shard.total_lengths;
@@ -90,6 +90,7 @@ void launch_decode(const plan::Prepared& prepared, const MlaDecode& call, Worksp
   bind_cache(params, call);
   bind_mask(params, call);
   params.empty_lse = empty_lse;
+  params.log_of_2 = std::numbers::ln2_v<float>;
   sized.bind(params, workspace);
   const device::Tiling& kernel = sized.tiling.kernel;
   const gpu::TensorMap map = kernel.source == device::Source::tma ? cache_map(params, kernel) : gpu::TensorMap{};

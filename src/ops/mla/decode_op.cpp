@@ -117,8 +117,8 @@ class DecodeOp final : public PlannedOp {
       return plan::Buffer{std::move(name), type, std::move(shape), Role::in, {}};
     };
     return {{"out", q_type == ElementType::e4m3 ? ElementType::bf16 : q_type, query_shape({call_.heads, call_.latent}),
-             Role::out, out_tolerance(call_.dtype, layout)},
-            {"lse", ElementType::f32, query_shape({call_.heads}), Role::out, lse_tolerance(layout)},
+             Role::out, out_tolerance(call_.dtype)},
+            {"lse", ElementType::f32, query_shape({call_.heads}), Role::out, kLseTolerance},
             input("q", q_type, query_shape({call_.heads, call_.latent + call_.rope})),
             input("cache", layout == CacheLayout::plain ? q_type : ElementType::u8,
                   {call_.cache.pages, call_.cache.page_size, call_.kv_heads, call_.cache.head_stride}),

@@ -114,14 +114,15 @@ std::vector<compile::Variant> default_decode_variants() {
     for (const DataType dtype : {DataType::bf16, DataType::fp16}) {
       add({.dtype = dtype, .latent = latent, .rope = rope});
       if (rope % device::kAtomColumns == 0) add({.dtype = dtype, .latent = latent, .rope = rope, .fits_tma = true});
+      add({.dtype = dtype, .layout = CacheLayout::fp8, .latent = latent, .rope = rope});
     }
-    add({.layout = CacheLayout::fp8, .latent = latent, .rope = rope});
   }
   add({.layout = CacheLayout::deepseek_v32, .latent = 512, .rope = 64});
   for (const int rope : {64, 0}) add({.latent = 512, .rope = rope, .topk = 1});
-  for (const ScaledLayout& scaled : kScaledLayouts) {
-    if (family_of(scaled.layout) != scaled.layout) continue;
-    add({.layout = scaled.layout, .latent = 512, .rope = scaled.width - 512, .topk = 1});
+  for (const LayoutInfo& info : kLayouts) {
+    if (info.scaled() && info.family == layout_of(info)) {
+      add({.layout = info.family, .latent = 512, .rope = info.width - 512, .topk = 1});
+    }
   }
   return variants;
 }

@@ -102,10 +102,11 @@ Refusal memory_refusal(const device::Tiling& kernel, const arch::Architecture& a
 
 device::Tiling kernel_for(const DecodeClass& problem, bool tma) {
   device::Tiling kernel{};
-  kernel.bf16 = problem.layout == CacheLayout::plain && problem.dtype == DataType::bf16;
+  kernel.bf16 = problem.dtype != DataType::fp16;
   kernel.source = tma ? device::Source::tma : device::Source::gather;
   if (problem.layout == CacheLayout::fp8) kernel.source = device::Source::fp8;
   if (problem.layout == CacheLayout::deepseek_v32) kernel.source = device::Source::v32;
+  if (problem.layout == CacheLayout::deepseek_v32_no_rope) kernel.source = device::Source::v32;
   if (problem.layout == CacheLayout::deepseek_v4) kernel.source = device::Source::v4;
   if (problem.layout == CacheLayout::deepseek_v41) kernel.source = device::Source::v41;
   kernel.sparse = problem.sparse();

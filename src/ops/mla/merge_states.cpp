@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "mla/state_params.hpp"
+#include "ops/mla/call_checks.hpp"
 #include "ops/mla/state_launch.hpp"
 
 namespace ridgeline::ops::mla {
@@ -44,6 +45,9 @@ void launch_merge_states(const MergeStates& call, Stream stream) {
   check_shape(call);
   const std::int64_t rows = std::int64_t{call.batch} * call.q_len * call.heads;
   if (rows == 0) return;
+  constexpr CallChecks kChecks("merge_states");
+  kChecks.output(call.out, {call.batch, call.q_len, call.heads}, call.latent);
+  kChecks.statistic("lse", call.lse, {call.batch, call.q_len, call.heads});
   const state::MergeParams params{
       .outs = rows_of("merge_states: outs", call.outs.first, call.outs.part_stride),
       .lses = rows_of("merge_states: lses", call.lses.first, call.lses.part_stride),

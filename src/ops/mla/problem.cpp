@@ -29,7 +29,7 @@ constexpr int kMaxLength = 1 << 30;
 constexpr double kTebibyte = 0x1p40;
 constexpr double kMaxTebibytes = 16;
 
-constexpr std::size_t kDenseLayouts = 3;
+constexpr std::array kDenseLayouts{kLayouts[0].name, kLayouts[1].name, kLayouts[2].name};
 constexpr int kV32Latent = 512;
 constexpr int kV32Rope = 64;
 
@@ -125,7 +125,7 @@ void set_types(Problem& problem, const FlagValues& flags) {
     problem.dtype = static_cast<DataType>(*dtype);
   }
   problem.layout = problem.dtype == DataType::e4m3 ? CacheLayout::fp8 : CacheLayout::plain;
-  if (const auto layout = choice_flag(flags, "--cache", std::span(kLayoutNames).first(kDenseLayouts))) {
+  if (const auto layout = choice_flag(flags, "--cache", kDenseLayouts)) {
     problem.layout = static_cast<CacheLayout>(*layout);
   }
   if (problem.dtype == DataType::e4m3 && problem.layout != CacheLayout::fp8) {

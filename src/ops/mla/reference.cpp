@@ -104,7 +104,7 @@ reference::View reference_view(const MlaDecode& call) {
           .table_stride = call.table.stride,
           .lengths = call.lengths,
           .max_length = max_length(call),
-          .causal = call.causal,
+          .causal = call.causal == true,
           .rank = call.shard.rank,
           .world_size = call.shard.world_size,
           .total_lengths = call.shard.world_size > 1 ? call.shard.total_lengths : nullptr,
@@ -134,24 +134,11 @@ void reference_decode(const MlaDecode& call, double* out, double* lse, Stream st
 
 std::vector<compile::Variant> reference_variants() { return {attend_variant(), fill_variant()}; }
 
-plan::Tolerance out_tolerance(DataType dtype, CacheLayout layout) {
+plan::Tolerance out_tolerance(DataType dtype) {
   // A row may be off by three roundings at their worst: of the probabilities, of a partial and of the output.
   constexpr plan::Tolerance kBf16{.relative_l2 = 2.5e-3, .row_relative_l2 = 3 * 0x1p-8};
   constexpr plan::Tolerance kFp16{.relative_l2 = 5e-4, .row_relative_l2 = 3 * 0x1p-11};
-  constexpr plan::Tolerance kQuantisedCache{.relative_l2 = 3e-3, .row_relative_l2 = 3 * 0x1p-8};
-  constexpr plan::Tolerance kE4m3{.relative_l2 = 3e-2, .row_relative_l2 = 0x1p-4 + 2 * 0x1p-8};
-  if (layout != CacheLayout::plain) {
-    return dtype == DataType::e4m3 ? kE4m3 : kQuantisedCache;
-  }
-  return dtype == DataType::bf16 ? kBf16 : kFp16;
-}
-
-plan::Tolerance lse_tolerance(CacheLayout layout) {
-  // Exact products, summed in fp32.
-  constexpr plan::Tolerance kExact{.absolute = 3e-5, .relative = 1e-5};
-  // Keys are rounded to fp16 once their scales are applied, which moves a score of 20 by up to 1e-2.
-  constexpr plan::Tolerance kRoundedKeys{.absolute = 1e-2};
-  return layout == CacheLayout::deepseek_v32 ? kRoundedKeys : kExact;
+  return dtype == DataType::fp16 ? kFp16 : kBf16;
 }
 
 }  // namespace ridgeline::ops::mla

@@ -33,7 +33,9 @@ void reference_decode(const MlaDecode& call, double* out, double* lse, Stream st
 ridgeline::mla::reference::View reference_view(const MlaDecode& call);
 std::vector<compile::Variant> reference_variants();
 
-plan::Tolerance out_tolerance(DataType dtype, CacheLayout layout);
-plan::Tolerance lse_tolerance(CacheLayout layout);
+/// By the type of q. Quantised inputs are judged by the values that they stand for, so they get no allowance.
+plan::Tolerance out_tolerance(DataType dtype);
+/// The products are exact, and summed in fp32.
+inline constexpr plan::Tolerance kLseTolerance{.absolute = 3e-5, .relative = 1e-5};
 
 }  // namespace ridgeline::ops::mla

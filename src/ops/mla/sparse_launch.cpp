@@ -18,15 +18,19 @@ device::SlotList list_of(const Selection& selection, const MlaSparse& call) {
   if (selection.topk == 0) return {};
   const PagedCache& cache = selection.cache;
   const int bytes = cache_element_bytes(cache.layout);
+  const std::int64_t row = row_stride(cache);
+  const ScalePlaces scales = scale_places(cache);
   return {.lengths = counts_of(selection.lengths, call),
           .topk = selection.topk,
           .slots = static_cast<std::uint32_t>(std::min(std::min(cache.pages, kIndices) * cache.page_size, kIndices)),
           .indices = counts_of(selection.indices, call),
           .cache = static_cast<const char*>(cache.data),
           .page_stride = stride_bytes(cache.page_stride, cache.pages, bytes),
-          .token_stride = stride_bytes(row_stride(cache), cache.pages > 0 ? cache.page_size : 0, bytes),
+          .token_stride = stride_bytes(row, cache.pages > 0 ? cache.page_size : 0, bytes),
           .page_size = Divisor::of(cache.page_size),
-          .fp4 = cache.layout == CacheLayout::deepseek_v41_fp4};
+          .scale_gap = static_cast<std::uint32_t>(scales.offset - info_of(cache.layout).scales_offset),
+          .scale_gap_step = static_cast<std::uint32_t>(row - scales.stride),
+          .fp4 = info_of(cache.layout).encoding == Encoding::v41_fp4};
 }
 
 }  // namespace
@@ -46,6 +50,7 @@ void launch_sparse(const plan::Prepared& prepared, const MlaSparse& call, Worksp
   params.lists[1] = list_of(call.extra, call);
   params.sink = call.sink;
   params.empty_lse = extras.empty_lse;
+  params.log_of_2 = extras.base_2 ? 1 : std::numbers::ln2_v<float>;
   params.max_logits = row_tensor(extras.max_logits, row_extents(call), sizeof(float));
   params.partial_peaks = reinterpret_cast<float*>(static_cast<char*>(workspace.data) + sized.layout.peaks_offset);
   bind_rows(params, call, row_extents(call), kSparseLatent);

@@ -12,6 +12,7 @@ namespace ridgeline::ops::mla {
 struct SparseExtras {
   float empty_lse = -std::numeric_limits<float>::infinity();
   QueryTensor<float> max_logits;  ///< optional: each row's largest scaled score, or -inf
+  bool base_2 = false;            ///< of the lse and `max_logits`, in place of e
 };
 
 /// The plan comes from `plan_decode` on any call of the same class.

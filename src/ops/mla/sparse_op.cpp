@@ -107,14 +107,13 @@ class SparseOp final : public PlannedOp {
   [[nodiscard]] arch::Work work() const override { return mla::work(problem_); }
 
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override {
-    // DeepSeek's caches and bf16 ones are held to one bound.
     const CacheLayout layout = call_.selection.cache.layout;
     const bool bf16 = call_.dtype == DataType::bf16;
-    const plan::Tolerance tolerance = out_tolerance(call_.dtype, bf16 ? CacheLayout::deepseek_v32 : layout);
+    const plan::Tolerance tolerance = out_tolerance(call_.dtype);
     const ElementType type = bf16 ? ElementType::bf16 : ElementType::f16;
     std::vector<plan::Buffer> buffers{
         {"out", type, {call_.batch, call_.q_len, call_.heads, kSparseLatent}, Role::out, tolerance},
-        {"lse", ElementType::f32, {call_.batch, call_.q_len, call_.heads}, Role::out, lse_tolerance(layout)}};
+        {"lse", ElementType::f32, {call_.batch, call_.q_len, call_.heads}, Role::out, kLseTolerance}};
     const auto add = [&](std::string name, ElementType element, std::vector<std::int64_t> shape) {
       buffers.push_back({std::move(name), element, std::move(shape), Role::in, {}});
     };
@@ -198,10 +197,9 @@ class SparseOp final : public PlannedOp {
   [[nodiscard]] view::List list_of(const Selection& selection, plan::Addresses from_cache) const {
     const PagedCache& cache = selection.cache;
     const int bytes = cache_element_bytes(cache.layout);
-    // Past the two 16-bit ones, the formats are numbered as the layouts are.
-    const int format =
-        cache.layout == CacheLayout::plain ? static_cast<int>(call_.dtype) : static_cast<int>(cache.layout);
-    return {.format = static_cast<view::PoolFormat>(format),
+    return {.encoding = info_of(cache.layout).encoding,
+            .fp16 = call_.dtype == DataType::fp16,
+            .page_scales = info_of(cache.layout).page_scales,
             .pool = static_cast<std::uint8_t*>(from_cache.front()),
             .page_bytes = cache.page_stride * bytes,
             .token_bytes = static_cast<int>(cache.token_stride * bytes),

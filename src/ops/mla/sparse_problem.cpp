@@ -27,7 +27,8 @@ constexpr std::array kSparseFlags = {
     Flag{"--topk", "N", "Tokens that each query token selects (2048)"},
     Flag{"--page-size", "N", "Tokens in a page (64)"},
     Flag{"--dtype", "TYPE", "Of q: bf16, or fp16 with a plain cache (bf16)"},
-    Flag{"--cache", "LAYOUT", "plain, v3.2, v4, v4.1 or v4.1-fp4 (v3.2; plain for fp16)"},
+    Flag{"--cache", "LAYOUT",
+         "plain, v3.2, v3.2-no-rope, v4, v4.1 or v4.1-fp4; the last two also with -page-scales (v3.2; plain for fp16)"},
     Flag{"--rope", "N", "Width of the rope part of a plain cache: 64 or 0 (64)"},
     Flag{"--extra-topk", "N", "Tokens that each query token selects from a second cache (0)"},
     Flag{"--extra-cache", "LAYOUT", "The second cache's layout (the first one's)"},
@@ -36,12 +37,15 @@ constexpr std::array kSparseFlags = {
 };
 
 CacheLayout layout_flag(const FlagValues& flags, std::string_view name, CacheLayout fallback) {
-  constexpr std::array kLayouts{CacheLayout::plain, CacheLayout::deepseek_v32, CacheLayout::deepseek_v4,
-                                CacheLayout::deepseek_v41, CacheLayout::deepseek_v41_fp4};
-  std::array<std::string_view, kLayouts.size()> names;
-  std::ranges::transform(kLayouts, names.begin(), name_of);
+  std::vector<CacheLayout> layouts;
+  std::vector<std::string_view> names;
+  for (const LayoutInfo& info : kLayouts) {
+    if (info.encoding == Encoding::fp8) continue;
+    layouts.push_back(layout_of(info));
+    names.push_back(info.name);
+  }
   const auto choice = choice_flag(flags, name, names);
-  return choice ? kLayouts.at(*choice) : fallback;
+  return choice ? layouts.at(*choice) : fallback;
 }
 
 /// On Hopper the engines keep V4.1 in V4's layout too.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t kQueryLimit = 1U << 30U;
 constexpr std::int32_t kHeadLimit = 1 << 16;
-constexpr std::int32_t kMaxV4PageSize = 1 << 20;  // so that a page's bytes fit in 32 bits
+constexpr std::int32_t kMaxPackedPageSize = 1 << 20;  // so that a page's bytes fit in 32 bits
 
 /// What the refusals call the parts of a selection.
 struct Names {
@@ -34,8 +34,9 @@ void validate_layout(const MlaSparse& call, const PagedCache& cache, const Names
   }
   if (call.dtype != DataType::bf16)
     kSparseChecks.refuse("dtype is fp16; a {} cache takes bf16. Convert q.", scaled->enumerator);
-  if (cache.layout == CacheLayout::deepseek_v4 && cache.page_size > kMaxV4PageSize) {
-    kSparseChecks.refuse("{} is {}; deepseek_v4 allows 2^20. Use smaller pages.", names.page_size, cache.page_size);
+  if (scaled->page_scales && cache.page_size > kMaxPackedPageSize) {
+    kSparseChecks.refuse("{} is {}; {} allows 2^20. Use smaller pages.", names.page_size, cache.page_size,
+                         scaled->enumerator);
   }
 }
 
@@ -84,7 +85,7 @@ void validate_shape(const MlaSparse& call) {
   validate_shape(call, call.extra, kExtra);
   if (family_of(call.extra.cache.layout) != family_of(call.selection.cache.layout)) {
     kSparseChecks.refuse(
-        "the extra cache's layout is {} and the first one's {}; only V4.1's two can be mixed. Make two calls, and join "
+        "the extra cache's layout is {} and the first one's {}; only V4.1's can be mixed. Make two calls, and join "
         "them with merge_states.",
         name_of(call.extra.cache.layout), name_of(call.selection.cache.layout));
   }

@@ -105,7 +105,7 @@ void validate_index_arrays(const MlaDecode& call) {
   if (call.table.width > 0) {
     kDecodeChecks.present("table", call.table.data, sizeof(std::int32_t));
   }
-  if (call.causal && call.shard.world_size > 1 && call.shard.total_lengths == nullptr) {
+  if (call.causal == true && call.shard.world_size > 1 && call.shard.total_lengths == nullptr) {
     kDecodeChecks.refuse(
         "shard.total_lengths is null; the causal mask over {} ranks needs it. Pass each request's whole length.",
         call.shard.world_size);
@@ -183,6 +183,23 @@ void validate(const MlaDecode& call) {
   validate_index_arrays(call);
   kDecodeChecks.output(call.out, extents, call.latent);
   kDecodeChecks.statistic("lse", call.lse, extents);
+}
+
+void validate_required(const MlaDecode& call) {
+  kDecodeChecks.has_softmax_scale(call.softmax_scale);
+  if (call.q_len > 1 && !call.causal.has_value()) {
+    kDecodeChecks.refuse(
+        "causal is missing, and a request may have {} query tokens. Set it to true, as decoding does, or to false if "
+        "they may see later tokens.",
+        call.q_len);
+  }
+  if (!has_queries(call)) return;
+  if (call.cache.layout == CacheLayout::fp8 && call.cache.scale == nullptr) {
+    kDecodeChecks.refuse("cache.scale is null, and an fp8 cache needs it. Pass the model's, even if it is 1.");
+  }
+  if (call.dtype == DataType::e4m3 && call.q_scale == nullptr) {
+    kDecodeChecks.refuse("q_scale is missing, and an e4m3 q needs it. Pass the model's, even if it is 1.");
+  }
 }
 
 void validate_indices(const MlaDecode& call, const Indices& indices) {

@@ -36,6 +36,9 @@ void validate_shape(const MlaDecode& call);
 /// may every tensor of a call without queries. The stride of a dimension with one entry may be anything.
 void validate(const MlaDecode& call);
 
+/// What changes the result and cannot be told from the tensors must be given. FlashMLA's calls have defaults instead.
+void validate_required(const MlaDecode& call);
+
 /// Host copies of the arrays that index a call's tensors. Those that the call lacks are empty.
 struct Indices {
   std::span<const std::int32_t> lengths;
