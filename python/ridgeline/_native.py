@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import tvm_ffi
-
 from ._errors import Error, InputError, NoDeviceError
+from ._ffi import tvm_ffi
 
 for _error in (Error, InputError, NoDeviceError):
     tvm_ffi.register_error(f"ridgeline.{_error.__name__}", _error)

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import tvm_ffi
 from torch.autograd.graph import increment_version as mark_written
 
 from . import _native
 from ._errors import InputError
+from ._ffi import tvm_ffi
 
 Kernel = Callable[..., None]
 

@@ -1,5 +1,6 @@
 // The driver's entry point, its errors, and the one device with its one context.
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -83,7 +84,11 @@ CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*cudaVersion*/, c
   return CUDA_SUCCESS;
 }
 
-CUresult cuInit(unsigned /*Flags*/) { return CUDA_SUCCESS; }
+// NVIDIA's driver does not survive a fork either.
+CUresult cuInit(unsigned /*Flags*/) {
+  static const pid_t first = getpid();
+  return getpid() == first ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
 
 CUresult cuDriverGetVersion(int* driverVersion) {
   *driverVersion = CUDA_VERSION;
