@@ -6,21 +6,19 @@ folded into the query and the output instead, and Ridgeline attends over the lat
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import transformers
+from packaging.specifiers import SpecifierSet
 from torch import Tensor, nn
 
 from ._errors import InputError
 from ._mla import mla_decode
 
-_SUPPORTED_VERSION = "5.17."
-if not transformers.__version__.startswith(_SUPPORTED_VERSION):
-    raise ImportError(
-        f"transformers is {transformers.__version__}; ridgeline.hf follows the attention of {_SUPPORTED_VERSION}x. "
-        f"Install 'transformers=={_SUPPORTED_VERSION}*'."
-    )
+_VERSIONS = ">=5.17,<6"
+if not SpecifierSet(_VERSIONS).contains(transformers.__version__, prereleases=True):
+    raise ImportError(f"transformers is {transformers.__version__}; ridgeline.hf needs 'transformers{_VERSIONS}'.")
 
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 from transformers.models.deepseek_v3 import modeling_deepseek_v3 as deepseek
@@ -85,9 +83,10 @@ class _LatentLayer(DynamicLayer):
 
 
 class _Step:
-    """The page table that a step's layers share. Pages of one token let it leave out padding wherever that lies."""
+    """The cache and page table of a step's layers. Pages of one token let it leave out padding wherever that lies."""
 
-    def __init__(self, visible: Tensor) -> None:
+    def __init__(self, layers: list[_LatentLayer], visible: Tensor) -> None:
+        self.layers = layers
         self._positions = torch.argsort(~visible, dim=1, stable=True).int()
         self._lengths = visible.sum(1, dtype=torch.int32)
         self._tables: dict[tuple[torch.device, int], tuple[Tensor, Tensor]] = {}
@@ -105,7 +104,7 @@ def _check_cache(cache: Cache) -> None:
     plain = all(type(layer) in (DynamicLayer, _LatentLayer) for layer in cache.layers)
     if not isinstance(cache, DynamicCache) or cache.offloading or not plain:
         raise InputError(
-            f"past_key_values is a {type(cache).__name__}; absorbed decoding needs a DynamicCache without offloading "
+            f"The cache is a {type(cache).__name__}; absorbed decoding needs a DynamicCache without offloading "
             "or sliding windows. Leave cache_implementation unset."
         )
 
@@ -122,9 +121,11 @@ def _begin_step(
     decoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
     """If this is a decode step, add its `_Step` to the keywords that the decoder hands to each attention."""
-    positional = ("input_ids", "attention_mask", "position_ids", "past_key_values", "inputs_embeds")
+    positional = ("input_ids", "attention_mask", "position_ids", "cache", "inputs_embeds")
     given = dict(zip(positional, args, strict=False)) | kwargs
-    cache, inputs = given.get("past_key_values"), given.get("input_ids")
+    # Releases of transformers differ in what they call the cache, so it is known by its type.
+    cache = next((value for value in given.values() if isinstance(value, Cache)), None)
+    inputs = given.get("input_ids")
     inputs = given.get("inputs_embeds") if inputs is None else inputs
     if cache is None or inputs is None:
         return None
@@ -137,8 +138,10 @@ def _begin_step(
     visible = _visible_tokens(given.get("attention_mask"), inputs, past + new)
     if new > 1 and not visible[:, past:].all():
         return None  # The causal mask counts back from the last visible token, so padding here would shift it.
-    cache.layers[:] = [layer if isinstance(layer, _LatentLayer) else _LatentLayer(layer) for layer in cache.layers]
-    return args, kwargs | {"ridgeline_step": _Step(visible)}
+    plain = cast(list[DynamicLayer], cache.layers)
+    layers = [layer if isinstance(layer, _LatentLayer) else _LatentLayer(layer) for layer in plain]
+    cache.layers[:] = layers
+    return args, kwargs | {"ridgeline_step": _Step(layers, visible)}
 
 
 def _forward(
@@ -151,7 +154,7 @@ def _forward(
     if ridgeline_step is None:
         return stock(*args, **kwargs)
     q_nope, q_rope, latent, k_rope = _project(attention, kwargs["hidden_states"], kwargs["position_embeddings"])
-    layer = kwargs["past_key_values"].layers[attention.layer_idx]
+    layer = ridgeline_step.layers[attention.layer_idx]
     layer.update(latent, k_rope)
 
     to_keys, to_values = _expansion(attention)

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from cases import BF16
-from device import DEVICE
+from device import DEVICE, ON_GPU
 from ridgeline import InputError, hf
 
 VOCABULARY = 256
@@ -22,9 +22,10 @@ YARN = {
 
 
 def random_model(device=DEVICE, **changes):
-    """V3's attention (128 heads of 128 + 64 over a latent of 512) in a small model."""
+    """V3's attention (128 heads of 128 + 64 over a latent of 512) in a small model. The emulator gets 16 heads."""
+    heads = dict.fromkeys(["num_attention_heads", "num_key_value_heads"], 128 if ON_GPU else 16)
     sizes = {"vocab_size": VOCABULARY, "hidden_size": 256, "intermediate_size": 256, "max_position_embeddings": 2560}
-    config = transformers.DeepseekV3Config(num_hidden_layers=2, initializer_range=0.04, **sizes | changes)
+    config = transformers.DeepseekV3Config(num_hidden_layers=2, initializer_range=0.04, **sizes | heads | changes)
     torch.manual_seed(4)
     with torch.device(device):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=BF16).eval()
@@ -102,7 +103,7 @@ def test_what_is_unsupported_is_refused():
     token = torch.zeros(1, 1, dtype=torch.int64)
     with pytest.raises(InputError, match="model is a Linear"):
         hf.absorb(model.lm_head)
-    with pytest.raises(InputError, match="past_key_values is a StaticCache"):
+    with pytest.raises(InputError, match="The cache is a StaticCache"):
         model(token, past_key_values=transformers.StaticCache(model.config, max_cache_len=8))
     with pytest.raises(InputError, match="no backward"):
         model(token, past_key_values=model(token).past_key_values)
