@@ -49,6 +49,9 @@ std::vector<Card> make_cards() {
       from_datasheet("rtx4090", "GeForce RTX 4090", 89,  128, 72,  {1.008, 1.3,  82.6,  82.6,  165.2, 330,  661}),
       from_datasheet("b200",    "B200",             100, 148, 126, {7.7,   37,   75,    1100,  2250,  4500, 4500}),
       from_datasheet("rtx5090", "GeForce RTX 5090", 120, 170, 96,  {1.792, 1.6,  104.8, 104.8, 209.5, 419,  838}),
+      // These two have the names that identify_card gives an unlisted card, which users' stored tilings and roofs bear.
+      from_datasheet("h20-3e-78sm", "H20-3e",       90,  78,  60,  {4.8,   1,    44,    74,    148,   296,  296}),
+      from_datasheet("l40s-142sm",  "L40S",         89,  142, 96,  {0.864, 1.4,  91.6,  183,   362,   733,  733}),
   };
   // clang-format on
 }
@@ -94,7 +97,7 @@ std::span<const Card> cards() {
 const Card& find_card(std::string_view name) {
   std::vector<std::string_view> names;
   for (const Card& card : cards()) {
-    if (card.name == short_name(name)) return card;
+    if (card.name == short_name(name) || short_name(card.full_name) == short_name(name)) return card;
     names.emplace_back(card.name);
   }
   throw InputError(fmt::format("unknown card '{}'; use one of {}", name, fmt::join(names, ", ")));

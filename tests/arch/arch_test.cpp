@@ -127,6 +127,16 @@ TEST(Card, IsIdentifiedByNameAndSize) {
   EXPECT_NEAR(half.attainable.tensor_16, 989e12 / 2, 5e12);
 }
 
+TEST(Card, KeepsTheNameOfItsStoredTilingsAndHasItsOwnRates) {
+  const Card h20 = identify_card({"NVIDIA H20-3e", &find_architecture(90), 78, 0, 1'980'000, 3'201'000, 6016});
+  EXPECT_EQ(h20.name, "h20-3e-78sm");
+  EXPECT_EQ(h20.attainable.tensor_16, 148e12);
+  const Card l40s = identify_card({"NVIDIA L40S", &find_architecture(89), 142, 0, 2'520'000, 9'001'000, 384});
+  EXPECT_EQ(l40s.name, "l40s-142sm");
+  EXPECT_EQ(l40s.attainable.tensor_16, 362e12);
+  EXPECT_EQ(find_card("L40S").name, l40s.name);
+}
+
 TEST(Roofline, TheH100FloorFollowsMeasuredReads) {
   const std::vector<std::pair<double, double>> bytes_and_us{
       {4.75e6, 3.1}, {19.4e6, 7.8}, {37.8e6, 13.5}, {152.1e6, 49.5}, {1212e6, 378.1}};

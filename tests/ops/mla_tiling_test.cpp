@@ -148,6 +148,16 @@ TEST(MlaTiling, RefusalsNameTheValueAndTheWayOut) {
   EXPECT_THAT(refusal_of(wide, "tma=1"), HasSubstr("Use tma=0."));
 }
 
+TEST(MlaTiling, SlowTensorCoresAreGivenLessPadding) {
+  const DecodeClass problem = DecodeClass::of(call_of(80, 1, 128));
+  const auto padded_rows = [&](const char* card) {
+    const DecodeTiling tiling = choose_tiling(problem, arch::find_card(card));
+    return sm90::ceil_div(80, tiling.kernel.rows) * tiling.kernel.rows;
+  };
+  EXPECT_EQ(padded_rows("h200"), 128);
+  EXPECT_LT(padded_rows("h20-3e"), 128);
+}
+
 TEST(MlaTiling, OnlyAnArchitectureWithWgmmaIsAccepted) {
   const MlaDecode call = call_of(16, 1, 32);
   for (const arch::Card& card : arch::cards()) {

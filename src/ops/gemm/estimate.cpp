@@ -5,6 +5,8 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "ops/tensor_rate.hpp"
+
 namespace ridgeline::ops::gemm {
 namespace {
 
@@ -34,7 +36,6 @@ constexpr double kSmOverlap = 6.15;  // see `longest`
 constexpr double kMemoryOverlap = 2.7;
 
 constexpr double kH100Sms = 132;
-constexpr double kH100Flops = 989e12;
 // The SMs that clusters of 1 to 8 blocks can fill, since a cluster lies within one group of SMs.
 constexpr std::array kH100SmsInClusters{132, 132, 117, 120, 110, 102, 105, 120};
 
@@ -52,9 +53,7 @@ double weights_rows(const device::Tiling& kernel) {
 double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& card) {
   const device::Tiling& kernel = tiling.kernel;
   const int panels = kernel.features / device::kPanelFeatures;
-  const double flops = card.datasheet.tensor_16;
-  const double per_token = kTensorPerToken * (flops > 0 ? kH100Flops / kH100Sms * card.sm_count / flops : 1) *
-                           (kernel.panels > 1 ? 1 + kSecondPanel : 1);
+  const double per_token = kTensorPerToken * tensor_slowdown(card) * (kernel.panels > 1 ? 1 + kSecondPanel : 1);
   if (kernel.weights == Weights::int4) {
     const double of_tokens = kWideningPerToken * tiling.tokens;
     return std::max({panels * tiling.tokens * per_token, panels * (kWidening + of_tokens), kLoneWidening + of_tokens});

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/tensor_rate.hpp"
+
 namespace ridgeline::ops::mla {
 namespace {
 
@@ -30,10 +32,12 @@ device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
 // The figures below were fitted on an H100 SXM.
 
 // What a block needs for a token when arithmetic is the limit, at the clocks that the power limit then allows.
-double compute_ns(const device::Tiling& kernel) {
+double compute_ns(const device::Tiling& kernel, const arch::Card& card) {
   constexpr double kFittedWidth = 576;
   const double conversion_ns = kernel.staged() ? 14 : kernel.quantised() ? 9 : 0;
-  const double ns = kernel.wide() ? (kernel.cluster > 1 ? 26.5 : 27.5) : 14.1 + kernel.rows / 3.5;
+  const double tensor_ns = kernel.rows / 3.5;  // which is also what the datasheet's rate gives
+  const double fitted_ns = kernel.wide() ? (kernel.cluster > 1 ? 26.5 : 27.5) : 14.1 + tensor_ns;
+  const double ns = fitted_ns + tensor_ns * (tensor_slowdown(card) - 1);
   return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
 }
 
@@ -53,7 +57,7 @@ double estimate_us(const DecodeClass& problem, const arch::Card& card, const Dec
   // Without multicast, each block of a sparse team takes every token from L2.
   constexpr double kL2OverDram = 1.7;
   const double memory_us = passes * pass_us * (problem.sparse() ? std::max(1.0, tiling.team / kL2OverDram) : 1);
-  const double compute_us = 1e-3 * passes * tokens * compute_ns(tiling.kernel) / workers;
+  const double compute_us = 1e-3 * passes * tokens * compute_ns(tiling.kernel, card) / workers;
   return std::pow(std::pow(memory_us, kOverlap) + std::pow(compute_us, kOverlap), 1 / kOverlap) +
          kRereading * (passes - 1) * pass_us + fixed_us(tiling.kernel, tiling.team);
 }
