@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/ridgeline/_version.py)
+file(READ python/ridgeline/_version.py version)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(ridgeline VERSION ${version} LANGUAGES CXX)
 
 # A newer compiler's new warnings must not stop a user's build.
 set(checked_compiler OFF)

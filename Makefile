@@ -2,6 +2,7 @@
 # make run        plan, check and time MLA decode; ARGS="--heads 64" passes more flags
 # make test       run the tests; ARGS="-R Cache" passes flags to ctest, and leaves out the Python tests
 # make test-python  only those; ARGS="-m wheel" passes flags to pytest
+# make test-sanitized  the host tests under AddressSanitizer and UBSan, in build-sanitize/
 # make test-vllm  the vLLM backends against vLLM itself, which it installs into VLLM_VENV
 # make lint       clang-format, clang-tidy, ruff and mypy
 # make install    PREFIX=/usr/local by default
@@ -20,7 +21,7 @@ SKIPPED := 3
 PYTHON_TOOL := scripts/python-tools
 PYTEST = PYTHONPATH="$(abspath $(BUILD))/python" $(PYTHON_TOOL) pytest --quiet
 
-.PHONY: all configure run test test-python test-vllm lint format install clean
+.PHONY: all configure run test test-python test-sanitized test-vllm lint format install clean
 
 all: configure
 	@RIDGELINE_JOBS=$(JOBS) cmake --build $(BUILD) --parallel $(JOBS) --target $(TARGETS)
@@ -40,6 +41,12 @@ test: all
 test-python: TARGETS = ridgeline_python ridgeline_emulator ridgeline_cli ridgeline_cubins
 test-python: all
 	@$(PYTEST) $(ARGS)
+
+test-sanitized:
+	@scripts/install-packages build
+	@cmake --preset sanitize
+	@RIDGELINE_JOBS=$(JOBS) cmake --build --preset sanitize --parallel $(JOBS)
+	@ctest --preset sanitize --parallel $(JOBS) $(ARGS)
 
 test-vllm: TARGETS = ridgeline_python ridgeline_emulator
 test-vllm: all $(VLLM_VENV)/bin/vllm

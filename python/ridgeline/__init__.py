@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._errors import Error, InputError, NoDeviceError
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ._gemm import bit_gemm, gemm, l2_window, pack_bits

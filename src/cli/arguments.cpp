@@ -89,6 +89,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const op
   }
   CLI::App app("Plan, check, tune and explain GPU kernels against the roofline.", "ridgeline");
   app.footer("Exit status: 0 done; 1 a wrong result or no valid tiling; 2 bad input; 3 skipped for lack of a GPU.");
+  app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION "\n");
   app.require_subcommand(0, 1)->allow_extras();
   for (const Usage& usage : kUsages) {
     CLI::App* command = app.add_subcommand(std::string(usage.name), std::string(usage.summary));
@@ -112,6 +113,8 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const op
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
     return {.command = Command::help, .help = app.help(), .target = {}, .options = {}, .problem = {}};
+  } catch (const CLI::CallForVersion& version) {
+    return {.command = Command::help, .help = version.what(), .target = {}, .options = {}, .problem = {}};
   } catch (const CLI::ParseError& error) {
     throw InputError(std::string(error.what()) + ". See --help.");
   }
