@@ -7,18 +7,26 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
+from torch.autograd import forward_ad
 
 from . import _native, _ops
 from ._errors import Error, InputError
 
 _LARGEST_WINDOW = 1 << 30
 
+
+def _gemm_operator(*arguments: Any) -> None:  # noqa: ANN401
+    """An exported program calls the operator directly, perhaps with inputs that require grad."""
+    _native.gemm(*arguments)
+    if torch.is_grad_enabled() and (tracked := _requiring_grad(arguments[:6])):
+        _without_gradient(arguments[2], tracked)
+
+
 _gemm = _ops.define(
     "gemm",
     "Tensor a, Tensor b, Tensor(a!) out, Tensor? bias, Tensor? residual, Tensor? epilogue_data, float scale, "
     "str activation, str epilogue, str epilogue_file, SymInt n, int? group_size, bool permuted",
-    _native.gemm,
+    _gemm_operator,
 )
 _bit_gemm = _ops.define("bit_gemm", "Tensor a, Tensor b, Tensor(a!) out, str product, SymInt? k", _native.bit_gemm)
 _pack_bits = _ops.define("pack_bits", "Tensor values, Tensor(a!) out", _native.pack_bits)
@@ -51,6 +59,10 @@ class _WithoutGradient(torch.autograd.Function):
         return grads
 
 
+def _requiring_grad(arguments: tuple[Any, ...]) -> list[Tensor]:
+    return [each for each in arguments if each is not None and getattr(each, "requires_grad", False)]
+
+
 def _without_gradient(out: Tensor, inputs: list[Tensor]) -> Tensor:
     tied = _WithoutGradient.apply(out, *(each for each in inputs if each is not out))
     return out if tied is out else out.copy_(tied)
@@ -65,6 +77,16 @@ class Int4Weight(NamedTuple):
     group_size: int
     permuted: bool
     dtype: torch.dtype
+
+
+def _needs_operator(name: str, tensor: Tensor) -> bool:
+    """make_fx and torch.jit.trace run on real tensors, and would record a call of the binding as doing nothing."""
+    return (
+        _ops.is_traced(name, tensor)
+        or tensor.is_meta
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._get_tracing_state() is not None
+    )
 
 
 def _row_count(name: str, matrix: object) -> int:
@@ -108,7 +130,7 @@ def gemm(
         InputError: An argument, which the message names, is wrong; or the epilogue does not compile.
         NoDeviceError: The GPU is not a Hopper.
     """
-    kernel = _gemm if _ops.is_traced("a", a) or a.is_meta else _native.gemm
+    kernel = _gemm if _needs_operator("a", a) else _native.gemm
     group_size, permuted = None, False
     if isinstance(b, Int4Weight):
         if a.dtype is not b.dtype or a.dim() == 0 or a.shape[-1] != b.k:
@@ -128,17 +150,18 @@ def gemm(
         out = a.new_empty((*a.shape[:-1], n // 2 if activation == "swiglu" else n))
     tensors = (a, b, out, bias, residual, epilogue_data)
     settings = (scale, activation or "none", source, file, n, group_size, permuted)
-    if torch.is_grad_enabled():
-        tracked = [each for each in tensors if each is not None and getattr(each, "requires_grad", False)]
-        if tracked:
-            if out.requires_grad and out.is_leaf:
-                raise InputError("out is a leaf that requires grad. Write to it under torch.no_grad().")
-            with torch.no_grad():
-                kernel(*tensors, *settings)
-            return _without_gradient(out, tracked)
+    if forward_ad._current_level >= 0 and any(
+        isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in tensors
+    ):
+        _refuse_gradient()
+    if torch.is_grad_enabled() and (tracked := _requiring_grad(tensors)):
+        if isinstance(out, Tensor) and out.requires_grad and out.is_leaf:
+            raise InputError("out is a leaf that requires grad. Write to it under torch.no_grad().")
+        with torch.no_grad():
+            kernel(*tensors, *settings)
+        return _without_gradient(out, tracked)
     kernel(*tensors, *settings)
-    if given is not None and kernel is not _gemm:
-        increment_version(out)
+    _ops.bump(given)
     return out
 
 
@@ -160,7 +183,7 @@ def bit_gemm(
             take all the bytes without it.
         out: Where to write the output.
     """
-    kernel = _bit_gemm if _ops.is_traced("a", a) else _native.bit_gemm
+    kernel = _bit_gemm if _needs_operator("a", a) else _native.bit_gemm
     n = _row_count("b", b)
     if k is None and product == "signs":
         raise InputError("k is missing; the product of signs needs the number of bits in a row, without its padding.")
@@ -168,14 +191,13 @@ def bit_gemm(
     if out is None:
         out = a.new_empty((*a.shape[:-1], n), dtype=torch.int32)
     kernel(a, b, out, product, k)
-    if given is not None and kernel is not _bit_gemm:
-        increment_version(out)
+    _ops.bump(given)
     return out
 
 
 def pack_bits(values: Tensor) -> Tensor:
     """`values > 0` as uint8 `[..., ceil(k / 8)]`, highest bit first. It takes bf16, fp16, fp32, int8, uint8 or bool."""
-    kernel = _pack_bits if _ops.is_traced("values", values) else _native.pack_bits
+    kernel = _pack_bits if _needs_operator("values", values) else _native.pack_bits
     if values.dim() == 0:
         raise InputError("values has shape []; it must have at least one dimension.")
     out = values.new_empty((*values.shape[:-1], (values.shape[-1] + 7) // 8), dtype=torch.uint8)

@@ -33,13 +33,8 @@ class _Product(torch.autograd.Function):
 
 
 def _needs_pytorchs_product(x: Tensor) -> bool:
-    """vmap, forward-mode gradients, torch.jit.trace and nested tensors see only PyTorch's own operations."""
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._get_tracing_state() is not None
-        or x.is_nested
-    )
+    """vmap, forward-mode gradients and nested tensors work only with PyTorch's own operations."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or x.is_nested
 
 
 def _linear(x: Tensor, weight: Int4Weight, bias: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import ridgeline
 from device import DEVICE
@@ -43,6 +44,11 @@ def test_a_backward_pass_is_refused_and_not_cut_short(tracked, in_place, backend
     assert (out == 50).all()
     with pytest.raises(ridgeline.Error, match="has no gradient"):
         out.sum().backward()
+
+
+def test_a_tangent_is_refused():
+    with forward_ad.dual_level(), pytest.raises(ridgeline.Error, match="has no gradient"):
+        ridgeline.gemm(forward_ad.make_dual(ones(2, 16), ones(2, 16)), ones(8, 16))
 
 
 def test_the_product_of_signs_needs_k():

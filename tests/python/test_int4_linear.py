@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import ridgeline
 from device import DEVICE
@@ -139,15 +140,26 @@ def test_gradients_reach_the_input_and_the_bias(shape, backend):
         lambda module, x: torch.func.jvp(module, (x,), (x.flip(0),)),
         lambda module, x: torch.func.grad(lambda x: module(x).sum())(x),
         lambda module, x: torch.fx.symbolic_trace(nn.Sequential(module))(x),
+        lambda module, x: make_fx(module)(x.flip(0))(x),
         lambda module, x: module(torch.nested.nested_tensor([x[:1], x[1:]], layout=torch.jagged)).values(),
         lambda module, x: torch.export.export(module, (x.flip(0),)).module()(x),
         lambda module, x: torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager")(x),
         lambda module, x: torch.inference_mode()(module)(x),
     ],
-    ids=["vmap", "jvp", "grad", "fx", "nested", "export", "compile", "inference"],
+    ids=["vmap", "jvp", "grad", "fx", "make_fx", "nested", "export", "compile", "inference"],
 )
 def test_transforms(use):
     assert_near(*(use(module, inputs(3, K)) for module in pair()))
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_an_exported_layer_refuses_a_backward_pass(tracked):
+    layer, dense = pair()
+    x = inputs(3, K).requires_grad_()
+    out = torch.export.export(layer, (inputs(3, K).requires_grad_(tracked),)).module()(x)
+    assert_near(out, dense(x))
+    with pytest.raises(ridgeline.Error, match="has no gradient"):
+        (out.sum() + x.sum()).backward()
 
 
 def test_autocast_compiles():
