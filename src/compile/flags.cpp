@@ -36,7 +36,7 @@ constexpr std::string_view kNvccSettings =
 constexpr std::string_view kHostSettings =
     " std march mtune mcpu ffp-contract fvisibility ftemplate-depth ftemplate-backtrace-limit fconstexpr-depth"
     " fconstexpr-ops-limit fconstexpr-loop-limit fmax-errors fdiagnostics-color ";
-constexpr std::string_view kPtxasFileOptions = " o output-file optf options-file fdevice-time-trace ";
+constexpr std::string_view kPtxasFileOptions = " output-file options-file fdevice-time-trace ";
 constexpr std::string_view kNvrtcFileOptions = " pch create-pch use-pch pch-dir time fdevice-time-trace ";
 
 bool is_listed(std::string_view list, std::string_view name) {
@@ -102,7 +102,9 @@ bool steers_host_code(std::string_view word) {
 }
 
 bool names_no_file(std::string_view word) {
-  return !is_listed(kPtxasFileOptions, Option(word).name) && !contains(word, "/") && !word.starts_with('@');
+  const bool is_output = word.starts_with("-o") && !word.starts_with("-opt-");
+  return !is_output && !is_listed(kPtxasFileOptions, Option(word).name) && !contains(word, "/") &&
+         !word.starts_with('@');
 }
 
 bool is_harmless_for(std::string_view tool, std::span<const std::string_view> parts) {

@@ -156,7 +156,9 @@ Watch::Watch(std::span<const Lookup> lookups) {
     } else if (stamp_of(lookup.path.c_str()) == 0) {
       const std::string path = fs::absolute(lookup.path).parent_path();
       const auto known = std::ranges::find(folders_, path, &Folder::path);
-      (known != folders_.end() ? *known : folders_.emplace_back(path)).absent.push_back(lookup.path);
+      Folder& folder = known != folders_.end() ? *known : folders_.emplace_back();
+      folder.path = path;
+      folder.absent.push_back(lookup.path);
     }
   }
 }

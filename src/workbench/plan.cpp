@@ -56,6 +56,13 @@ void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& pla
   if (cubin != nullptr && !cubin->mangled_name.empty()) planned.report = cubin->report;
 }
 
+/// Arguments that fit no tiling are a mistake in the spec.
+void throw_if_misfit(const Builds& builds, std::span<const plan::Plan> refused) {
+  for (const plan::Plan& plan : refused) {
+    if (const auto why = builds.misfit(plan)) throw InputError(*why);
+  }
+}
+
 }  // namespace
 
 PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions& options, const Log& log) {
@@ -87,12 +94,7 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
     builds.compile(to_compile, log);
   }
 
-  // Arguments that fit no tiling are a mistake in the spec.
-  if (std::ranges::all_of(to_compile, is_refused)) {
-    for (const plan::Plan& plan : to_compile) {
-      if (const auto why = builds.misfit(plan)) throw InputError(*why);
-    }
-  }
+  if (std::ranges::all_of(to_compile, is_refused)) throw_if_misfit(builds, to_compile);
 
   for (PlannedTiling& planned : result.tilings) {
     if (planned.plan && !planned.plan->launches.empty()) {
