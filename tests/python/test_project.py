@@ -1,6 +1,7 @@
-"""The version, and the links of the docs."""
+"""The version, the links of the docs, and the generated reference."""
 
 import re
+import runpy
 import subprocess
 import sys
 from itertools import pairwise
@@ -20,6 +21,12 @@ PAGES = sorted([*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (RO
 def test_the_command_and_the_package_tell_one_version():
     told = subprocess.run([sys.executable, "-m", "ridgeline", "--version"], capture_output=True, text=True, check=True)
     assert told.stdout == f"ridgeline {ridgeline.__version__}\n"
+
+
+def test_the_reference_is_current():
+    page = (ROOT / "docs/api.md").read_text()
+    assert page == runpy.run_path(ROOT / "scripts/api_reference.py")["page"](), "Run scripts/api_reference.py."
+    assert all(f"### `{name}`" in page for name in ridgeline.__all__)
 
 
 def tokens_of(page):
