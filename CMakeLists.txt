@@ -38,7 +38,7 @@ target_link_libraries(ridgeline_internal INTERFACE
   Threads::Threads ${CMAKE_DL_LIBS})
 
 # All that a server needs.
-ridgeline_sources(sources base arch gpu compile plan ops api)
+ridgeline_sources(sources base arch gpu compile plan ops api spec)
 add_library(ridgeline_objects OBJECT ${sources})
 target_link_libraries(ridgeline_objects PUBLIC ridgeline_internal)
 

@@ -7,8 +7,8 @@
 #include <array>
 #include <limits>
 
+#include "base/text.hpp"
 #include "call.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -22,7 +22,7 @@ template <class Enum>
 Enum choice(Call& call, std::string_view name, std::span<const std::string_view> names) {
   const std::string_view given = call.text(name);
   const auto found = std::ranges::find(names, given);
-  if (found == names.end()) throw InputError(fmt::format("The call has an {}", ops::unknown_name(name, given, names)));
+  if (found == names.end()) throw InputError(fmt::format("The call has an {}", base::unknown_name(name, given, names)));
   return static_cast<Enum>(found - names.begin());
 }
 

@@ -13,8 +13,8 @@
 #include <set>
 #include <vector>
 
+#include "base/text.hpp"
 #include "ops/mla/cache_layouts.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -91,8 +91,8 @@ CacheLayout layout_of(const Tensor& cache, const Tensor& values, std::int32_t wi
                     choices, ops::mla::name_of(*name.beside)));
   }
   if (name.given) {
-    throw InputError(
-        fmt::format("{} is {}; {} can only be {}.", name.argument, ops::in_quotes(*name.given), cache.name(), choices));
+    throw InputError(fmt::format("{} is {}; {} can only be {}.", name.argument, base::in_quotes(*name.given),
+                                 cache.name(), choices));
   }
   cache.refuse(fmt::format("has tokens of {} bytes, as several layouts do. Set {} to {}", cache.extent(-1),
                            name.argument.empty() ? "the layout of a sparse call" : name.argument, choices));

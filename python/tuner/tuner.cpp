@@ -8,8 +8,8 @@
 #include "arch/names.hpp"
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
-#include "ops/spec/elements.hpp"
 #include "report/report.hpp"
+#include "spec/elements.hpp"
 
 namespace ridgeline::tuner {
 namespace {
@@ -38,9 +38,9 @@ std::vector<std::uintptr_t> numbers(plan::Addresses addresses) {
   return all;
 }
 
-plan::Tolerance read_tolerance(const Json& given, plan::ElementType type) {
-  if (given.is_null()) return ops::spec::tolerance_of(ops::spec::element(type).tolerance);
-  if (given.is_number()) return ops::spec::tolerance_of(given.get<double>());
+plan::Tolerance read_tolerance(const Json& given, DataType type) {
+  if (given.is_null()) return spec::tolerance_of(spec::element(type).tolerance);
+  if (given.is_number()) return spec::tolerance_of(given.get<double>());
   return {.relative_l2 = given.value("l2", 0.0),
           .absolute = given.value("absolute", 0.0),
           .relative = given.value("relative", 0.0),
@@ -50,8 +50,7 @@ plan::Tolerance read_tolerance(const Json& given, plan::ElementType type) {
 plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
   plan::Buffer buffer;
   buffer.name = described.at("name");
-  buffer.type =
-      arch::parse_name<plan::ElementType>("type", described.at("type").get<std::string>(), ops::spec::type_names());
+  buffer.type = arch::parse_name<DataType>("type", described.at("type").get<std::string>(), spec::type_names());
   buffer.shape = described.at("shape").get<std::vector<std::int64_t>>();
   buffer.role = arch::parse_name<plan::Role>("role", described.at("role").get<std::string>(),
                                              std::to_array<std::string_view>({"in", "out", "inout"}));
@@ -113,7 +112,7 @@ class CallableOp final : public plan::Op {
 Json tune(const Json& request, Callback callback) {
   const CallableOp op(request, callback);
   const gpu::DeviceScope scope(request.at("device").get<int>());
-  const workbench::Venue venue{gpu::current_device().card, workbench::Status::ok, ""};
+  const workbench::DeviceChoice where{gpu::current_device().card, workbench::Status::ok, ""};
   workbench::TuneOptions options;
   options.search = {.budget = request.at("budget"), .seed = request.at("seed")};
   // A callable may read little of its inputs, as a gather does, and cannot say so. It must write its outputs whole.
@@ -123,7 +122,7 @@ Json tune(const Json& request, Callback callback) {
   }
   const auto log = [callback](const std::string& line) { tell(callback, {{"verb", "log"}, {"line", line}}); };
   return Json::parse(
-      report::to_json(workbench::tune_op(op, venue, options, *measure::local_trials(op), plan::Store::shared(), log)));
+      report::to_json(workbench::tune_op(op, where, options, *measure::local_trials(op), plan::Store::shared(), log)));
 }
 
 }  // namespace

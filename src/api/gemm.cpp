@@ -10,7 +10,7 @@
 #include <string>
 #include <tuple>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "gpu/device.hpp"
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/int4.hpp"
@@ -35,8 +35,7 @@ GemmTiling choose(const GemmClass& problem, const arch::Card& card) {
   const std::optional<plan::Tiling> tuned = plan::tuned_tiling(card, "gemm", problem.to_string());
   if (!tuned) return fallback;
   if (const auto refusal = GemmTiling::refusal(problem, *tuned, *card.architecture)) {
-    compile::warn(
-        fmt::format("the tuned tiling {} is refused, so the default is used: {}", tuned->to_string(), *refusal));
+    base::warn(fmt::format("the tuned tiling {} is refused, so the default is used: {}", tuned->to_string(), *refusal));
     return fallback;
   }
   return GemmTiling::of(problem, *tuned);

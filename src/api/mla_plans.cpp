@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "gpu/device.hpp"
 #include "ops/mla/decode_plan.hpp"
 #include "plan/store.hpp"
@@ -26,8 +26,7 @@ plan::Tiling choose(const ops::mla::DecodeShape& shape, const arch::Card& card) 
   std::optional<plan::Tiling> tuned = plan::tuned_tiling(card, shape.kind.op_name(), ops::mla::decode_class(shape));
   if (!tuned) return fallback;
   if (const auto refusal = ops::mla::decode_refusal(shape, *tuned, *card.architecture)) {
-    compile::warn(
-        fmt::format("the tuned tiling {} is refused, so the default is used: {}", tuned->to_string(), *refusal));
+    base::warn(fmt::format("the tuned tiling {} is refused, so the default is used: {}", tuned->to_string(), *refusal));
     return fallback;
   }
   return std::move(*tuned);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cctype>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 
-namespace ridgeline::csv {
+namespace ridgeline::base {
 namespace {
 
-using compile::trim;
+using base::trim;
 
 constexpr std::size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kDoubledQuote = "\"\"";
@@ -72,4 +72,4 @@ std::size_t Row::column_of(std::string_view name) const {
   return found == cells_.end() ? kNoColumn : static_cast<std::size_t>(found - cells_.begin());
 }
 
-}  // namespace ridgeline::csv
+}  // namespace ridgeline::base

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace ridgeline::csv {
+namespace ridgeline::base {
 
 inline constexpr std::array kSeparators = {',', ';', '\t', '|'};
 inline constexpr std::size_t kNoColumn = std::string_view::npos;
@@ -45,4 +45,4 @@ class Row {
   bool has_open_quote_ = false;
 };
 
-}  // namespace ridgeline::csv
+}  // namespace ridgeline::base

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::cli {
@@ -120,7 +120,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const op
   }
   if (const std::vector<std::string> unknown = app.remaining(true); !unknown.empty()) {
     const std::string_view kind = arguments.command == Command::help ? "a command" : "expected here";
-    throw InputError(ops::in_quotes(unknown.front()) + " is not " + std::string(kind) + ". See --help.");
+    throw InputError(base::in_quotes(unknown.front()) + " is not " + std::string(kind) + ". See --help.");
   }
   if (arguments.command == Command::help) {
     throw InputError("give a command: plan, run, tune, explain, compare, devices or new. See --help.");

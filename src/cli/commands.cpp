@@ -6,17 +6,17 @@
 #include <cstdio>
 #include <limits>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/arguments.hpp"
 #include "cli/outputs.hpp"
 #include "cli/scaffold.hpp"
-#include "compile/files.hpp"
 #include "gpu/device.hpp"
 #include "measure/sanitizer.hpp"
-#include "ops/spec/spec_op.hpp"
-#include "ops/text.hpp"
 #include "report/explain.hpp"
 #include "report/report.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/spec_op.hpp"
 
 namespace ridgeline::cli {
 namespace {
@@ -74,15 +74,15 @@ void allow_problem_flags(const Arguments& arguments, std::span<const ops::Flag> 
 }
 
 std::unique_ptr<plan::Op> make_op(const Arguments& arguments, std::span<const ops::Target> targets) {
-  if (ops::spec::is_spec_file(arguments.target)) {
+  if (spec::is_spec_file(arguments.target)) {
     allow_problem_flags(arguments, kSpecFlags);
-    return ops::spec::make_op(
-        ops::spec::read_spec(arguments.target, arguments.problem.empty() ? "" : arguments.problem.at("--set")));
+    return spec::make_op(
+        spec::read_spec(arguments.target, arguments.problem.empty() ? "" : arguments.problem.at("--set")));
   }
   const auto target = std::ranges::find(targets, arguments.target, &ops::Target::name);
   if (target == targets.end()) {
     throw InputError(fmt::format("TARGET is {}; give one of {}.",
-                                 arguments.target.empty() ? "missing" : ops::in_quotes(arguments.target),
+                                 arguments.target.empty() ? "missing" : base::in_quotes(arguments.target),
                                  target_names(targets)));
   }
   allow_problem_flags(arguments, target->flags);
@@ -104,7 +104,7 @@ tune::SearchOptions search_options(const ops::FlagValues& flags) {
 int plan_command(const Arguments& arguments, const plan::Op& op) {
   const auto device = arguments.options.find("--device");
   const arch::Card card =
-      device == arguments.options.end() ? workbench::find_venue(op).card : arch::find_card(device->second);
+      device == arguments.options.end() ? workbench::choose_device(op).card : arch::find_card(device->second);
   const auto result = workbench::plan_op(op, card, {.compile_all = arguments.options.contains("--all")}, log);
   return finish(arguments, result, result.status);
 }
@@ -133,11 +133,11 @@ std::vector<std::string> tune_again(std::string program, std::span<const std::st
 workbench::TuneOptions tune_options(const ops::FlagValues& flags, std::span<const std::string> words) {
   workbench::TuneOptions options{
       .search = search_options(flags),
-      .journals = flags.contains("--fresh") ? "" : compile::cache_folder() / "measurements",
+      .journals = flags.contains("--fresh") ? "" : base::cache_folder() / "measurements",
       .time_limit = std::chrono::seconds(
           ops::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds).value_or(kDefaultTimeLimitSeconds))};
   if (flags.contains("--sanitize"))
-    options.vet = measure::Sanitizer(tune_again(compile::loaded_binary(), words, "--sanitized"));
+    options.sanitize = measure::Sanitizer(tune_again(base::loaded_binary(), words, "--sanitized"));
   return options;
 }
 
@@ -152,12 +152,12 @@ int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& o
     return kDone;
   }
   const workbench::TuneOptions options = tune_options(flags, words);
-  const workbench::Venue venue = workbench::find_venue(op);
+  const workbench::DeviceChoice where = workbench::choose_device(op);
   const std::filesystem::path lock =
-      venue.status == Status::ok ? compile::cache_folder() / "locks" / gpu::devices().front().pci_bus_id : "";
+      where.status == Status::ok ? base::cache_folder() / "locks" / gpu::devices().front().pci_bus_id : "";
   const auto trials =
       measure::isolated_trials(tune_again("/proc/self/exe", words, "--worker"), options.time_limit, lock);
-  const auto result = workbench::tune_op(op, venue, options, *trials, plan::Store::shared(), log);
+  const auto result = workbench::tune_op(op, where, options, *trials, plan::Store::shared(), log);
   if (outputs.wants("--results") && !result.trials.empty()) outputs.write("--results", report::to_t4(result));
   if (outputs.wants("--export") && result.status == Status::ok) outputs.write("--export", report::to_header(result));
   return finish(arguments, outputs, result, result.status);
@@ -218,7 +218,7 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
   // A bare word that is no file is most likely a target's name, right or wrong.
   std::error_code ignored;
   const bool is_word = !name.empty() && name.find_first_of("./") == std::string::npos;
-  if (ops::spec::is_spec_file(name) || std::ranges::find(targets, name, &ops::Target::name) != targets.end() ||
+  if (spec::is_spec_file(name) || std::ranges::find(targets, name, &ops::Target::name) != targets.end() ||
       (is_word && !std::filesystem::exists(name, ignored))) {
     return explain_op_command(arguments, outputs, *make_op(arguments, targets), words);
   }

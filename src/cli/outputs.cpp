@@ -12,7 +12,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "report/report.hpp"
 #include "ridgeline/error.hpp"
 
@@ -66,7 +66,7 @@ void check_contents(const Kind& kind, const fs::path& file) {
 
 void check_file(const Kind& kind, const std::string& path, const fs::path& target, const Arguments& arguments) {
   std::error_code ignored;
-  if (!ops::lowercase(path).ends_with(kind.ending))
+  if (!base::lowercase(path).ends_with(kind.ending))
     throw InputError(fmt::format("it must be a file whose name ends in {}", kind.ending));
   if (!kind.makes_folders && !fs::exists(target.parent_path())) throw InputError("its folder does not exist");
   check_contents(kind, target);
@@ -78,7 +78,7 @@ void check_file(const Kind& kind, const std::string& path, const fs::path& targe
 }
 
 std::string complaint(std::string_view flag, const std::string& path, std::string_view cause) {
-  return fmt::format("cannot write {} {}: {}.", flag, ops::in_quotes(path), cause);
+  return fmt::format("cannot write {} {}: {}.", flag, base::in_quotes(path), cause);
 }
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "cli/output_file.hpp"
-#include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::cli {
@@ -80,7 +80,7 @@ std::string write_scaffold(const std::string& name) {
   };
   if (file.empty() || file.starts_with('.') || std::ranges::any_of(file, is_awkward)) {
     throw InputError(fmt::format("NAME is {}; give a file name such as my_kernel.",
-                                 name.empty() ? "missing" : ops::in_quotes(name)));
+                                 name.empty() ? "missing" : base::in_quotes(name)));
   }
   std::string spec = stem.string() + ".toml";
   const std::string source = stem.string() + ".cu";
@@ -91,11 +91,11 @@ std::string write_scaffold(const std::string& name) {
   for (const auto& [path, text] : files) {
     std::error_code ignored;
     if (fs::exists(fs::symlink_status(path, ignored)))
-      throw InputError(ops::in_quotes(path) + " exists already; choose another name.");
+      throw InputError(base::in_quotes(path) + " exists already; choose another name.");
     try {
       outputs.emplace_back(path);
     } catch (const InputError& error) {
-      throw InputError(fmt::format("cannot write {}: {}.", ops::in_quotes(path), error.what()));
+      throw InputError(fmt::format("cannot write {}: {}.", base::in_quotes(path), error.what()));
     }
   }
   for (std::size_t index = 0; index < files.size(); ++index) {
@@ -105,7 +105,7 @@ std::string write_scaffold(const std::string& name) {
         if (!fs::is_empty(target)) throw Error("another program has just made it");
       });
     } catch (const Error& error) {
-      throw Error(fmt::format("cannot write {}: {}.", ops::in_quotes(files[index].first), error.what()));
+      throw Error(fmt::format("cannot write {}: {}.", base::in_quotes(files[index].first), error.what()));
     }
   }
   return spec;

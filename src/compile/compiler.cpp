@@ -10,8 +10,9 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/defines.hpp"
-#include "compile/files.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
 #include "compile/miscoded.hpp"
@@ -19,7 +20,6 @@
 #include "compile/nvrtc.hpp"
 #include "compile/parameters.hpp"
 #include "compile/search.hpp"
-#include "compile/text.hpp"
 
 namespace ridgeline::compile {
 namespace {
@@ -28,7 +28,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".cubin.zst";
 constexpr std::string_view kTooLong = "does not compile within the limit";
-const Bounds kUsualBounds{kMaxCompileSeconds};
+const base::Bounds kUsualBounds{kMaxCompileSeconds};
 
 void store_or_warn(const fs::path& file, std::string_view label, const Cubin& cubin) {
   try {
@@ -36,14 +36,16 @@ void store_or_warn(const fs::path& file, std::string_view label, const Cubin& cu
   } catch (const Error& error) {
     static std::atomic_flag warned;
     if (warned.test_and_set()) return;
-    warn(fmt::format("{}; to keep compiled kernels, set RIDGELINE_CACHE to a writable folder", error.what()));
+    base::warn(fmt::format("{}; to keep compiled kernels, set RIDGELINE_CACHE to a writable folder", error.what()));
   }
 }
 
-fs::path cached_file(const std::string& key) { return cache_folder() / "cubins" / (key + std::string(kExtension)); }
+fs::path cached_file(const std::string& key) {
+  return base::cache_folder() / "cubins" / (key + std::string(kExtension));
+}
 
 fs::path shipped_file(const std::string& name, const arch::Architecture& architecture) {
-  return resource_folder() / "cubins" / architecture.target() / digest(name).append(kExtension);
+  return base::resource_folder() / "cubins" / architecture.target() / base::digest(name).append(kExtension);
 }
 
 [[noreturn]] void throw_miscoded(const Variant& variant) {
@@ -55,7 +57,7 @@ fs::path shipped_file(const std::string& name, const arch::Architecture& archite
 
 // With bounds, NVRTC runs in a process of its own.
 Cubin run_nvrtc_until_sound(Variant variant, const arch::Architecture& architecture, std::string_view trailer,
-                            const std::optional<Bounds>& bounds) {
+                            const std::optional<base::Bounds>& bounds) {
   Overlay overlay = includes_of(variant).overlay;
   std::vector<std::string> options = all_options(variant, architecture);
   if (!is_built_in(variant)) {
@@ -72,7 +74,7 @@ Cubin run_nvrtc_until_sound(Variant variant, const arch::Architecture& architect
 }
 
 Cubin run_compiler(const Variant& variant, const arch::Architecture& architecture, const Inputs& inputs,
-                   const std::optional<Bounds>& bounds) {
+                   const std::optional<base::Bounds>& bounds) {
   const std::vector<std::string> files = inputs.own_files();
   const std::string guards = define_guards(variant, files);
   Cubin cubin = inputs.tool == Tool::nvcc ? run_nvcc(variant, architecture, guards, bounds.value_or(kUsualBounds))
@@ -85,7 +87,7 @@ Cubin run_compiler(const Variant& variant, const arch::Architecture& architectur
 }
 
 Cubin compile_inputs(const Variant& variant, const arch::Architecture& architecture, const Inputs& inputs,
-                     const std::optional<Bounds>& bounds) {
+                     const std::optional<base::Bounds>& bounds) {
   if (std::optional<Cubin> cached = read_cubin(cached_file(inputs.key), inputs.key)) return std::move(*cached);
 
   Cubin cubin = run_compiler(variant, architecture, inputs, bounds);
@@ -99,18 +101,19 @@ Cubin compile_inputs(const Variant& variant, const arch::Architecture& architect
 
 /// Whether NVRTC's parser objected, and not to the tiling. Then host code or a system header may be the cause.
 bool may_need_nvcc(const CompileError& error) {
-  return contains(error.log(), " detected in the compilation of") && !contains(error.what(), "static assertion failed");
+  return base::contains(error.log(), " detected in the compilation of") &&
+         !base::contains(error.what(), "static assertion failed");
 }
 
 /// Of two compilers that failed, the one with fewer complaints has probably understood the source better.
 bool says_more(const CompileError& by_nvcc, const CompileError& by_nvrtc) {
-  return contains(by_nvrtc.log(), "catastrophic error") ||
+  return base::contains(by_nvrtc.log(), "catastrophic error") ||
          error_lines(by_nvcc.log()).size() < error_lines(by_nvrtc.log()).size() ||
-         !contains(by_nvcc.what(), "does not compile");
+         !base::contains(by_nvcc.what(), "does not compile");
 }
 
 Cubin compile_within(const Variant& variant, const arch::Architecture& architecture,
-                     const std::optional<Bounds>& bounds) {
+                     const std::optional<base::Bounds>& bounds) {
   const Inputs inputs = inputs_of(variant, architecture, bounds.value_or(kUsualBounds));
   try {
     return compile_inputs(variant, architecture, inputs, bounds);
@@ -138,14 +141,15 @@ void throw_too_long(const Variant& variant, int cpu_seconds) {
 
 // The marks are those of an error at a line of the source, and of one from the assembler.
 bool Outcome::would_fail_again() const {
-  return contains(error, "): error") || contains(error, "error   :") || contains(error, kTooLong);
+  return base::contains(error, "): error") || base::contains(error, "error   :") || base::contains(error, kTooLong);
 }
 
 Outcome try_to_obtain(const Variant& variant, const arch::Architecture& architecture, const std::stop_token& stop,
                       int cpu_seconds) {
   try {
     std::optional<Cubin> shipped = find_shipped(variant, architecture);
-    return {shipped ? std::move(*shipped) : compile_within(variant, architecture, Bounds{cpu_seconds, stop}), "", ""};
+    return {shipped ? std::move(*shipped) : compile_within(variant, architecture, base::Bounds{cpu_seconds, stop}), "",
+            ""};
   } catch (const CompileError& error) {
     return {std::nullopt, error.what(), error.log()};
   } catch (const InputError& error) {
@@ -156,7 +160,7 @@ Outcome try_to_obtain(const Variant& variant, const arch::Architecture& architec
 }
 
 std::size_t job_count() {
-  const std::string setting = environment("RIDGELINE_JOBS");
+  const std::string setting = base::environment("RIDGELINE_JOBS");
   std::size_t jobs = 0;
   std::from_chars(setting.data(), setting.data() + setting.size(), jobs);
   if (jobs > 0) return jobs;
@@ -181,7 +185,7 @@ void ship(const Variant& variant, const arch::Architecture& architecture, const 
   write_cubin(shipped_file(name, architecture), name, lean);
 }
 
-void clear_shipped() { fs::remove_all(resource_folder() / "cubins"); }
+void clear_shipped() { fs::remove_all(base::resource_folder() / "cubins"); }
 
 std::optional<Cubin> find(const Variant& variant, const arch::Architecture& architecture) {
   if (std::optional<Cubin> shipped = find_shipped(variant, architecture)) return shipped;

@@ -5,9 +5,9 @@
 #include <span>
 #include <utility>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/packing.hpp"
-#include "compile/text.hpp"
 
 namespace ridgeline::compile {
 namespace {
@@ -28,15 +28,16 @@ std::string encode_cubin(std::string_view label, const Cubin& cubin) {
   fields.insert(fields.end(), cubin.mangled_symbols.begin(), cubin.mangled_symbols.end());
   if (!cubin.ptx.empty()) fields.emplace_back(cubin.ptx);
   const std::string packed = pack(fields);
-  return std::string(cubin.ptx.empty() ? kFormatLine : kFormatLineWithPtx) + '\n' + digest(packed) + '\n' + packed;
+  return std::string(cubin.ptx.empty() ? kFormatLine : kFormatLineWithPtx) + '\n' + base::digest(packed) + '\n' +
+         packed;
 }
 
 std::optional<Cubin> decode_cubin(std::string_view bytes, std::string_view label) {
   std::string_view rest = bytes;
-  const std::string_view format = take_until(rest, '\n');
+  const std::string_view format = base::take_until(rest, '\n');
   if (format != kFormatLine && format != kFormatLineWithPtx) return std::nullopt;
-  const std::string_view checksum = take_until(rest, '\n');
-  if (checksum != digest(rest)) return std::nullopt;
+  const std::string_view checksum = base::take_until(rest, '\n');
+  if (checksum != base::digest(rest)) return std::nullopt;
 
   std::vector<std::string> fields = unpack(rest);
   std::string ptx;
@@ -55,19 +56,19 @@ std::optional<Cubin> decode_cubin(std::string_view bytes, std::string_view label
 }
 
 void write_cubin(const std::filesystem::path& file, std::string_view label, const Cubin& cubin) {
-  write_file_atomically(file, encode_cubin(label, cubin));
+  base::write_file_atomically(file, encode_cubin(label, cubin));
 }
 
 bool export_ptx(const Cubin& cubin) {
-  const std::filesystem::path folder = environment("RIDGELINE_PTX");
+  const std::filesystem::path folder = base::environment("RIDGELINE_PTX");
   if (folder.empty() || cubin.mangled_name.empty()) return true;
   if (cubin.ptx.empty()) return false;
-  write_file_atomically(folder / (digest(image_of(cubin)) + ".ptx"), cubin.ptx);
+  base::write_file_atomically(folder / (base::digest(image_of(cubin)) + ".ptx"), cubin.ptx);
   return true;
 }
 
 std::optional<Cubin> read_cubin(const std::filesystem::path& file, std::string_view label) {
-  std::optional<Cubin> cubin = decode_cubin(read_file(file).value_or(""), label);
+  std::optional<Cubin> cubin = decode_cubin(base::read_file(file).value_or(""), label);
   if (cubin && !export_ptx(*cubin)) return std::nullopt;
   return cubin;
 }

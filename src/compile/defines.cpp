@@ -6,9 +6,9 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
-#include "compile/text.hpp"
 
 namespace ridgeline::compile {
 namespace {
@@ -33,12 +33,12 @@ struct Undefinition {
 
 std::optional<Undefinition> find_undefinition(std::string_view name, std::span<const std::string> files) {
   for (const std::string& file : files) {
-    const std::string text = read_file(file).value_or("");
+    const std::string text = base::read_file(file).value_or("");
     for (std::string_view rest = text; skip_past_word(rest, "undef");) {
       const std::string_view before = std::string_view(text).substr(0, text.size() - rest.size());
-      const bool is_directive = trim(before.substr(before.rfind('\n') + 1)).starts_with('#');
-      if (!is_directive || !trim(rest).starts_with(name)) continue;
-      std::string_view after = trim(rest).substr(name.size());
+      const bool is_directive = base::trim(before.substr(before.rfind('\n') + 1)).starts_with('#');
+      if (!is_directive || !base::trim(rest).starts_with(name)) continue;
+      std::string_view after = base::trim(rest).substr(name.size());
       if (!after.empty() && is_in_name(after.front())) continue;
       return Undefinition{fmt::format("{}({})", file, std::ranges::count(before, '\n') + 1),
                           !skip_past_word(after, name)};
@@ -50,13 +50,14 @@ std::optional<Undefinition> find_undefinition(std::string_view name, std::span<c
 /// "a.cu(3)", from the first line in which NVRTC or GCC tells that `name` is redefined.
 std::optional<std::string> find_redefinition(std::string_view name, std::string_view log) {
   while (!log.empty()) {
-    const std::string_view line = take_until(log, '\n');
+    const std::string_view line = base::take_until(log, '\n');
     const std::string_view place = line.substr(0, std::min(line.find(": warning"), line.find(": error")));
-    if (contains(line, fmt::format("redefinition of macro \"{}\"", name))) return std::string(place);
-    if (contains(line, fmt::format("\"{}\" redefined", name)) || contains(line, fmt::format("'{}' redefined", name))) {
+    if (base::contains(line, fmt::format("redefinition of macro \"{}\"", name))) return std::string(place);
+    if (base::contains(line, fmt::format("\"{}\" redefined", name)) ||
+        base::contains(line, fmt::format("'{}' redefined", name))) {
       std::string_view number = place;
-      const std::string_view file = take_until(number, ':');
-      return fmt::format("{}({})", file, take_until(number, ':'));
+      const std::string_view file = base::take_until(number, ':');
+      return fmt::format("{}({})", file, base::take_until(number, ':'));
     }
   }
   return std::nullopt;
@@ -65,15 +66,15 @@ std::optional<std::string> find_redefinition(std::string_view name, std::string_
 }  // namespace
 
 std::string define_line(std::string_view define) {
-  const bool has_value = contains(define, "=");
-  const std::string_view name = take_until(define, '=');
+  const bool has_value = base::contains(define, "=");
+  const std::string_view name = base::take_until(define, '=');
   return fmt::format("#define {} {}\n", name, has_value ? define : "1");
 }
 
 std::string define_guards(const Variant& variant, std::span<const std::string> files) {
   std::string guards = "#pragma nv_diag_warning 47\n";  // That is NVRTC's "incompatible redefinition".
   for (const std::string_view define : variant.defines) {
-    if (!contains(define, "=")) continue;
+    if (!base::contains(define, "=")) continue;
     const std::string_view name = define.substr(0, define.find('='));
     const std::optional<Undefinition> undefinition = find_undefinition(name, files);
     if (!undefinition || !undefinition->is_last_mention) {
@@ -87,7 +88,7 @@ std::string define_guards(const Variant& variant, std::span<const std::string> f
 void check_defines(const Variant& variant, std::span<const std::string> files, std::string_view log) {
   for (const std::string_view define : variant.defines) {
     const std::string_view name = define.substr(0, define.find('='));
-    std::optional<std::string> place = contains(define, "=") ? find_redefinition(name, log) : std::nullopt;
+    std::optional<std::string> place = base::contains(define, "=") ? find_redefinition(name, log) : std::nullopt;
     if (!place) continue;
     std::string cause =
         fmt::format("this defines {0} anew, in place of the spec's {1}; put it inside #ifndef {0}", name, define);

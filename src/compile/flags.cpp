@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -40,7 +40,7 @@ constexpr std::string_view kPtxasFileOptions = " output-file options-file fdevic
 constexpr std::string_view kNvrtcFileOptions = " pch create-pch use-pch pch-dir time fdevice-time-trace ";
 
 bool is_listed(std::string_view list, std::string_view name) {
-  return !name.empty() && contains(list, fmt::format(" {} ", name));
+  return !name.empty() && base::contains(list, fmt::format(" {} ", name));
 }
 
 /// "--name=value", "-name value" or "-name". A word without a dash has no name.
@@ -49,7 +49,7 @@ struct Option {
     if (!word.starts_with('-')) return;
     word.remove_prefix(word.starts_with("--") ? 2 : 1);
     name = word.substr(0, word.find_first_of("= "));
-    if (name.size() < word.size()) value = trim(word.substr(name.size() + 1));
+    if (name.size() < word.size()) value = base::trim(word.substr(name.size() + 1));
   }
 
   std::string_view name;
@@ -65,7 +65,7 @@ class Words {
 
   std::string_view take() {
     if (rest_.empty()) return {};
-    const std::string_view word = trim(rest_.front());
+    const std::string_view word = base::trim(rest_.front());
     rest_ = rest_.subspan(1);
     return word;
   }
@@ -98,12 +98,13 @@ bool steers_host_code(std::string_view word) {
   if (word.starts_with("-D") || word.starts_with("-U") || word == "-pthread") return true;
   if (word.starts_with("-W")) return option.name != "Wl" && option.name != "Wa" && option.name != "Wp";
   if (option.value) return is_listed(kHostSettings, option.name);
-  return word.size() > 1 && word[0] == '-' && contains("Ofmg", word.substr(1, 1)) && !contains(word, "plugin");
+  return word.size() > 1 && word[0] == '-' && base::contains("Ofmg", word.substr(1, 1)) &&
+         !base::contains(word, "plugin");
 }
 
 bool names_no_file(std::string_view word) {
   const bool is_output = word.starts_with("-o") && !word.starts_with("-opt-");
-  return !is_output && !is_listed(kPtxasFileOptions, Option(word).name) && !contains(word, "/") &&
+  return !is_output && !is_listed(kPtxasFileOptions, Option(word).name) && !base::contains(word, "/") &&
          !word.starts_with('@');
 }
 
@@ -173,7 +174,7 @@ std::string locate_pre_include(const Variant& variant, const std::string& name) 
 
 bool is_inert(std::string_view text) {
   return std::ranges::all_of(text, [](char letter) {
-    return (letter > 0 && std::isalnum(letter) != 0) || contains("_-+=.:/", {&letter, 1});
+    return (letter > 0 && std::isalnum(letter) != 0) || base::contains("_-+=.:/", {&letter, 1});
   });
 }
 

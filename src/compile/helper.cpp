@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "compile/nvrtc.hpp"
 #include "compile/packing.hpp"
 #include "compile/toolkit.hpp"
@@ -25,14 +25,15 @@ std::string pack_all(std::span<const std::string> texts) {
   return pack(std::vector<std::string_view>(texts.begin(), texts.end()));
 }
 
-std::optional<Exit> run_helper(const Variant& variant, const Overlay& overlay, std::span<const std::string> options,
-                               const Bounds& bounds, std::vector<std::string> settings = {}) {
+std::optional<base::Exit> run_helper(const Variant& variant, const Overlay& overlay,
+                                     std::span<const std::string> options, const base::Bounds& bounds,
+                                     std::vector<std::string> settings = {}) {
   std::vector<std::string> fields{version(), variant.header, variant.kernel, pack_all(variant.symbols),
                                   pack_all(options)};
   for (const auto& [name, text] : overlay) fields.insert(fields.end(), {name, text});
   try {
-    return run_process({resource_folder().parent_path().parent_path() / "bin/ridgeline-compile"}, pack_all(fields),
-                       bounds, {}, std::move(settings));
+    return base::run_process({base::resource_folder().parent_path().parent_path() / "bin/ridgeline-compile"},
+                             pack_all(fields), bounds, {}, std::move(settings));
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -41,15 +42,15 @@ std::optional<Exit> run_helper(const Variant& variant, const Overlay& overlay, s
 }  // namespace
 
 std::vector<std::string> trace_helper(const Variant& variant, const Overlay& overlay,
-                                      std::span<const std::string> options, const Bounds& bounds) {
-  const std::optional<Exit> exit = run_helper(variant, overlay, options, bounds, tracing_environment());
+                                      std::span<const std::string> options, const base::Bounds& bounds) {
+  const std::optional<base::Exit> exit = run_helper(variant, overlay, options, bounds, tracing_environment());
   if (exit && exit->signal == SIGXCPU) throw_too_long(variant, bounds.cpu_seconds);
   return exit && exit->signal == 0 ? traced_paths(exit->err) : std::vector<std::string>{};
 }
 
 std::optional<Cubin> ask_helper(const Variant& variant, const Overlay& overlay, std::span<const std::string> options,
-                                const Bounds& bounds) {
-  const std::optional<Exit> exit = run_helper(variant, overlay, options, bounds);
+                                const base::Bounds& bounds) {
+  const std::optional<base::Exit> exit = run_helper(variant, overlay, options, bounds);
   if (!exit) return std::nullopt;
   if (exit->signal == SIGXCPU) throw_too_long(variant, bounds.cpu_seconds);
   if (exit->signal != 0) {

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/process.hpp"
 #include "compile/cubin.hpp"
 #include "compile/includes.hpp"
-#include "compile/process.hpp"
 #include "compile/variant.hpp"
 
 namespace ridgeline::compile {
@@ -20,11 +20,11 @@ inline constexpr const char* kUnitName = "ridgeline_unit.cu";
 
 /// As `run_nvrtc`. Nothing if the helper cannot be run, or does not find the NVRTC that this process has.
 std::optional<Cubin> ask_helper(const Variant& variant, const Overlay& overlay, std::span<const std::string> options,
-                                const Bounds& bounds = {});
+                                const base::Bounds& bounds = {});
 
 /// The paths that NVRTC tries to read for the same request. None if the helper cannot be run or traced to its end.
 std::vector<std::string> trace_helper(const Variant& variant, const Overlay& overlay,
-                                      std::span<const std::string> options, const Bounds& bounds);
+                                      std::span<const std::string> options, const base::Bounds& bounds);
 
 /// The helper's side: its standard output, given its standard input.
 std::string answer_as_helper(std::string_view request);

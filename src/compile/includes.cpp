@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
-#include "compile/files.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/trace_format.hpp"
 #include "ridgeline/error.hpp"
 
@@ -29,7 +29,7 @@ std::optional<FileName> first_file_name(std::string_view line) {
   if (open == std::string_view::npos) return std::nullopt;
   const bool quoted = line[open] == '"';
   line.remove_prefix(open + 1);
-  return FileName{std::string(take_until(line, quoted ? '"' : '>')), quoted};
+  return FileName{std::string(base::take_until(line, quoted ? '"' : '>')), quoted};
 }
 
 // Follows includes through the folders `entered`, and only notes the names that lead elsewhere.
@@ -72,16 +72,16 @@ class Walk {
     while (!pending_.empty()) {
       const std::size_t number = pending_.back();
       pending_.pop_back();
-      const std::string text = read_file(files_[number].path, kMaxSourceMebibytes).value_or("");
+      const std::string text = base::read_file(files_[number].path, kMaxSourceMebibytes).value_or("");
       if (text.starts_with(kByteOrderMark)) files_[number].text_after_mark = text.substr(kByteOrderMark.size());
-      summary_ += digest(text);
+      summary_ += base::digest(text);
       read_directives(text, files_[number].path.parent_path());
     }
   }
 
   void read_directives(std::string_view text, const fs::path& folder) {
-    for (take_until(text, '#'); !text.empty(); take_until(text, '#')) {
-      const std::string_view line = trim(text.substr(0, text.find('\n')));
+    for (base::take_until(text, '#'); !text.empty(); base::take_until(text, '#')) {
+      const std::string_view line = base::trim(text.substr(0, text.find('\n')));
       const std::optional<FileName> name = first_file_name(line);
       if (line.starts_with("include") && name) resolve(*name, folder);
       if (line.starts_with("include") && !name) folders_that_include_macros_.push_back(folder);
@@ -139,7 +139,7 @@ std::string digest_vendored(const std::set<std::string>& names, const SearchPath
   if (result.empty()) {
     std::string source;
     for (const std::string& name : names) source.append("#include <").append(name).append(">\n");
-    result = digest(Walk(source, folders).summary());
+    result = base::digest(Walk(source, folders).summary());
   }
   return result;
 }
@@ -148,7 +148,8 @@ std::string digest_vendored(const std::set<std::string>& names, const SearchPath
 
 Includes scan_includes(const std::string& source, const SearchPath& search_path) {
   const Walk walk(source, search_path.editable);
-  return {digest(walk.summary() + digest_vendored(walk.names_not_found(), search_path)), walk.overlay(), walk.paths()};
+  return {base::digest(walk.summary() + digest_vendored(walk.names_not_found(), search_path)), walk.overlay(),
+          walk.paths()};
 }
 
 // Angle brackets keep the working folder out of the search.

@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "compile/helper.hpp"
 #include "compile/nvcc.hpp"
 #include "compile/parameters.hpp"
@@ -25,7 +25,7 @@ constexpr int kWrappingVersion = 1;
 
 Tool first_tool(const Variant& variant) { return variant.is_host_function ? Tool::nvcc : Tool::nvrtc; }
 
-fs::path nvcc_note(const Inputs& inputs) { return cache_folder() / "lookups" / (inputs.key + ".nvcc"); }
+fs::path nvcc_note(const Inputs& inputs) { return base::cache_folder() / "lookups" / (inputs.key + ".nvcc"); }
 
 bool is_left_to_nvcc(const Inputs& inputs) {
   return inputs.tool == Tool::nvrtc && stamp_of(nvcc_note(inputs).c_str()) != 0;
@@ -33,27 +33,28 @@ bool is_left_to_nvcc(const Inputs& inputs) {
 
 /// All that decides the cubin, but for the files that the scan misses.
 std::string digest_recipe(const Variant& variant, const arch::Architecture& architecture, Tool tool) {
-  return digest(fmt::format("{} {} {} {}", kWrappingVersion, digest_variant(variant, architecture),
-                            variant.is_from_spec, tool == Tool::nvcc ? nvcc_version() + nvcc_settings() : ""));
+  return base::digest(fmt::format("{} {} {} {}", kWrappingVersion, digest_variant(variant, architecture),
+                                  variant.is_from_spec, tool == Tool::nvcc ? nvcc_version() + nvcc_settings() : ""));
 }
 
 /// Paths mean something only in their place, so unlike a cubin, a record is not shared between folders.
 std::string record_key(const Variant& variant, const arch::Architecture& architecture, Tool tool,
                        const std::string& recipe) {
-  return digest(fmt::format("{} {} {} {}", recipe, to_string(variant),
-                            fmt::join(all_options(variant, architecture), " "), tool == Tool::nvcc ? nvcc_path() : ""));
+  return base::digest(fmt::format("{} {} {} {}", recipe, to_string(variant),
+                                  fmt::join(all_options(variant, architecture), " "),
+                                  tool == Tool::nvcc ? nvcc_path() : ""));
 }
 
 /// Paths that start with one of these are not the user's to edit.
 std::vector<std::string> foreign_prefixes(Tool tool) {
-  std::vector<std::string> prefixes{resource_folder() / "", "/usr/include/", "/usr/lib/", "/usr/share/", "/etc/"};
+  std::vector<std::string> prefixes{base::resource_folder() / "", "/usr/include/", "/usr/lib/", "/usr/share/", "/etc/"};
   for (const fs::path& folder : toolkit().include_dirs) prefixes.push_back(folder / "");
   if (tool == Tool::nvcc) prefixes.push_back(nvcc_folder() / "");
   return prefixes;
 }
 
 Inputs inputs_from(Tool tool, const std::string& recipe, const Findings& findings) {
-  Inputs inputs{tool, digest(recipe + findings.digest)};
+  Inputs inputs{tool, base::digest(recipe + findings.digest)};
   const std::vector<std::string> prefixes = foreign_prefixes(tool);
   std::ranges::copy_if(findings.lookups, std::back_inserter(inputs.own), [&](const Lookup& lookup) {
     return std::ranges::none_of(prefixes, [&](const std::string& prefix) { return lookup.path.starts_with(prefix); });
@@ -62,7 +63,7 @@ Inputs inputs_from(Tool tool, const std::string& recipe, const Findings& finding
 }
 
 std::vector<std::string> trace_nvrtc(const Variant& variant, const arch::Architecture& architecture,
-                                     const Bounds& bounds) {
+                                     const base::Bounds& bounds) {
   Overlay overlay = includes_of(variant).overlay;
   overlay[kUnitName] = fmt::format("{}{}{}", kTraceWitness, include_line(variant.header), parameter_listing(variant));
   // The first stops after the preprocessor, but is not documented; the second parses too.
@@ -92,7 +93,8 @@ std::vector<std::string> Inputs::own_files() const {
   return files;
 }
 
-Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, Tool tool, const Bounds& bounds) {
+Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, Tool tool,
+                 const base::Bounds& bounds) {
   if (std::optional<Inputs> known = recall_inputs(variant, architecture, tool)) return std::move(*known);
   const std::string recipe = digest_recipe(variant, architecture, tool);
   const std::optional<Findings> findings = record_lookups(record_key(variant, architecture, tool, recipe), [&] {
@@ -100,10 +102,10 @@ Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture,
   });
   if (findings) return inputs_from(tool, recipe, *findings);
   std::random_device random;
-  return {tool, digest(fmt::format("{} {} {}", recipe, random(), random())), {{variant.header, recipe}}};
+  return {tool, base::digest(fmt::format("{} {} {}", recipe, random(), random())), {{variant.header, recipe}}};
 }
 
-Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, const Bounds& bounds) {
+Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, const base::Bounds& bounds) {
   const Inputs inputs = inputs_of(variant, architecture, first_tool(variant), bounds);
   return is_left_to_nvcc(inputs) ? inputs_of(variant, architecture, Tool::nvcc, bounds) : inputs;
 }
@@ -115,7 +117,7 @@ std::optional<Inputs> recall_inputs(const Variant& variant, const arch::Architec
 
 void leave_to_nvcc(const Inputs& inputs) {
   try {
-    write_file_atomically(nvcc_note(inputs), "");
+    base::write_file_atomically(nvcc_note(inputs), "");
   } catch (const Error&) {
     return;  // Storing the cubin will warn of it.
   }
@@ -134,7 +136,7 @@ std::string digest_variant(const Variant& variant, const arch::Architecture& arc
                     .symbols = variant.symbols};
   placeless.flags.insert(placeless.flags.end(), variant.flags.begin(), variant.flags.end());
   const std::string& compiler = variant.is_host_function ? nvcc_version() : toolkit().version;
-  return digest(compiler + digest_sources(variant) + to_string(placeless));
+  return base::digest(compiler + digest_sources(variant) + to_string(placeless));
 }
 
 std::string digest_unlisted(const Variant& variant, const arch::Architecture& architecture) {
@@ -150,7 +152,7 @@ std::string digest_unlisted(const Variant& variant, const arch::Architecture& ar
     const fs::path path = fs::absolute(lookup.path).lexically_normal();
     if (!lookup.digest.empty() && !listed.contains(path)) all += path.filename().string() + lookup.digest;
   }
-  return all.empty() ? "" : digest(all);
+  return all.empty() ? "" : base::digest(all);
 }
 
 }  // namespace ridgeline::compile

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "arch/architecture.hpp"
+#include "base/process.hpp"
 #include "compile/lookups.hpp"
-#include "compile/process.hpp"
 #include "compile/variant.hpp"
 
 namespace ridgeline::compile {
@@ -30,9 +30,9 @@ struct Inputs {
 
 /// Runs the preprocessor unless its lookups are recorded and still hold. If it cannot be traced, the key is new each
 /// time, so that nothing is taken from a cache.
-Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, Tool tool, const Bounds& bounds);
+Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, Tool tool, const base::Bounds& bounds);
 /// The same, for the tool that compiles the variant.
-Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, const Bounds& bounds);
+Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture, const base::Bounds& bounds);
 /// The same, but nothing if that would take the preprocessor.
 std::optional<Inputs> recall_inputs(const Variant& variant, const arch::Architecture& architecture);
 

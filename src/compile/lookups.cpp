@@ -15,7 +15,7 @@
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "compile/packing.hpp"
 #include "compile/trace_format.hpp"
 #include "ridgeline/error.hpp"
@@ -67,8 +67,8 @@ std::string digest_of_file(const std::string& path, const Status& status) {
     if (const auto found = known.find(status.stamp); found != known.end()) return found->second;
   }
   const bool is_settled = file_clock_now() - status.changed > kCoarsestTick;
-  const std::optional<std::string> text = read_file(path, kMaxSourceMebibytes);
-  std::string result = text ? digest(*text) : "";
+  const std::optional<std::string> text = base::read_file(path, kMaxSourceMebibytes);
+  std::string result = text ? base::digest(*text) : "";
   if (is_settled && stamp_of(path.c_str()) == status.stamp) {
     const std::scoped_lock lock(mutex);
     known.emplace(status.stamp, result);
@@ -82,7 +82,7 @@ std::string first_absent_part(fs::path path) {
   return path;
 }
 
-fs::path record_file(const std::string& key) { return cache_folder() / "lookups" / (key + ".zst"); }
+fs::path record_file(const std::string& key) { return base::cache_folder() / "lookups" / (key + ".zst"); }
 
 /// Adds what is there to `states`, in which a folder differs from nothing: it may hold files that were looked for.
 Lookup look_up(const std::string& path, const Status& status, std::string& states) {
@@ -94,7 +94,7 @@ Lookup look_up(const std::string& path, const Status& status, std::string& state
 }  // namespace
 
 std::optional<Findings> recall_lookups(const std::string& key) {
-  const std::vector<std::string> fields = unpack(read_file(record_file(key)).value_or(""));
+  const std::vector<std::string> fields = unpack(base::read_file(record_file(key)).value_or(""));
   if (fields.size() < kFirstPath) return std::nullopt;
   Findings findings{fields[kFindings], {}};
   std::string states;
@@ -105,7 +105,7 @@ std::optional<Findings> recall_lookups(const std::string& key) {
   } catch (const InputError&) {
     return std::nullopt;  // A file has grown too large, and may no longer be included.
   }
-  if (fields[kStates] != digest(states)) return std::nullopt;
+  if (fields[kStates] != base::digest(states)) return std::nullopt;
   return findings;
 }
 
@@ -133,14 +133,14 @@ std::optional<Findings> record_lookups(const std::string& key, const std::functi
     const nanoseconds changed = status_of(path.c_str()).changed;
     was_edited_meanwhile |= status.is_file && changed > start && changed <= file_clock_now() + kTick;
   }
-  Findings findings{digest(found), std::move(lookups)};
+  Findings findings{base::digest(found), std::move(lookups)};
   if (was_edited_meanwhile) return findings;
 
-  states = digest(states);
+  states = base::digest(states);
   std::vector<std::string_view> fields{findings.digest, states};
   for (const Lookup& lookup : findings.lookups) fields.emplace_back(lookup.path);
   try {
-    write_file_atomically(record_file(key), pack(fields));
+    base::write_file_atomically(record_file(key), pack(fields));
   } catch (const Error&) {
     return findings;  // Storing the cubin will warn of it.
   }

@@ -10,13 +10,13 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/compiler.hpp"
 #include "compile/defines.hpp"
-#include "compile/files.hpp"
 #include "compile/flags.hpp"
 #include "compile/parameters.hpp"
 #include "compile/search.hpp"
-#include "compile/text.hpp"
 #include "compile/tracing.hpp"
 
 namespace ridgeline::compile {
@@ -90,18 +90,18 @@ class NvccJob {
     for (const fs::path& folder : flags_.system_dirs) link("--system-include=", folder);
     for (const fs::path& folder : flags_.library_dirs) link("--library-path=", folder);
     std::ranges::move(nvcc_options(flags_), std::back_inserter(command_));
-    write_file_atomically(folder_ / "variant.cu", source().append(trailer));
+    base::write_file_atomically(folder_ / "variant.cu", source().append(trailer));
   }
 
   [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] fs::path file(std::string_view name) const { return folder_ / name; }
 
   /// The links in what it says are replaced by their folders.
-  [[nodiscard]] Exit run(std::vector<std::string> more, const Bounds& bounds,
-                         std::vector<std::string> settings = {}) const {
+  [[nodiscard]] base::Exit run(std::vector<std::string> more, const base::Bounds& bounds,
+                               std::vector<std::string> settings = {}) const {
     more.insert(more.begin(), command_.begin(), command_.end());
     settings.insert(settings.end(), {"LC_ALL=C", "TMPDIR=" + file("").string()});
-    Exit exit = run_process(std::move(more), {}, bounds, {}, std::move(settings));
+    base::Exit exit = base::run_process(std::move(more), {}, bounds, {}, std::move(settings));
     for (std::string* const text : {&exit.out, &exit.err}) {
       for (const auto& [link, folder] : links_) *text = replaced(*text, link, folder);
     }
@@ -157,9 +157,9 @@ class NvccJob {
 /// Only a run could tell which kernels the function launches, and the largest is the likeliest.
 void report_largest_kernel(Cubin& library) {
   constexpr std::string_view kLead = "Compiling entry function '";
-  for (std::string_view rest = library.log; contains(rest, kLead);) {
+  for (std::string_view rest = library.log; base::contains(rest, kLead);) {
     rest.remove_prefix(rest.find(kLead) + kLead.size());
-    const std::string_view name = take_until(rest, '\'');
+    const std::string_view name = base::take_until(rest, '\'');
     if (const Report report = parse_report(library.log, name); report.registers > library.report.registers) {
       library.mangled_name = name;
       library.report = report;
@@ -168,15 +168,15 @@ void report_largest_kernel(Cubin& library) {
 }
 
 /// nvcc outlives a tool of its own that reaches the limit, and says so in the shell's words or in its own.
-bool ran_too_long(const Exit& exit) {
-  return exit.signal == SIGXCPU || contains(exit.err, "CPU time limit exceeded") ||
-         contains(exit.err, fmt::format("died due to signal {}", SIGXCPU));
+bool ran_too_long(const base::Exit& exit) {
+  return exit.signal == SIGXCPU || base::contains(exit.err, "CPU time limit exceeded") ||
+         base::contains(exit.err, fmt::format("died due to signal {}", SIGXCPU));
 }
 
 }  // namespace
 
 std::string nvcc_path() {
-  const std::string chosen = environment("CUDA_HOME");
+  const std::string chosen = base::environment("CUDA_HOME");
   const fs::path path = fs::path(chosen.empty() ? "/usr/local/cuda" : chosen) / "bin/nvcc";
   std::error_code ignored;
   return !chosen.empty() || fs::exists(path, ignored) ? path.string() : "nvcc";
@@ -185,7 +185,7 @@ std::string nvcc_path() {
 const std::string& nvcc_version() {
   static const std::string version = [] {
     try {
-      return run_process({nvcc_path(), "--version"}).out;
+      return base::run_process({nvcc_path(), "--version"}).out;
     } catch (const Error& error) {
       throw Error(fmt::format("a host function needs nvcc: {}; set CUDA_HOME to a CUDA toolkit", error.what()));
     }
@@ -196,11 +196,11 @@ const std::string& nvcc_version() {
 const fs::path& nvcc_folder() {
   static const fs::path root = [] {
     constexpr std::string_view kLead = "#$ _HERE_=";
-    const std::string steps = run_process({nvcc_path(), "--dryrun", "-E", "-x", "cu", "/dev/null"}).err;
-    if (!contains(steps, kLead))
+    const std::string steps = base::run_process({nvcc_path(), "--dryrun", "-E", "-x", "cu", "/dev/null"}).err;
+    if (!base::contains(steps, kLead))
       throw Error("nvcc does not tell where its toolkit is; set CUDA_HOME to a CUDA toolkit");
     std::string_view rest = std::string_view(steps).substr(steps.find(kLead) + kLead.size());
-    return fs::path(take_until(rest, '\n'));
+    return fs::path(base::take_until(rest, '\n'));
   }();
   return root;
 }
@@ -209,13 +209,13 @@ std::string nvcc_settings() {
   std::string all;
   for (const char* const name :
        {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH"}) {
-    all += environment(name) + '\n';
+    all += base::environment(name) + '\n';
   }
   return all;
 }
 
 Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer,
-               const Bounds& bounds) {
+               const base::Bounds& bounds) {
   const NvccJob job(variant, architecture, trailer);
   std::vector<std::string> options{"-o", job.file("variant.out"), "--ptxas-options=-v"};
   if (variant.is_host_function) {
@@ -223,10 +223,10 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
   } else {
     options.insert(options.end(), {"--cubin", "--keep", "--keep-dir=" + job.file("").string()});
   }
-  const Exit exit = job.run(std::move(options), bounds);
+  const base::Exit exit = job.run(std::move(options), bounds);
   if (!exit.succeeded() && ran_too_long(exit)) throw_too_long(variant, bounds.cpu_seconds);
   const std::string log = exit.out + exit.err;
-  const std::string output = read_file(job.file("variant.out")).value_or("");
+  const std::string output = base::read_file(job.file("variant.out")).value_or("");
   if (!exit.succeeded() || output.empty()) {
     throw CompileError(fmt::format("{} does not compile: {}", variant.kernel, first_error(log).value_or("nvcc failed")),
                        log + "\n");
@@ -239,7 +239,7 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
     report_largest_kernel(cubin);
     return cubin;
   }
-  cubin.ptx = read_file(job.file("variant.ptx")).value_or("");
+  cubin.ptx = base::read_file(job.file("variant.ptx")).value_or("");
   cubin.mangled_name = take_name(cubin.ptx, 0);
   for (std::size_t index = 1; index <= variant.symbols.size(); ++index) {
     cubin.mangled_symbols.push_back(take_name(cubin.ptx, index));
@@ -249,9 +249,10 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
 }
 
 std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architecture& architecture,
-                                    const Bounds& bounds) {
+                                    const base::Bounds& bounds) {
   const NvccJob job(variant, architecture, "");
-  const Exit exit = job.run({"--generate-dependencies", "-o", job.file("variant.d")}, bounds, tracing_environment());
+  const base::Exit exit =
+      job.run({"--generate-dependencies", "-o", job.file("variant.d")}, bounds, tracing_environment());
   if (!exit.succeeded() && ran_too_long(exit)) throw_too_long(variant, bounds.cpu_seconds);
   std::vector<std::string> paths = exit.signal == 0 ? traced_paths(exit.err) : std::vector<std::string>{};
   if (paths.empty()) return paths;

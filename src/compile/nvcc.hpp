@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "arch/architecture.hpp"
+#include "base/process.hpp"
 #include "compile/cubin.hpp"
-#include "compile/process.hpp"
 #include "compile/variant.hpp"
 #include "ridgeline/types.hpp"
 
@@ -31,12 +31,12 @@ std::string nvcc_settings();
 /// For a host function the image is a library, and the name and the report are those of its kernel with the most
 /// registers, if it has any. `trailer` follows the source. Throws a CompileError, or an InputError for a flag.
 Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer,
-               const Bounds& bounds);
+               const base::Bounds& bounds);
 
 /// The paths that its preprocessors try to read, and the static libraries that the flags may name. None if it cannot be
 /// traced to its end.
 std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architecture& architecture,
-                                    const Bounds& bounds);
+                                    const base::Bounds& bounds);
 
 /// A library from `run_nvcc`, loaded for good: its CUDA runtime cannot be unloaded safely.
 class HostFunction {
@@ -49,7 +49,7 @@ class HostFunction {
   void call(std::span<const void* const> arguments, Stream stream) const;
 
  private:
-  MemoryFile file_;  ///< stays open, since the loader knows a library by its path
+  base::MemoryFile file_;  ///< stays open, since the loader knows a library by its path
   const char* (*find_symbol_)(std::size_t index, void** address, std::size_t* bytes) = nullptr;
   const char* (*call_)(const void* const* arguments, Stream stream) = nullptr;
 };

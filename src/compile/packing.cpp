@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -33,7 +33,7 @@ std::vector<std::string> unpack(std::string_view packed) {
 
   std::vector<std::string> fields;
   for (std::string_view rest = plain; !rest.empty();) {
-    const std::string_view digits = take_until(rest, '\n');
+    const std::string_view digits = base::take_until(rest, '\n');
     std::size_t length = 0;
     if (std::from_chars(digits.data(), digits.data() + digits.size(), length).ec != std::errc{}) return {};
     if (length > rest.size()) return {};

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -47,24 +47,24 @@ Report parse_report(std::string_view log, std::string_view mangled_name) {
     const std::size_t lead = note.rfind(kLead);
     if (lead == std::string_view::npos) return false;
     note.remove_prefix(lead + kLead.size());
-    const std::string_view name = take_until(note, '\'');
-    return name != mangled_name && contains(log, entry_line(name));
+    const std::string_view name = base::take_until(note, '\'');
+    return name != mangled_name && base::contains(log, entry_line(name));
   };
 
   Report report;
   bool in_section = false;
   bool found = false;
   for (std::string_view rest = log; !rest.empty();) {
-    const std::string_view line = take_until(rest, '\n');
-    if (contains(line, "Compiling entry function '")) {
-      in_section = contains(line, entry_line(mangled_name));
-    } else if (contains(line, "wgmma.mma_async instructions are serialized")) {
+    const std::string_view line = base::take_until(rest, '\n');
+    if (base::contains(line, "Compiling entry function '")) {
+      in_section = base::contains(line, entry_line(mangled_name));
+    } else if (base::contains(line, "wgmma.mma_async instructions are serialized")) {
       report.serialised_wgmma |= !names_another_kernel(line);
-    } else if (contains(line, "'setmaxnreg' ignored")) {
+    } else if (base::contains(line, "'setmaxnreg' ignored")) {
       report.ignored_setmaxnreg |= !names_another_kernel(line);
-    } else if (in_section && contains(line, " bytes stack frame")) {
+    } else if (in_section && base::contains(line, " bytes stack frame")) {
       read_frame(line, report);
-    } else if (in_section && contains(line, ": Used ")) {
+    } else if (in_section && base::contains(line, ": Used ")) {
       read_usage(line, report);
       found = true;
     }
@@ -77,9 +77,9 @@ std::vector<std::string_view> error_lines(std::string_view log) {
   constexpr std::array kMarks{"error:", "error #", "error   :", "fatal   :"};
   std::vector<std::string_view> errors;
   while (!log.empty()) {
-    const std::string_view line = take_until(log, '\n');
-    const bool is_error = std::ranges::any_of(kMarks, [&](const char* mark) { return contains(line, mark); });
-    if (is_error && std::ranges::find(errors, trim(line)) == errors.end()) errors.push_back(trim(line));
+    const std::string_view line = base::take_until(log, '\n');
+    const bool is_error = std::ranges::any_of(kMarks, [&](const char* mark) { return base::contains(line, mark); });
+    if (is_error && std::ranges::find(errors, base::trim(line)) == errors.end()) errors.push_back(base::trim(line));
   }
   return errors;
 }

@@ -4,19 +4,19 @@
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "compile/flags.hpp"
 #include "compile/nvcc.hpp"
 #include "compile/toolkit.hpp"
 
 namespace ridgeline::compile {
 
-std::filesystem::path standard_headers() { return resource_folder() / "standard"; }
+std::filesystem::path standard_headers() { return base::resource_folder() / "standard"; }
 
 SearchPath search_path(const Variant& variant) {
-  SearchPath path{{variant.include_dirs.begin(), variant.include_dirs.end()}, {resource_folder() / "include"}};
+  SearchPath path{{variant.include_dirs.begin(), variant.include_dirs.end()}, {base::resource_folder() / "include"}};
   std::ranges::copy(sort_flags(variant).include_dirs, std::back_inserter(path.editable));
-  path.editable.push_back(resource_folder() / "kernels");
+  path.editable.push_back(base::resource_folder() / "kernels");
   path.vendored.insert(path.vendored.end(), toolkit().include_dirs.begin(), toolkit().include_dirs.end());
   return path;
 }

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -22,12 +22,12 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-bool has_chosen_toolkit() { return !environment("CUDA_HOME").empty(); }
+bool has_chosen_toolkit() { return !base::environment("CUDA_HOME").empty(); }
 
 std::vector<fs::path> toolkit_roots() {
-  std::vector<fs::path> roots{has_chosen_toolkit() ? environment("CUDA_HOME") : "/usr/local/cuda"};
+  std::vector<fs::path> roots{has_chosen_toolkit() ? base::environment("CUDA_HOME") : "/usr/local/cuda"};
   constexpr int kLevelsToSitePackages = 3;  // site-packages/ridgeline/lib/libridgeline.so
-  fs::path folder = loaded_binary();
+  fs::path folder = base::loaded_binary();
   for (int level = 0; level < kLevelsToSitePackages; ++level) {
     folder = folder.parent_path();
     roots.push_back(folder / "nvidia" / fmt::format("cu{}", kCudaMajor));

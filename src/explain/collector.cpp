@@ -7,14 +7,13 @@
 #include <cmath>
 #include <utility>
 
-#include "compile/text.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::explain {
 namespace {
 
-using compile::contains;
+using base::contains;
 
 constexpr double kPercent = 0.01;
 
@@ -63,7 +62,7 @@ std::optional<double> volume_of(std::string_view extents) {
   extents = extents.substr(1, extents.find(')') - 1);
   double volume = 1;
   for (int axis = 0; axis < 3; ++axis) {
-    const std::optional<Number> extent = parse_number(compile::take_until(extents, ','));
+    const std::optional<Number> extent = parse_number(base::take_until(extents, ','));
     if (!extent) return std::nullopt;
     volume *= extent->with_point;
   }
@@ -90,11 +89,11 @@ std::size_t Collector::add_launch(const Heading& heading) {
   if (!heading.invocations.empty()) {
     const std::optional<Number> number = parse_number(heading.invocations);
     if (!number || number->with_point < 1)
-      fail(fmt::format("{} is not a number of invocations.", ops::in_quotes(heading.invocations)));
+      fail(fmt::format("{} is not a number of invocations.", base::in_quotes(heading.invocations)));
     count = std::max(number->with_point, number->with_comma);
   }
   if (static_cast<double>(launches_) + count > kMaxLaunches) {
-    fail(fmt::format("more than {} launches; profile fewer, with ncu's --launch-count.", ops::grouped(kMaxLaunches)));
+    fail(fmt::format("more than {} launches; profile fewer, with ncu's --launch-count.", base::grouped(kMaxLaunches)));
   }
   launches_ += std::llround(count);
   if (!heading.invocations.empty()) launch.summary = {std::llround(count)};
@@ -119,13 +118,13 @@ std::optional<Collector::Reading> Collector::read(const Metric& metric, std::str
   if (metric.counter == Counter::dram_bytes_per_us && !contains(unit, "/")) return std::nullopt;
   const std::optional<Number> number = parse_number(value);
   if (!number) {
-    if (std::ranges::find(kNoValue, ops::lowercase(value)) != kNoValue.end()) return std::nullopt;
+    if (std::ranges::find(kNoValue, base::lowercase(value)) != kNoValue.end()) return std::nullopt;
     fail(fmt::format("{} is {}, which is not a count or a measure; export the profile again.", metric.name,
-                     ops::in_quotes(value)));
+                     base::in_quotes(value)));
   }
   if (metric.counter == Counter::duration_us && !microseconds_in(unit)) {
     fail(fmt::format("the unit of {} is {}, not ns, us, ms or s; keep the profile's units.", metric.name,
-                     ops::in_quotes(unit)));
+                     base::in_quotes(unit)));
   }
   lead_of_commas_ += static_cast<int>(number->decimal_mark == ',') - static_cast<int>(number->decimal_mark == '.');
   if (number->with_point != number->with_comma) {

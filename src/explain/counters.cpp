@@ -6,8 +6,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "compile/text.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 
 namespace ridgeline::explain {
 namespace {
@@ -192,13 +191,13 @@ const Metric* find_metric(std::string_view name) {
     std::unordered_map<std::string, const Metric*> by_name;
     for (const Metric& metric : kMetrics) {
       by_name.emplace(metric.name, &metric);
-      if (!metric.label.empty()) by_name.emplace(ops::lowercase(metric.label), &metric);
+      if (!metric.label.empty()) by_name.emplace(base::lowercase(metric.label), &metric);
     }
     for (const auto& [older, today] : kOlderNames)
-      by_name.emplace(ops::lowercase(older), by_name.at(ops::lowercase(today)));
+      by_name.emplace(base::lowercase(older), by_name.at(base::lowercase(today)));
     return by_name;
   }();
-  const auto found = index.find(ops::lowercase(name));
+  const auto found = index.find(base::lowercase(name));
   return found == index.end() ? nullptr : found->second;
 }
 
@@ -206,7 +205,7 @@ Sample sample_of(const Metric& metric, double value) {
   constexpr double kPercent = 1e-2;
   constexpr double kMicrosecondsANanosecond = 1e-3;
   constexpr double kSecondsAMicrosecond = 1e-6;
-  if (compile::contains(metric.name, "pct")) return {&metric, value * kPercent};
+  if (base::contains(metric.name, "pct")) return {&metric, value * kPercent};
   if (metric.counter == duration_us) return {&metric, value * kMicrosecondsANanosecond};
   return {&metric, metric.counter == dram_bytes_per_us ? value * kSecondsAMicrosecond : value};
 }

@@ -8,15 +8,15 @@
 #include <utility>
 
 #include "base/csv.hpp"
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "explain/collector.hpp"
 
 namespace ridgeline::explain {
 namespace {
 
-using compile::contains;
-using compile::trim;
-using csv::kNoColumn;
+using base::contains;
+using base::kNoColumn;
+using base::trim;
 
 constexpr std::size_t kNowhere = std::string_view::npos;
 
@@ -29,8 +29,8 @@ class CsvTable {
     if (!contains(line, "Kernel Name") && !contains(line, "kernel name") && !contains(line, "KERNEL NAME")) return {};
     // A program's last output may lack its newline.
     if (const std::size_t first = line.find(R"("ID","Process ID")"); first != kNowhere) line.remove_prefix(first);
-    for (const char separator : csv::kSeparators) {
-      csv::Row header;
+    for (const char separator : base::kSeparators) {
+      base::Row header;
       header.split(line, separator);
       const auto has = [&header](std::string_view name) { return header.column_of(name) != kNoColumn; };
       if (has("kernel name") && (has("id") || (has("invocations") && has("metric name") && has("average"))))
@@ -60,7 +60,7 @@ class CsvTable {
   }
 
  private:
-  CsvTable(const csv::Row& header, char separator)
+  CsvTable(const base::Row& header, char separator)
       : separator_(separator),
         id_(header.column_of("id")),
         process_(header.column_of("process id")),
@@ -121,8 +121,8 @@ class CsvTable {
   std::vector<std::size_t> identity_;  ///< the columns that the rows of one launch share
   std::vector<std::pair<std::size_t, const Metric*>> columns_;
   std::map<Identity, std::size_t> launches_;
-  csv::Row units_;
-  csv::Row row_;
+  base::Row units_;
+  base::Row row_;
 };
 
 /// The text between the last `label` and the next comma.
@@ -130,7 +130,7 @@ std::string_view field_after(std::string_view line, std::string_view label) {
   const std::size_t at = line.rfind(label);
   if (at == kNowhere) return {};
   line.remove_prefix(at + label.size());
-  return compile::take_until(line, ',');
+  return base::take_until(line, ',');
 }
 
 /// Nothing unless `line` has one of these forms. The second and the fourth are those of 2022 and before.
@@ -231,7 +231,7 @@ std::vector<Launch> read_profile(std::string_view text, std::string_view origin)
   std::optional<CsvTable> table;
   TextPage page;
   while (!text.empty()) {
-    const std::string_view line = csv::take_line(text);
+    const std::string_view line = base::take_line(text);
     collector.skip_lines(1);
     if (std::optional<CsvTable> next = CsvTable::start(line)) {
       table = std::move(next);

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 
 namespace ridgeline::explain {
 namespace {
@@ -87,7 +87,7 @@ std::optional<double> microseconds_in(std::string_view unit) {
 }
 
 double unit_scale(std::string_view unit) {
-  const double numerator = word_scale(compile::take_until(unit, '/'));
+  const double numerator = word_scale(base::take_until(unit, '/'));
   return numerator / word_scale(unit);
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "arch/names.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 
 namespace ridgeline::explain {
 namespace {
@@ -26,7 +26,7 @@ std::span<const std::string_view> remedy_names() { return kNames; }
 std::string_view to_string(Remedy remedy) { return kNames.at(static_cast<std::size_t>(remedy)); }
 
 Remedy parse_remedy(std::string_view name) {
-  std::string plain = ops::lowercase(name);
+  std::string plain = base::lowercase(name);
   std::ranges::replace(plain, '_', '-');
   return arch::parse_name<Remedy>("remedy", plain, kNames);
 }

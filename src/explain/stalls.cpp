@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/csv.hpp"
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "explain/quantity.hpp"
 
 namespace ridgeline::explain {
@@ -76,11 +76,11 @@ std::vector<StallSamples> read_source_page(std::string_view text) {
   constexpr std::string_view kStall = "stall_";
   std::vector<StallSamples> samples;
   std::string file;
-  csv::Row header;
-  csv::Row row;
+  base::Row header;
+  base::Row row;
   while (!text.empty()) {
     // A source file's carriage returns stay in its lines' text.
-    row.split(compile::take_until(text, '\n'), ',');
+    row.split(base::take_until(text, '\n'), ',');
     if (row[0] == "File Path" || row[0] == "File Name") file = row.text(1);
     if (row[0] == "Line No") header = row;
     int line = 0;
@@ -90,7 +90,7 @@ std::vector<StallSamples> read_source_page(std::string_view text) {
     const std::string source = row[1].starts_with("<Unable to open") ? "" : row.text(1);
     for (std::size_t column = 2; column < header.size(); ++column) {
       const std::string_view name = header[column];
-      if (!name.starts_with(kStall) || compile::contains(name, "(")) continue;
+      if (!name.starts_with(kStall) || base::contains(name, "(")) continue;
       const std::optional<Number> count = parse_number(row[column + shift]);
       if (!count || count->with_point == 0) continue;
       samples.push_back({std::string(name.substr(kStall.size())), file, line, source, count->with_point});

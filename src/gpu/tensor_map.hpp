@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ridgeline/types.hpp"
+
 namespace ridgeline::gpu {
 
 inline constexpr std::size_t kMaxTensorRank = 5;
@@ -14,15 +16,13 @@ struct alignas(64) TensorMap {
   std::array<std::uint64_t, 16> opaque;
 };
 
-/// Only reductions and NaN fill care about more than the size.
-enum class TensorElement : std::uint8_t { u8, u16, u32, u64, i32, i64, f16, bf16, f32, f64 };
 enum class Swizzle : std::uint8_t { none, bytes_32, bytes_64, bytes_128 };
 enum class L2Promotion : std::uint8_t { none, bytes_64, bytes_128, bytes_256 };
 
 /// Dimension 0 is the contiguous one. Loads beyond an extent give zeros.
 struct TensorMapSpec {
-  const void* base = nullptr;  ///< a multiple of 16
-  TensorElement element = TensorElement::u16;
+  const void* base = nullptr;           ///< a multiple of 16
+  DataType element = DataType::uint16;  ///< only reductions care about more than its size
   std::uint32_t rank = 0;
   std::array<std::uint64_t, kMaxTensorRank> extents{};       ///< elements, 1 to 2^32
   std::array<std::uint64_t, kMaxTensorRank> stride_bytes{};  ///< of the same dimension; entry 0 is ignored

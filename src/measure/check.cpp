@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "gpu/device.hpp"
 #include "ridgeline/error.hpp"
 
@@ -203,7 +203,7 @@ std::string Checker::digest(std::size_t buffer) const {
   for (std::size_t start = 0; start < bytes; start += chunk.size()) {
     chunk.resize(std::min(kSmallInputBytes, bytes - start));
     gpu::download(chunk.data(), static_cast<const std::byte*>(addresses_[buffer]) + start, chunk.size(), stream_.get());
-    digests += compile::digest(chunk);
+    digests += base::digest(chunk);
   }
   return digests;
 }

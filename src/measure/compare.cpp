@@ -15,12 +15,8 @@
 namespace ridgeline::measure {
 namespace {
 
-using plan::ElementType;
-
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-bool is_float(ElementType type) { return type <= ElementType::e5m2; }
 
 /// The value of each bit pattern of a float of 8 or 16 bits. e4m3 has no infinity, and uses all but the last
 /// mantissa of its top exponent for numbers.
@@ -231,7 +227,7 @@ class Comparison {
     row.add(index, difference, magnitude);
     const double beyond_relative = difference - buffer_.tolerance.relative * magnitude;
     if (beyond_relative <= allowance_.least(magnitude)) return true;
-    if (!bounds_elements_) return is_float(buffer_.type);
+    if (!bounds_elements_) return base::is_float(buffer_.type);
     const double allowance = allowance_.most(index);
     if (beyond_relative <= allowance) return true;
     ++out_of_bounds_;
@@ -324,33 +320,33 @@ auto visit_elements(const plan::Buffer& buffer, std::span<const std::byte> bytes
     return visit(Elements<Stored, decltype(decode)>{bytes, decode});
   };
   switch (buffer.type) {
-    case ElementType::f64:
+    case DataType::fp64:
       return native(double{});
-    case ElementType::f32:
+    case DataType::fp32:
       return native(float{});
-    case ElementType::f16:
+    case DataType::fp16:
       return tabled(std::uint16_t{}, float_values<5, 10>());
-    case ElementType::bf16:
+    case DataType::bf16:
       return tabled(std::uint16_t{}, float_values<8, 7>());
-    case ElementType::e4m3:
+    case DataType::e4m3:
       return tabled(std::uint8_t{}, float_values<4, 3, false>());
-    case ElementType::e5m2:
+    case DataType::e5m2:
       return tabled(std::uint8_t{}, float_values<5, 2>());
-    case ElementType::i64:
+    case DataType::int64:
       return native(std::int64_t{});
-    case ElementType::i32:
+    case DataType::int32:
       return native(std::int32_t{});
-    case ElementType::i16:
+    case DataType::int16:
       return native(std::int16_t{});
-    case ElementType::i8:
+    case DataType::int8:
       return native(std::int8_t{});
-    case ElementType::u64:
+    case DataType::uint64:
       return native(std::uint64_t{});
-    case ElementType::u32:
+    case DataType::uint32:
       return native(std::uint32_t{});
-    case ElementType::u16:
+    case DataType::uint16:
       return native(std::uint16_t{});
-    case ElementType::u8:
+    case DataType::uint8:
       return native(std::uint8_t{});
   }
   throw Error(fmt::format("{} has an unknown element type.", buffer.name));
@@ -358,12 +354,12 @@ auto visit_elements(const plan::Buffer& buffer, std::span<const std::byte> bytes
 
 }  // namespace
 
-std::uint8_t poison_byte(ElementType type, Poison poison) {
+std::uint8_t poison_byte(DataType type, Poison poison) {
   constexpr std::uint8_t kNanByte = 0xFF;
   constexpr std::uint8_t kIntegerByte = 0xA5;
   constexpr std::uint8_t kSecondByte = 0x5A;
   if (poison == Poison::second) return kSecondByte;
-  return is_float(type) ? kNanByte : kIntegerByte;
+  return base::is_float(type) ? kNanByte : kIntegerByte;
 }
 
 Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, std::span<const double> expected,
@@ -377,7 +373,7 @@ Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, s
 }
 
 std::vector<double> to_doubles(const plan::Buffer& buffer, std::span<const std::byte> elements) {
-  std::vector<double> values(elements.size() / plan::element_bytes(buffer.type));
+  std::vector<double> values(elements.size() / base::bytes_of(buffer.type));
   visit_elements(buffer, elements, [&](auto typed) {
     for (std::size_t index = 0; index < values.size(); ++index) values[index] = typed[index];
   });

@@ -25,7 +25,7 @@ enum class Poison : std::uint8_t {
   second  ///< an unlikely number
 };
 
-std::uint8_t poison_byte(plan::ElementType type, Poison poison = Poison::first);
+std::uint8_t poison_byte(DataType type, Poison poison = Poison::first);
 
 /// Judges `actual` by the buffer's tolerance. With no bound at all, it must equal `expected`. NaN equals NaN.
 Verdict compare(const plan::Buffer& buffer, std::span<const std::byte> actual, std::span<const double> expected,

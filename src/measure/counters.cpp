@@ -6,7 +6,7 @@
 #include <cmath>
 #include <memory>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "gpu/device.hpp"
 #include "gpu/driver.hpp"
 #include "measure/cupti.hpp"
@@ -267,7 +267,7 @@ std::vector<MetricValues> collect_counters(const Cupti& api, CUcontext context, 
   // The "sass" metrics come from a patched copy of the kernel. They have their own session, since patching can fail.
   std::vector<std::string> plain;
   std::vector<std::string> patched;
-  for (const std::string& name : wanted) (compile::contains(name, "__sass_") ? patched : plain).push_back(name);
+  for (const std::string& name : wanted) (base::contains(name, "__sass_") ? patched : plain).push_back(name);
   std::vector<MetricValues> kernels = collect(api, context, chip, plain, kDuration, replay);
   try {
     std::vector<MetricValues> more = collect(api, context, chip, patched, kPatchedInstructions, replay);

@@ -10,27 +10,26 @@
 #include <system_error>
 #include <vector>
 
-#include "compile/files.hpp"
-#include "compile/process.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
 #include "measure/counters.hpp"
-#include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
 namespace {
 
 namespace fs = std::filesystem;
-using compile::contains;
+using base::contains;
 
 constexpr std::string_view kInstall = "put Nsight Compute's ncu on PATH, or set CUDA_HOME to a toolkit that has it";
 
 std::optional<std::string> find_ncu() {
-  const std::string home = compile::environment("CUDA_HOME");
+  const std::string home = base::environment("CUDA_HOME");
   for (const std::string& path : {std::string("ncu"), (home.empty() ? "/usr/local/cuda" : home) + "/bin/ncu"}) {
     try {
       // npm-check-updates installs an ncu too.
-      if (contains(compile::run_process({path, "--version"}).out, "Nsight Compute")) return path;
+      if (contains(base::run_process({path, "--version"}).out, "Nsight Compute")) return path;
     } catch (const Error&) {
       continue;
     }
@@ -42,7 +41,7 @@ class ScratchFolder {
  public:
   ScratchFolder() : path_(fs::temp_directory_path() / "ridgeline-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr) {
-      throw Error(fmt::format("cannot make {}: {}.", ops::in_quotes(path_), std::generic_category().message(errno)));
+      throw Error(fmt::format("cannot make {}: {}.", base::in_quotes(path_), std::generic_category().message(errno)));
     }
   }
   ~ScratchFolder() {
@@ -59,18 +58,18 @@ class ScratchFolder {
 };
 
 /// ncu's first error; empty if it printed none.
-std::string first_error(const compile::Exit& exit) {
+std::string first_error(const base::Exit& exit) {
   constexpr std::string_view kMark = "==ERROR== ";
   for (std::string_view text : {std::string_view(exit.out), std::string_view(exit.err)}) {
     const std::size_t at = text.find(kMark);
     if (at == std::string_view::npos) continue;
     text.remove_prefix(at + kMark.size());
-    return std::string(compile::trim(compile::take_until(text, '\n')));
+    return std::string(base::trim(base::take_until(text, '\n')));
   }
   return {};
 }
 
-[[noreturn]] void throw_no_profile(const compile::Exit& exit, const std::string& program) {
+[[noreturn]] void throw_no_profile(const base::Exit& exit, const std::string& program) {
   const auto says = [&exit](std::string_view words) { return contains(exit.out, words) || contains(exit.err, words); };
   const std::string error = first_error(exit);
   if (says("ERR_NVGPUCTRPERM"))
@@ -78,10 +77,10 @@ std::string first_error(const compile::Exit& exit) {
   if (says("failed to connect to the CUDA driver"))
     throw NoDeviceError("ncu found no CUDA driver, so nothing was profiled.");
   if (contains(error, "is not an executable"))
-    throw InputError(fmt::format("COMMAND {} is not a program that can be run.", ops::in_quotes(program)));
+    throw InputError(fmt::format("COMMAND {} is not a program that can be run.", base::in_quotes(program)));
   if (exit.succeeded())
-    throw InputError(fmt::format("{} launched no kernel, so there is nothing to explain.", ops::in_quotes(program)));
-  throw Error(fmt::format("ncu profiled no kernel of {}. {}", ops::in_quotes(program), error));
+    throw InputError(fmt::format("{} launched no kernel, so there is nothing to explain.", base::in_quotes(program)));
+  throw Error(fmt::format("ncu profiled no kernel of {}. {}", base::in_quotes(program), error));
 }
 
 }  // namespace
@@ -102,7 +101,7 @@ NcuReport NcuReport::open(const std::string& path) {
     throw InputError(
         fmt::format("{} is a binary report, which only ncu reads; {}, or export it elsewhere with "
                     "`ncu --import FILE --csv --page raw`.",
-                    ops::in_quotes(path), kInstall));
+                    base::in_quotes(path), kInstall));
   }
   NcuReport report;
   report.ncu_ = *ncu;
@@ -122,20 +121,20 @@ NcuReport NcuReport::profile(std::span<const std::string> command, const std::fu
       *ncu, "--set", "full", "--clock-control", "none", "--target-processes", "all", "--export", report.path_, "--"};
   words.insert(words.end(), command.begin(), command.end());
 
-  log(fmt::format("profiling {}, which runs each launch many times", ops::in_quotes(command.front())));
+  log(fmt::format("profiling {}, which runs each launch many times", base::in_quotes(command.front())));
   std::int64_t launches = 0;
-  const compile::Exit exit = compile::run_process(std::move(words), {}, {}, [&](std::string_view lines) {
+  const base::Exit exit = base::run_process(std::move(words), {}, {}, [&](std::string_view lines) {
     constexpr std::string_view kProfiled = "==PROF== Profiling \"";
     while (!lines.empty()) {
-      std::string_view line = compile::take_until(lines, '\n');
+      std::string_view line = base::take_until(lines, '\n');
       if (!line.starts_with(kProfiled)) continue;
       line.remove_prefix(kProfiled.size());
-      log(fmt::format("  [{}] {}", ++launches, compile::take_until(line, '"')));
+      log(fmt::format("  [{}] {}", ++launches, base::take_until(line, '"')));
     }
   });
   for (std::string_view text : {std::string_view(exit.out), std::string_view(exit.err)}) {
     while (!text.empty()) {
-      const std::string_view line = compile::take_until(text, '\n');
+      const std::string_view line = base::take_until(text, '\n');
       if (!line.starts_with("==PROF==")) log(std::string(line));
     }
   }
@@ -145,19 +144,19 @@ NcuReport NcuReport::profile(std::span<const std::string> command, const std::fu
 }
 
 std::string NcuReport::raw_page() const {
-  compile::Exit exit =
-      compile::run_process({ncu_, "--import", fs::absolute(path_), "--csv", "--page", "raw", "--print-units", "base"});
+  base::Exit exit =
+      base::run_process({ncu_, "--import", fs::absolute(path_), "--csv", "--page", "raw", "--print-units", "base"});
   if (!exit.succeeded()) {
     throw InputError(fmt::format("ncu cannot read {}; it may be damaged, or from a newer ncu. {}",
-                                 ops::in_quotes(path_), first_error(exit)));
+                                 base::in_quotes(path_), first_error(exit)));
   }
   return std::move(exit.out);
 }
 
 std::string NcuReport::source_page(std::int64_t id) const {
-  compile::Exit exit =
-      compile::run_process({ncu_, "--import", fs::absolute(path_), "--csv", "--page", "source", "--print-source",
-                            "cuda,sass", "--launch-skip", std::to_string(id), "--launch-count", "1"});
+  base::Exit exit =
+      base::run_process({ncu_, "--import", fs::absolute(path_), "--csv", "--page", "source", "--print-source",
+                         "cuda,sass", "--launch-skip", std::to_string(id), "--launch-count", "1"});
   return exit.succeeded() ? std::move(exit.out) : "";
 }
 

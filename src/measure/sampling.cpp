@@ -9,12 +9,12 @@
 #include <memory>
 #include <thread>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "gpu/device.hpp"
 #include "gpu/driver.hpp"
 #include "measure/cupti.hpp"
-#include "measure/rig.hpp"
+#include "measure/profiled_call.hpp"
 
 #define RIDGELINE_SAMPLING_PARAMETERS(name) sized<CUpti_##name##Params>(CUpti_##name##ParamsSize)
 
@@ -71,11 +71,11 @@ class Sampler {
   Sampler(const Sampler&) = delete;
   Sampler& operator=(const Sampler&) = delete;
 
-  void sample(const Rig& rig) const {
+  void sample(const ProfiledCall& profiled) const {
     auto starting = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingStart);
     starting.ctx = context_;
     api_.check(api_.sampling_start(&starting), "start sampling");
-    rig.launch();
+    profiled.launch();
     auto stopping = RIDGELINE_SAMPLING_PARAMETERS(PCSamplingStop);
     stopping.ctx = context_;
     api_.check(api_.sampling_stop(&stopping), "stop sampling");
@@ -164,7 +164,7 @@ class Sampler {
 compile::Variant with_line_numbers(compile::Variant variant) {
   variant.flags.emplace_back("-lineinfo");
   // The cubin now holds paths, which the cache's key leaves out.
-  variant.defines.push_back("RIDGELINE_AT_" + compile::digest(variant.header + compile::resource_folder().string()));
+  variant.defines.push_back("RIDGELINE_AT_" + base::digest(variant.header + base::resource_folder().string()));
   return variant;
 }
 
@@ -200,15 +200,15 @@ std::vector<SampledStall> sample_stalls(const plan::Op& op, plan::Plan plan) {
   // The sampler comes first, so that it sees the kernels load.
   Sampler sampler;
   const plan::Prepared prepared = plan::prepare(std::move(plan));
-  const Rig rig(op, prepared);
+  const ProfiledCall profiled(op, prepared);
   std::map<std::pair<std::string, std::uint64_t>, std::map<std::string, std::uint64_t>> counts;
   const auto add = [&](const char* function, std::uint64_t offset, const std::string& reason, std::uint32_t count) {
     if (count > 0 && kernels.contains(function)) counts[{function, offset}][reason] += count;
   };
   const auto start = std::chrono::steady_clock::now();
   for (int call = 0; call < kMostCalls && std::chrono::steady_clock::now() - start < kLongEnough; ++call) {
-    rig.reset();
-    sampler.sample(rig);
+    profiled.reset();
+    sampler.sample(profiled);
     sampler.drain(add);
   }
   std::this_thread::sleep_for(kDecodingTime);

@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
-#include "compile/process.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
 #include "ridgeline/error.hpp"
@@ -17,9 +17,9 @@ namespace {
 std::string find_sanitizer() {
   const std::string name = "compute-sanitizer";
   for (const std::string& path :
-       {compile::environment("CUDA_HOME") + "/bin/" + name, name, "/usr/local/cuda/bin/" + name}) {
+       {base::environment("CUDA_HOME") + "/bin/" + name, name, "/usr/local/cuda/bin/" + name}) {
     try {
-      if (compile::run_process({path, "--version"}).succeeded()) return path;
+      if (base::run_process({path, "--version"}).succeeded()) return path;
     } catch (const Error&) {
       continue;
     }
@@ -32,9 +32,9 @@ std::string first_complaint(std::string_view output) {
   constexpr std::string_view kMark = "========= ";
   std::vector<std::string_view> lines;
   while (!output.empty() && lines.size() < 2) {
-    const std::string_view line = compile::take_until(output, '\n');
-    if (line.starts_with(kMark) && !compile::contains(line, "COMPUTE-SANITIZER"))
-      lines.push_back(compile::trim(line.substr(kMark.size())));
+    const std::string_view line = base::take_until(output, '\n');
+    if (line.starts_with(kMark) && !base::contains(line, "COMPUTE-SANITIZER"))
+      lines.push_back(base::trim(line.substr(kMark.size())));
   }
   return fmt::format("{}", fmt::join(lines, " "));
 }
@@ -50,10 +50,10 @@ Sanitizer::Sanitizer(std::vector<std::string> command) : command_(std::move(comm
 std::optional<std::string> Sanitizer::operator()(const plan::Tiling& tiling) const {
   std::vector<std::string> command = command_;
   command.push_back(tiling.to_string());
-  const compile::Exit exit = compile::run_process(std::move(command));
+  const base::Exit exit = base::run_process(std::move(command));
   if (exit.succeeded()) return std::nullopt;
   std::string_view own = exit.err;
-  return fmt::format("under compute-sanitizer: {}; {}", first_complaint(exit.out), compile::take_until(own, '\n'));
+  return fmt::format("under compute-sanitizer: {}; {}", first_complaint(exit.out), base::take_until(own, '\n'));
 }
 
 void run_sanitized(const plan::Op& op, const plan::Tiling& tiling) {

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "compile/files.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
 #include "measure/timing.hpp"
@@ -21,7 +21,7 @@ using Times = std::vector<std::vector<double>>;
 
 class LocalTrials final : public Trials {
  public:
-  explicit LocalTrials(const plan::Op& op) : op_(&op), classmates_(op.classmates()) {}
+  explicit LocalTrials(const plan::Op& op) : op_(&op), others_of_class_(op.others_of_class()) {}
 
   std::vector<std::string> open(std::uint64_t seed) override {
     std::vector<std::string> problems;
@@ -33,9 +33,9 @@ class LocalTrials final : public Trials {
     };
     stations_.clear();
     add(*op_);
-    for (const auto& classmate : classmates_) {
+    for (const auto& other : others_of_class_) {
       try {
-        add(*classmate);
+        add(*other);
       } catch (const InputError&) {
         continue;  // It does not fit, and the reply shows that it is left out.
       }
@@ -88,7 +88,7 @@ class LocalTrials final : public Trials {
   };
 
   const plan::Op* op_;
-  std::vector<std::unique_ptr<plan::Op>> classmates_;
+  std::vector<std::unique_ptr<plan::Op>> others_of_class_;
   std::vector<Station> stations_;
 };
 
@@ -121,7 +121,7 @@ bool is_kernels_fault(std::string_view message) {
                                "ILLEGAL_INSTRUCTION",     "INVALID_PC",         "HARDWARE_STACK_ERROR",
                                "LAUNCH_OUT_OF_RESOURCES", "LAUNCH_FAILED",      "ASSERT"};
   return std::ranges::any_of(
-      kCauses, [&](const char* cause) { return compile::contains(message, std::string("CUDA_ERROR_") + cause); });
+      kCauses, [&](const char* cause) { return base::contains(message, std::string("CUDA_ERROR_") + cause); });
 }
 
 /// A reply holds a "result", or an "error" and its "kind".
@@ -194,7 +194,7 @@ class IsolatedTrials final : public Trials {
 
   /// Even a wrong result retires the worker: the kernel may have written anywhere.
   json ask(const json& request, std::optional<std::chrono::seconds> limit = std::nullopt) {
-    const compile::FileLock turn(lock_);
+    const base::FileLock turn(lock_);
     std::unique_ptr<Worker> worker = std::move(worker_);
     const json reply = json::parse(worker->ask(request.dump(), limit));
     if (reply.contains("error")) {

@@ -1,4 +1,4 @@
-// Checks and times tilings on an op and its classmates.
+// Checks and times tilings on an op and the others of its class.
 #pragma once
 
 #include <chrono>
@@ -24,8 +24,8 @@ class Trials {
  public:
   virtual ~Trials() = default;
 
-  /// Makes inputs and references from `seed`, and describes each problem: the op's own, then every classmate that
-  /// fits in the device's memory. It comes before any other call.
+  /// Makes inputs and references from `seed`, and describes each problem: the op's own, then every other of its class
+  /// that fits in the device's memory. It comes before any other call.
   virtual std::vector<std::string> open(std::uint64_t seed) = 0;
   virtual void check(const plan::Tiling& tiling) = 0;
   /// The microseconds of each tiling on each problem. The tilings take turns.

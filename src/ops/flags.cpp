@@ -5,19 +5,18 @@
 #include <algorithm>
 #include <charconv>
 
-#include "compile/text.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::ops {
 
 std::int64_t parse_integer(std::string_view what, std::string_view text, std::int64_t least, std::int64_t most) {
-  text = compile::trim(text);
+  text = base::trim(text);
   std::int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc{} || end != text.data() + text.size() || value < least || value > most) {
-    throw InputError(fmt::format("{} is {}; give a whole number from {} to {}.", what, in_quotes(text), grouped(least),
-                                 grouped(most)));
+    throw InputError(fmt::format("{} is {}; give a whole number from {} to {}.", what, base::in_quotes(text),
+                                 base::grouped(least), base::grouped(most)));
   }
   return value;
 }
@@ -37,10 +36,10 @@ std::optional<std::size_t> choice_flag(const FlagValues& flags, std::string_view
   if (given == flags.end()) {
     return std::nullopt;
   }
-  const auto choice = std::ranges::find(choices, lowercase(given->second));
+  const auto choice = std::ranges::find(choices, base::lowercase(given->second));
   if (choice == choices.end()) {
     throw InputError(
-        fmt::format("{} is {}; give one of {}.", name, in_quotes(given->second), fmt::join(choices, ", ")));
+        fmt::format("{} is {}; give one of {}.", name, base::in_quotes(given->second), fmt::join(choices, ", ")));
   }
   return choice - choices.begin();
 }

@@ -11,19 +11,19 @@ namespace {
 
 using Taken = compile::Parameter::Kind;
 
-Taken kind_of(ElementType type) {
+Taken kind_of(DataType type) {
   switch (type) {
-    case ElementType::f64:
+    case DataType::fp64:
       return Taken::f64;
-    case ElementType::f32:
+    case DataType::fp32:
       return Taken::f32;
-    case ElementType::f16:
+    case DataType::fp16:
       return Taken::f16;
-    case ElementType::bf16:
+    case DataType::bf16:
       return Taken::bf16;
-    case ElementType::e4m3:
+    case DataType::e4m3:
       return Taken::e4m3;
-    case ElementType::e5m2:
+    case DataType::e5m2:
       return Taken::e5m2;
     default:
       return Taken::integer;
@@ -61,16 +61,16 @@ std::string describe_parameter(const compile::Parameter& parameter) {
 }
 
 /// Kernels move any data as integers or vectors, and bytes and unsigned integers may be the bits of any type.
-bool may_point_to(Taken pointee, ElementType type) {
-  using enum ElementType;
-  const bool is_bits = type == i8 || type == u8 || type == u16 || type == u32 || type == u64;
+bool may_point_to(Taken pointee, DataType type) {
+  using enum DataType;
+  const bool is_bits = type == int8 || type == uint8 || type == uint16 || type == uint32 || type == uint64;
   return real_name(pointee).empty() || is_bits || pointee == kind_of(type);
 }
 
 bool argument_fits(const Argument& argument, const compile::Parameter& parameter) {
   using enum Argument::Kind;
   if (argument.kind == tensor_map) return parameter.bytes == sizeof(gpu::TensorMap);
-  if (parameter.bytes != (argument.kind == buffer ? sizeof(void*) : element_bytes(argument.type))) return false;
+  if (parameter.bytes != (argument.kind == buffer ? sizeof(void*) : base::bytes_of(argument.type))) return false;
   if (parameter.kind == Taken::unknown) return true;
   if (parameter.kind == Taken::pointer) {
     return argument.kind == buffer ? may_point_to(parameter.pointee, argument.type) : argument.kind == zero;

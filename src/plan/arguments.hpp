@@ -16,8 +16,8 @@ struct Argument {
   enum class Kind : std::uint8_t { buffer, scalar, zero, tensor_map };  ///< a 64-bit zero may be a null pointer
 
   Kind kind = Kind::buffer;
-  ElementType type = ElementType::u8;  ///< of the scalar, or of the buffer's elements
-  std::string shown;                   ///< such as "i32(rows)"
+  DataType type = DataType::uint8;  ///< of the scalar, or of the buffer's elements
+  std::string shown;                ///< such as "i32(rows)"
 };
 
 struct Arguments {

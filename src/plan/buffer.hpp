@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace ridgeline::plan {
+#include "base/data_type.hpp"
 
-enum class ElementType : std::uint8_t { f64, f32, f16, bf16, e4m3, e5m2, i64, i32, i16, i8, u64, u32, u16, u8 };
+namespace ridgeline::plan {
 
 enum class Role : std::uint8_t { in, out, inout, scratch };
 
@@ -26,7 +26,7 @@ struct Tolerance {
 /// A packed, row-major array in device memory.
 struct Buffer {
   std::string name;
-  ElementType type = ElementType::f32;
+  DataType type = DataType::fp32;
   std::vector<std::int64_t> shape;
   Role role = Role::in;
   Tolerance tolerance;
@@ -37,7 +37,6 @@ inline bool is_output(const Buffer& buffer) { return buffer.role == Role::out ||
 /// Whether a launch spoils what the next one would read.
 inline bool is_consumed(const Buffer& buffer) { return buffer.role == Role::inout || buffer.is_preset; }
 
-std::size_t element_bytes(ElementType type);
 std::size_t element_count(const Buffer& buffer);
 std::size_t byte_count(const Buffer& buffer);
 

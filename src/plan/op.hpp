@@ -63,7 +63,7 @@ class Op {
     return {};
   }
   /// Other problems of this class, which a tuned tiling must serve as well as this one.
-  [[nodiscard]] virtual std::vector<std::unique_ptr<Op>> classmates() const { return {}; }
+  [[nodiscard]] virtual std::vector<std::unique_ptr<Op>> others_of_class() const { return {}; }
 
   [[nodiscard]] virtual std::vector<Buffer> buffers() const = 0;
   /// Names the kinds of input to check with. The first is the one to time.

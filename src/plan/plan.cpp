@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "compile/nvcc.hpp"
 #include "gpu/device.hpp"
 #include "plan/store.hpp"
@@ -83,7 +83,7 @@ std::optional<std::string> misfit(const Launch& launch, const compile::Cubin& cu
 }
 
 compile::Variant with_debug_setting(compile::Variant variant) {
-  const std::string setting = compile::environment("RIDGELINE_DEBUG");
+  const std::string setting = base::environment("RIDGELINE_DEBUG");
   if (!setting.empty() && setting != "0") {
     variant.defines.emplace_back("RIDGELINE_DEBUG");
     variant.flags.emplace_back("-lineinfo");

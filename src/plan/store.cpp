@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::compile {
@@ -24,13 +24,13 @@ constexpr std::uintmax_t kMaxWinnerBytes = std::uintmax_t{1} << 20U;
 
 std::string file_name(const arch::Card& card, std::string_view op, std::string_view problem_class) {
   return fmt::format("{}-{}.json", card.name,
-                     compile::digest(fmt::format("{}\n{}\n{}", card.sm_count, op, problem_class)));
+                     base::digest(fmt::format("{}\n{}\n{}", card.sm_count, op, problem_class)));
 }
 
 Winner read_winner(const fs::path& file) {
   std::error_code ignored;
   const bool small = fs::file_size(file, ignored) <= kMaxWinnerBytes;
-  const json stored = json::parse(small ? compile::read_file(file).value_or("") : "", nullptr, false);
+  const json stored = json::parse(small ? base::read_file(file).value_or("") : "", nullptr, false);
   try {
     if (const int format = stored.at("format"); format != kFormat) {
       throw Error(fmt::format("has format {}, and this version reads format {}", format, kFormat));
@@ -60,11 +60,11 @@ std::string digest_folder(const fs::path& folder) {
   }
   std::string listing;
   for (const fs::path& file : files) {
-    if (const auto text = compile::read_file(file)) {
-      listing += fmt::format("{} {}\n", compile::digest(*text), file.lexically_relative(folder).string());
+    if (const auto text = base::read_file(file)) {
+      listing += fmt::format("{} {}\n", base::digest(*text), file.lexically_relative(folder).string());
     }
   }
-  return listing.empty() || error ? "" : compile::digest(listing);
+  return listing.empty() || error ? "" : base::digest(listing);
 }
 
 }  // namespace
@@ -86,14 +86,14 @@ Store::Store(fs::path folder, fs::path kernels)
     troubles.push_back(fmt::format("{} cannot be read ({})", folder_.string(), error.message()));
   }
   if (!troubles.empty()) {
-    compile::warn(
+    base::warn(
         fmt::format("{}{}; the default tiling takes its place. Tune again, or delete it.", troubles.front(),
                     troubles.size() > 1 ? fmt::format(" ({} more files are unusable)", troubles.size() - 1) : ""));
   }
 }
 
 Store& Store::shared() {
-  static Store store(compile::cache_folder() / "tuned", compile::resource_folder() / "kernels");
+  static Store store(base::cache_folder() / "tuned", base::resource_folder() / "kernels");
   return store;
 }
 
@@ -105,8 +105,8 @@ std::optional<Tiling> Store::tiling(const arch::Card& card, std::string_view op,
     return std::nullopt;
   }
   if (!has_reference && found->second.checked_against.empty()) {
-    compile::warn(fmt::format("the tuned tiling {} of {} was never checked, so the default is used. Tune again.",
-                              found->second.tiling.to_string(), op));
+    base::warn(fmt::format("the tuned tiling {} of {} was never checked, so the default is used. Tune again.",
+                           found->second.tiling.to_string(), op));
     return std::nullopt;
   }
   try {
@@ -117,7 +117,7 @@ std::optional<Tiling> Store::tiling(const arch::Card& card, std::string_view op,
     }
     return found->second.tiling;
   } catch (const Error& error) {
-    compile::warn(
+    base::warn(
         fmt::format("the tuned tiling of {} ({}) has no cubin for this version and cannot be rebuilt, so the default "
                     "is used. Tune again. The cause: {}",
                     op, problem_class, error.what()));
@@ -166,7 +166,7 @@ fs::path Store::save(const arch::Card& card, const Winner& winner, std::span<con
                  {"variants", winner.variants}};
   if (winner.unlisted_sources) stored["unlisted_sources"] = *winner.unlisted_sources;
   const std::string name = file_name(card, winner.op, winner.problem_class);
-  compile::write_file_atomically(folder_ / name, stored.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
+  base::write_file_atomically(folder_ / name, stored.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
   const std::scoped_lock lock(mutex_);
   winners_[name] = winner;
   return folder_ / name;
@@ -178,7 +178,7 @@ std::string Store::label(const compile::Variant& variant, const arch::Architectu
 }
 
 fs::path Store::cubin_file(const std::string& label) const {
-  return folder_ / "cubins" / (compile::digest(label) + ".cubin");
+  return folder_ / "cubins" / (base::digest(label) + ".cubin");
 }
 
 std::optional<Tiling> tuned_tiling(const arch::Card& card, std::string_view op, std::string_view problem_class) {

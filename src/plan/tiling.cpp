@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "plan/literal.hpp"
 #include "ridgeline/error.hpp"
 
@@ -20,9 +20,9 @@ bool is_identifier(std::string_view name) {
 
 Tiling::Entry parse_entry(std::string_view part) {
   std::string_view rest = part;
-  const std::string_view name = compile::trim(compile::take_until(rest, '='));
-  const std::string_view value = compile::trim(rest);
-  if (!compile::contains(part, "=") || !is_identifier(name)) {
+  const std::string_view name = base::trim(base::take_until(rest, '='));
+  const std::string_view value = base::trim(rest);
+  if (!base::contains(part, "=") || !is_identifier(name)) {
     throw InputError(fmt::format("the tiling has '{}'; write NAME=VALUE, with commas between", part));
   }
   try {
@@ -40,8 +40,8 @@ Tiling::Tiling(std::initializer_list<Entry> entries) {
 
 Tiling Tiling::parse(std::string_view text) {
   Tiling tiling;
-  for (text = compile::trim(text); !text.empty();) {
-    const Entry entry = parse_entry(compile::trim(take_item(text)));
+  for (text = base::trim(text); !text.empty();) {
+    const Entry entry = parse_entry(base::trim(take_item(text)));
     if (tiling.find(entry.name)) throw InputError(fmt::format("the tiling sets {} twice; keep one", entry.name));
     tiling.entries_.push_back(entry);
   }

@@ -9,7 +9,7 @@
 #include <iterator>
 #include <set>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "report/record.hpp"
 #include "report/report.hpp"
 #include "workbench/roofs.hpp"
@@ -41,7 +41,7 @@ std::string time_line(const Kernel& kernel) {
     text += fmt::format(" of {}, {} of the profile", duration(counters[Counter::duration_us]), percent(kernel.share));
   }
   if (counters.has(Counter::blocks) && counters.has(Counter::block_threads)) {
-    text += fmt::format("; {} of {:.0f} threads", ops::counted(std::llround(counters[Counter::blocks]), "block"),
+    text += fmt::format("; {} of {:.0f} threads", base::counted(std::llround(counters[Counter::blocks]), "block"),
                         counters[Counter::block_threads]);
   }
   return text;
@@ -275,7 +275,7 @@ std::string to_text(const workbench::Comparison& comparison) {
     Section section{difference.name, {{"time", trend_line(difference)}}};
     if (difference.blocks && difference.threads) {
       section.facts.push_back(
-          {"launch", fmt::format("{} of {} threads", ops::counted(*difference.blocks, "block"), *difference.threads)});
+          {"launch", fmt::format("{} of {} threads", base::counted(*difference.blocks, "block"), *difference.threads)});
     }
     for (const std::string& change : difference.changes)
       section.facts.push_back({&change == difference.changes.data() ? "changed" : "", change});

@@ -15,10 +15,10 @@ using Json = nlohmann::ordered_json;
 Json t4_result(const workbench::Trial& trial, const workbench::TuneResult& search) {
   constexpr std::array<std::string_view, 5> kInvalidities{"correct", "compile", "correctness", "runtime", "timeout"};
   constexpr double kMillisecondsAMicrosecond = 1e-3;
-  const bool passed = trial.fate == workbench::Fate::timed;
+  const bool passed = trial.status == workbench::TrialStatus::timed;
   Json result = {{"configuration", params(trial.tiling)},
                  {"times", {{"runtimes", Json::array()}}},
-                 {"invalidity", kInvalidities.at(static_cast<std::size_t>(trial.fate))},
+                 {"invalidity", kInvalidities.at(static_cast<std::size_t>(trial.status))},
                  {"correctness", passed ? 1 : 0},
                  {"measurements", Json::array()},
                  {"objectives", Json::array({"time"})},

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "plan/literal.hpp"
 #include "report/format.hpp"
 #include "report/report.hpp"
@@ -26,7 +26,7 @@ constexpr std::string_view kKeywords =
 
 /// A compiler may give a meaning to any name that starts with an underscore.
 bool is_reserved(const std::string& name) {
-  return name.starts_with('_') || compile::contains(kKeywords, " " + name + " ");
+  return name.starts_with('_') || base::contains(kKeywords, " " + name + " ");
 }
 
 /// Text that cannot end a line comment, or continue it.
@@ -48,11 +48,11 @@ std::string string_literal(const std::string& text) {
 
 /// Whether a #define with this text is well formed, and ends with its line.
 bool fits_a_macro(std::string_view text) {
-  text = compile::trim(text);
+  text = base::trim(text);
   const std::size_t opened = text.rfind("/*");
   return std::ranges::none_of(text, [](unsigned char letter) { return std::iscntrl(letter) != 0; }) &&
-         (opened == std::string_view::npos || compile::contains(text.substr(opened + 2), "*/")) &&
-         std::ranges::count(text, '"') % 2 == 0 && !text.ends_with('\\') && !compile::contains(text, "?\?/") &&
+         (opened == std::string_view::npos || base::contains(text.substr(opened + 2), "*/")) &&
+         std::ranges::count(text, '"') % 2 == 0 && !text.ends_with('\\') && !base::contains(text, "?\?/") &&
          !text.starts_with("##") && !text.ends_with("##");
 }
 
@@ -115,7 +115,7 @@ std::string to_header(const workbench::TuneResult& result) {
   std::string macros;
   std::vector<std::pair<std::string, std::string>> unfit;
   for (std::string_view text : defines) {
-    const std::string name(compile::take_until(text, '='));
+    const std::string name(base::take_until(text, '='));
     if (fits_a_macro(text)) {
       constants.reserve(name);
       macros += fmt::format("#define {} {}\n", name, text);

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "ridgeline/error.hpp"
 #include "workbench/roofs.hpp"
 
@@ -23,7 +23,7 @@ std::string source_hash(const plan::Plan& plan, const arch::Card& card) {
     std::string fingerprints;
     for (const plan::Launch& launch : plan.launches)
       fingerprints += compile::fingerprint(launch.variant, *card.architecture);
-    return compile::digest(fingerprints).substr(0, kDigits);
+    return base::digest(fingerprints).substr(0, kDigits);
   } catch (const Error& error) {
     return fmt::format("unknown: {}", error.what());
   }

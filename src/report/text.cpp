@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "plan/literal.hpp"
 #include "report/format.hpp"
 #include "report/report.hpp"
@@ -20,7 +20,7 @@ constexpr double kPercent = 100;
 std::string line(std::string_view label, std::string_view text) { return fmt::format("  {:<9} {}\n", label, text); }
 
 std::string count(std::size_t number, std::string_view noun) {
-  return ops::counted(static_cast<std::int64_t>(number), noun);
+  return base::counted(static_cast<std::int64_t>(number), noun);
 }
 
 std::string heading(const workbench::Subject& subject) {
@@ -94,7 +94,7 @@ std::string tiling_table(const workbench::PlanResult& result) {
   constexpr std::size_t kMaxRows = 200;
   const std::vector<PlannedTiling>& tilings = result.tilings;
   std::string text =
-      line("valid", fmt::format("{} of {}", ops::grouped(static_cast<std::int64_t>(result.valid_tilings)),
+      line("valid", fmt::format("{} of {}", base::grouped(static_cast<std::int64_t>(result.valid_tilings)),
                                 count(result.all_tilings, "tiling")));
   if (tilings.empty()) {
     return text;

@@ -9,8 +9,8 @@
 #include <fmt/format.h>
 
 #include "arch/architecture.hpp"
+#include "base/text.hpp"
 #include "compile/compiler.hpp"
-#include "compile/text.hpp"
 #include "ops/shipped.hpp"
 
 namespace ridgeline {
@@ -29,8 +29,8 @@ std::vector<compile::Variant> distinct_variants() {
 }
 
 bool has_warning(const compile::Cubin& cubin) {
-  return compile::contains(cubin.log, "warning #") || compile::contains(cubin.log, "warning:") ||
-         compile::contains(cubin.log, "warning :");
+  return base::contains(cubin.log, "warning #") || base::contains(cubin.log, "warning:") ||
+         base::contains(cubin.log, "warning :");
 }
 
 std::string summary(const compile::Outcome& outcome) {

@@ -10,8 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "compile/text.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "tune/space.hpp"
 
 namespace ridgeline::tune {
@@ -38,7 +37,7 @@ constexpr auto kSettingWords =
 
 std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words(1);
-  for (const char letter : ops::lowercase(name)) {
+  for (const char letter : base::lowercase(name)) {
     if (std::isalnum(static_cast<unsigned char>(letter)) != 0) {
       words.back() += letter;
     } else if (!words.back().empty()) {
@@ -51,8 +50,8 @@ std::vector<std::string> words_of(std::string_view name) {
 
 bool is_named_as_time_or_rate(std::string_view name) {
   const std::vector<std::string> words = words_of(name);
-  const std::string lower = ops::lowercase(name);
-  return std::ranges::any_of(kRateMarks, [&](std::string_view mark) { return compile::contains(lower, mark); }) ||
+  const std::string lower = base::lowercase(name);
+  return std::ranges::any_of(kRateMarks, [&](std::string_view mark) { return base::contains(lower, mark); }) ||
          std::ranges::count(kTimeEndings, words.back()) > 0;
 }
 

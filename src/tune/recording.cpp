@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/csv.hpp"
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 #include "tune/parameter_columns.hpp"
 
@@ -32,7 +32,7 @@ class Parser {
 
   Recording parse() {
     read_header();
-    csv::Row row;
+    base::Row row;
     while (!text_.empty()) {
       row.split(next_line(), separator_);
       line_ += row.complete(text_);
@@ -55,12 +55,12 @@ class Parser {
   };
 
   [[noreturn]] void fail(const std::string& cause) const {
-    throw InputError(fmt::format("{}, line {}: {}.", ops::in_quotes(file_), line_, cause));
+    throw InputError(fmt::format("{}, line {}: {}.", base::in_quotes(file_), line_, cause));
   }
 
   std::string_view next_line() {
     ++line_;
-    return csv::take_line(text_);
+    return base::take_line(text_);
   }
 
   /// Where the separator is not a comma, a comma is the decimal mark.
@@ -78,13 +78,13 @@ class Parser {
   void read_header() {
     while (!text_.empty() && line_ <= kMaxLinesAboveHeader) {
       const std::string_view line = next_line();
-      for (const char separator : csv::kSeparators) {
+      for (const char separator : base::kSeparators) {
         header_.split(line, separator);
         if (header_.size() > kMaxColumns) {
           fail(fmt::format("there are more than the limit of {} columns", kMaxColumns));
         }
         time_cell_ = header_.column_of(kTimeColumn);
-        if (time_cell_ != csv::kNoColumn) {
+        if (time_cell_ != base::kNoColumn) {
           separator_ = separator;
           name_columns();
           return;
@@ -92,7 +92,7 @@ class Parser {
       }
     }
     throw InputError(fmt::format("{} has no header with a column for each parameter and one named {}.",
-                                 ops::in_quotes(file_), kTimeColumn));
+                                 base::in_quotes(file_), kTimeColumn));
   }
 
   /// A column without a name is a row number or padding.
@@ -101,7 +101,7 @@ class Parser {
       const std::string_view name = header_[cell];
       if (cell == time_cell_ || name.empty()) continue;
       if (name == header_[time_cell_] || std::ranges::count(columns_, name, &RecordedColumn::name) > 0) {
-        fail(fmt::format("two columns are named {}", ops::in_quotes(name)));
+        fail(fmt::format("two columns are named {}", base::in_quotes(name)));
       }
       sources_.push_back({cell});
       columns_.push_back({.name = name, .is_right_of_time = cell > time_cell_});
@@ -111,9 +111,9 @@ class Parser {
     }
   }
 
-  void read_row(const csv::Row& row) {
+  void read_row(const base::Row& row) {
     if (lines_.size() == kMaxRows) {
-      fail(fmt::format("there are more than the limit of {} rows", ops::grouped(kMaxRows)));
+      fail(fmt::format("there are more than the limit of {} rows", base::grouped(kMaxRows)));
     }
     if (row.has_open_quote()) fail("a quote is not closed");
     for (std::size_t cell = header_.size(); cell < row.size(); ++cell) {
@@ -138,8 +138,8 @@ class Parser {
     }
     const double time = number(cell).value_or(0) * kMicrosecondsAMillisecond;
     if (time <= 0 || std::isinf(time)) {
-      fail(
-          fmt::format("{} is {}; give a positive number, or nothing for a failure", kTimeColumn, ops::in_quotes(cell)));
+      fail(fmt::format("{} is {}; give a positive number, or nothing for a failure", kTimeColumn,
+                       base::in_quotes(cell)));
     }
     return time;
   }
@@ -175,13 +175,13 @@ class Parser {
       }
       if (column.has_gaps) {
         line_ = sources_[index].first_gap;
-        fail(fmt::format("{} has no value", ops::in_quotes(column.name)));
+        fail(fmt::format("{} has no value", base::in_quotes(column.name)));
       }
       recording_.parameters.push_back({std::string(column.name), std::move(words[index])});
       recording_.columns.push_back(std::move(column.values));
     }
     if (chosen.empty()) {
-      throw InputError(fmt::format("{} has no parameter: every column holds results.", ops::in_quotes(file_)));
+      throw InputError(fmt::format("{} has no parameter: every column holds results.", base::in_quotes(file_)));
     }
   }
 
@@ -193,7 +193,7 @@ class Parser {
       line_ = lines_[row];
       const std::string left_out = fmt::format("{}", fmt::join(recording_.left_out, ", "));
       fail(fmt::format("this tiling is on line {} too; keep one of them{}", lines_[groups.first_row_like(row)],
-                       left_out.empty() ? "" : ". Left out as results: " + ops::in_quotes(left_out)));
+                       left_out.empty() ? "" : ". Left out as results: " + base::in_quotes(left_out)));
     }
   }
 
@@ -201,7 +201,7 @@ class Parser {
   std::string_view file_;
   std::size_t line_ = 0;
   char separator_ = ',';
-  csv::Row header_;
+  base::Row header_;
   std::size_t time_cell_ = 0;
   std::vector<Source> sources_;
   std::vector<RecordedColumn> columns_;  ///< one for each source
@@ -214,7 +214,7 @@ class Parser {
 Recording parse_recording(std::string_view text, std::string_view file) { return Parser(text, file).parse(); }
 
 Recording read_recording(const std::string& path) {
-  return parse_recording(ops::read_text_file(path, kMaxMebibytes), path);
+  return parse_recording(base::read_text_file(path, kMaxMebibytes), path);
 }
 
 }  // namespace ridgeline::tune

@@ -7,7 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 #include "workbench/pairing.hpp"
 
@@ -95,10 +95,10 @@ Entry kernel_entry(const Json& kernel) {
 }
 
 Saved read_saved(const std::string& path) {
-  const Json result = Json::parse(ops::read_text_file(path, kMaxMebibytes), nullptr, false);
+  const Json result = Json::parse(base::read_text_file(path, kMaxMebibytes), nullptr, false);
   if (member(result, "format").is_number() && result["format"] != 1) {
     throw InputError(
-        fmt::format("{} has format {}, and this version reads 1.", ops::in_quotes(path), text_of(result["format"])));
+        fmt::format("{} has format {}, and this version reads 1.", base::in_quotes(path), text_of(result["format"])));
   }
   Saved saved{.is_profile = member(result, "kernels").is_array() && !result.contains("op")};
   if (saved.is_profile) {
@@ -107,7 +107,7 @@ Saved read_saved(const std::string& path) {
     saved.entries.push_back(op_entry(result));
   } else {
     throw InputError(
-        fmt::format("{} is not a result; save one with `run`, `tune` or `explain` and --json.", ops::in_quotes(path)));
+        fmt::format("{} is not a result; save one with `run`, `tune` or `explain` and --json.", base::in_quotes(path)));
   }
   return saved;
 }

@@ -7,15 +7,14 @@
 #include <chrono>
 #include <map>
 
-#include "compile/files.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "explain/call.hpp"
 #include "gpu/device.hpp"
 #include "measure/ncu.hpp"
-#include "measure/rig.hpp"
+#include "measure/profiled_call.hpp"
 #include "measure/sampling.hpp"
 #include "measure/worker.hpp"
-#include "ops/text.hpp"
 #include "workbench/roofs.hpp"
 
 namespace ridgeline::workbench {
@@ -61,20 +60,20 @@ explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan
 
 std::vector<explain::Counted> count(const plan::Op& op, const plan::Plan& plan) {
   const plan::Prepared prepared = plan::prepare(plan);
-  const measure::Rig rig(op, prepared);
-  return measure::collect_counters(explain::wanted_metrics(), rig.replay());
+  const measure::ProfiledCall profiled(op, prepared);
+  return measure::collect_counters(explain::wanted_metrics(), profiled.replay());
 }
 
 std::string text_of_line(const std::string& file, int line) {
-  const std::string contents = compile::read_file(file).value_or("");
+  const std::string contents = base::read_file(file).value_or("");
   std::string_view rest = contents;
-  while (--line > 0 && !rest.empty()) compile::take_until(rest, '\n');
-  return std::string(compile::trim(compile::take_until(rest, '\n')));
+  while (--line > 0 && !rest.empty()) base::take_until(rest, '\n');
+  return std::string(base::trim(base::take_until(rest, '\n')));
 }
 
 void add_lines(std::vector<Kernel>& kernels, std::string_view reply) {
   std::map<std::string, std::vector<explain::StallSamples>, std::less<>> by_kernel;
-  const auto field = [&reply] { return std::string(compile::take_until(reply, kFieldEnd)); };
+  const auto field = [&reply] { return std::string(base::take_until(reply, kFieldEnd)); };
   if (const std::string failure = field(); !failure.empty()) throw Error(failure);
   while (!reply.empty()) {
     auto& samples = by_kernel[field()];
@@ -94,9 +93,9 @@ void add_lines(std::vector<Kernel>& kernels, std::string_view reply) {
 
 ExplainResult explain_file(const std::string& path) {
   constexpr std::size_t kMaxMebibytes = 1024;
-  const std::string origin = ops::in_quotes(path);
+  const std::string origin = base::in_quotes(path);
   if (measure::is_ncu_report(path)) return {path, diagnose_report(measure::NcuReport::open(path), origin)};
-  return {path, explain::diagnose_profile(explain::read_profile(ops::read_text_file(path, kMaxMebibytes), origin))};
+  return {path, explain::diagnose_profile(explain::read_profile(base::read_text_file(path, kMaxMebibytes), origin))};
 }
 
 ExplainResult explain_command(std::span<const std::string> command, const Log& log) {

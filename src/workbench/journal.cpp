@@ -8,8 +8,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
-#include "compile/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace ridgeline::workbench {
 namespace {
@@ -29,17 +29,18 @@ double Trial::score_us() const {
 // A line is the format, the digest of the rest, and a JSON object.
 Journal::Journal(std::filesystem::path file, std::chrono::seconds time_limit, std::string checked_against)
     : file_(std::move(file)), time_limit_(time_limit), checked_against_(std::move(checked_against)) {
-  const std::string text = compile::read_file(file_).value_or("");
+  const std::string text = base::read_file(file_).value_or("");
   for (std::string_view rest = text; !rest.empty();) {
-    std::string_view line = compile::take_until(rest, '\n');
-    if (compile::take_until(line, ' ') != kJournalFormat) continue;
-    if (const std::string_view checksum = compile::take_until(line, ' '); checksum != compile::digest(line)) continue;
+    std::string_view line = base::take_until(rest, '\n');
+    if (base::take_until(line, ' ') != kJournalFormat) continue;
+    if (const std::string_view checksum = base::take_until(line, ' '); checksum != base::digest(line)) continue;
     const json entry = json::parse(line);
     Trial trial{{}, entry.at("fate"), entry.at("failure"), entry.at("times_us")};
     const bool was_checked = entry.value("checked_against", "") == checked_against_;
-    if (trial.fate == Fate::wrong && !was_checked) continue;
-    trial.needs_check = trial.fate == Fate::timed && !was_checked;
-    if (trial.fate != Fate::too_slow || entry.at("time_limit") >= time_limit.count()) known_[entry.at("key")] = trial;
+    if (trial.status == TrialStatus::wrong && !was_checked) continue;
+    trial.needs_check = trial.status == TrialStatus::timed && !was_checked;
+    if (trial.status != TrialStatus::too_slow || entry.at("time_limit") >= time_limit.count())
+      known_[entry.at("key")] = trial;
   }
 }
 
@@ -57,7 +58,7 @@ void Journal::add(const std::string& key, const Trial& trial) {
       {"key", key},
       {"tiling", trial.tiling.to_string()},
       {"checked_against", checked_against_},
-      {"fate", trial.fate},
+      {"fate", trial.status},
       {"failure", trial.failure},
       {"times_us", trial.times_us},
       {"time_limit",
@@ -66,9 +67,9 @@ void Journal::add(const std::string& key, const Trial& trial) {
   std::filesystem::create_directories(file_.parent_path(), ignored);
   std::ofstream stream(file_, std::ios::app);
   // The line break comes first, to end any line that was cut short.
-  stream << fmt::format("\n{} {} {}", kJournalFormat, compile::digest(entry), entry) << std::flush;
+  stream << fmt::format("\n{} {} {}", kJournalFormat, base::digest(entry), entry) << std::flush;
   if (!stream && !std::exchange(warned_, true)) {
-    compile::warn(fmt::format("cannot write {}, so this search cannot be resumed", file_.string()));
+    base::warn(fmt::format("cannot write {}, so this search cannot be resumed", file_.string()));
   }
 }
 

@@ -13,11 +13,11 @@
 
 namespace ridgeline::workbench {
 
-enum class Fate : std::uint8_t { timed, not_built, wrong, faulted, too_slow };
+enum class TrialStatus : std::uint8_t { timed, not_built, wrong, faulted, too_slow };
 
 struct Trial {
   plan::Tiling tiling;
-  Fate fate = Fate::timed;
+  TrialStatus status = TrialStatus::timed;
   std::string failure{};
   std::vector<double> times_us{};  ///< on each problem, unless it failed
   bool is_repeatable = true;       ///< false if it failed for a cause that may pass, such as a lack of memory

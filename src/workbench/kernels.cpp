@@ -5,13 +5,13 @@
 
 #include <fmt/format.h>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "measure/check.hpp"
 
 namespace ridgeline::workbench {
 
 Kernels::Kernels(const plan::Op& op, const arch::Card& card)
-    : op_(op), card_(card), classmates_(op.classmates()), builds_(*card.architecture) {}
+    : op_(op), card_(card), others_of_class_(op.others_of_class()), builds_(*card.architecture) {}
 
 void Kernels::expect(std::span<const plan::Tiling> tilings) {
   std::vector<compile::Variant> variants;
@@ -20,9 +20,9 @@ void Kernels::expect(std::span<const plan::Tiling> tilings) {
 }
 
 Trial Kernels::enter(const plan::Tiling& tiling) {
-  for (const auto& classmate : classmates_) {
-    if (const auto refusal = classmate->refusal(tiling, *card_.architecture)) {
-      return {tiling, Fate::not_built, fmt::format("refused at {}: {}", classmate->describe(), *refusal)};
+  for (const auto& other : others_of_class_) {
+    if (const auto refusal = other->refusal(tiling, *card_.architecture)) {
+      return {tiling, TrialStatus::not_built, fmt::format("refused at {}: {}", other->describe(), *refusal)};
     }
   }
   for (const compile::Variant& variant : missing(tiling)) builds_.keep(variant, queue().take(variant));
@@ -33,7 +33,7 @@ Trial Kernels::enter(const plan::Tiling& tiling) {
   };
   for (const plan::Plan& plan : plans(tiling)) {
     if (const auto refusal = builds_.refusal(plan)) {
-      return {tiling, Fate::not_built, *refusal, {}, std::ranges::all_of(plan.launches, is_settled)};
+      return {tiling, TrialStatus::not_built, *refusal, {}, std::ranges::all_of(plan.launches, is_settled)};
     }
   }
   return {tiling};
@@ -53,7 +53,7 @@ std::string Kernels::key_of(const plan::Tiling& tiling) const {
       }
     }
   }
-  return compile::digest(all + op_.unlisted_sources(tiling, card_));
+  return base::digest(all + op_.unlisted_sources(tiling, card_));
 }
 
 std::string Kernels::save(const plan::Tiling& tiling, const std::string& problem_class, plan::Store& store) const {
@@ -79,8 +79,8 @@ std::string Kernels::save(const plan::Tiling& tiling, const std::string& problem
 
 std::vector<plan::Plan> Kernels::plans(const plan::Tiling& tiling) const {
   std::vector<plan::Plan> all = {op_.plan(tiling, card_)};
-  for (const auto& classmate : classmates_) {
-    if (!classmate->refusal(tiling, *card_.architecture)) all.push_back(classmate->plan(tiling, card_));
+  for (const auto& other : others_of_class_) {
+    if (!other->refusal(tiling, *card_.architecture)) all.push_back(other->plan(tiling, card_));
   }
   return all;
 }

@@ -1,4 +1,4 @@
-// The kernels of each tiling of a search, for an op and its classmates. Needs no GPU.
+// The kernels of each tiling of a search, for an op and the others of its class. Needs no GPU.
 #pragma once
 
 #include <map>
@@ -42,7 +42,7 @@ class Kernels {
 
   const plan::Op& op_;
   const arch::Card& card_;
-  std::vector<std::unique_ptr<plan::Op>> classmates_;
+  std::vector<std::unique_ptr<plan::Op>> others_of_class_;
   Builds builds_;
   std::map<std::string, std::string> unlisted_sources_;  ///< of each tiling, when it was first entered
   std::optional<compile::Queue> queue_;

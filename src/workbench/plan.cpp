@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::workbench {
@@ -70,8 +70,8 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
   const std::vector<plan::Tiling> wanted = list_tilings(op, card, options, log, result);
   if (options.compile_all && result.all_tilings > kMaxListed) {
     throw InputError(fmt::format("--all would compile {} tilings; the limit is {}. Pin some values with --set.",
-                                 ops::grouped(static_cast<std::int64_t>(result.all_tilings)),
-                                 ops::grouped(kMaxListed)));
+                                 base::grouped(static_cast<std::int64_t>(result.all_tilings)),
+                                 base::grouped(kMaxListed)));
   }
 
   Builds builds(*card.architecture);

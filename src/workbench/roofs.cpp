@@ -10,9 +10,8 @@
 #include <mutex>
 #include <set>
 
-#include "compile/files.hpp"
-#include "compile/text.hpp"
-#include "ops/text.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::workbench {
@@ -31,17 +30,15 @@ constexpr std::array<std::pair<std::string_view, double Roofs::*>, 6> kFields = 
     {"launch_us", &Roofs::launch_us},
 }};
 
-std::filesystem::path file_of(const arch::Card& card) {
-  return compile::cache_folder() / "roofs" / (card.name + ".txt");
-}
+std::filesystem::path file_of(const arch::Card& card) { return base::cache_folder() / "roofs" / (card.name + ".txt"); }
 
 /// Lines of NAME = NUMBER.
 Roofs parse_roofs(std::string_view text) {
   std::map<std::string_view, double> values;
   while (!text.empty()) {
-    std::string_view line = compile::take_until(text, '\n');
-    const std::string_view name = compile::trim(compile::take_until(line, '='));
-    line = compile::trim(line);
+    std::string_view line = base::take_until(text, '\n');
+    const std::string_view name = base::trim(base::take_until(line, '='));
+    line = base::trim(line);
     double value = 0;
     const auto [stop, failure] = std::from_chars(line.begin(), line.end(), value);
     if (failure == std::errc() && stop == line.end() && std::isfinite(value) && value >= 0) values[name] = value;
@@ -62,7 +59,7 @@ void warn_once(const std::string& message) {
   static std::mutex mutex;
   static std::set<std::string> given;
   const std::scoped_lock lock(mutex);
-  if (given.insert(message).second) compile::warn(message);
+  if (given.insert(message).second) base::warn(message);
 }
 
 }  // namespace
@@ -70,7 +67,7 @@ void warn_once(const std::string& message) {
 std::filesystem::path store_roofs(const arch::Card& card, const Roofs& roofs) {
   std::string text = fmt::format("format = {}\n", kRoofsFormat);
   for (const auto& [name, field] : kFields) text += fmt::format("{} = {}\n", name, roofs.*field);
-  compile::write_file_atomically(file_of(card), text);
+  base::write_file_atomically(file_of(card), text);
   return file_of(card);
 }
 
@@ -80,7 +77,7 @@ std::optional<Roofs> stored_roofs(const arch::Card& card) {
   if (!std::filesystem::is_regular_file(file, ignored)) return std::nullopt;
   std::string trouble;
   try {
-    return parse_roofs(ops::read_text_file(file, 1));
+    return parse_roofs(base::read_text_file(file, 1));
   } catch (const InputError&) {
     trouble = "cannot be read";
   } catch (const Error& error) {

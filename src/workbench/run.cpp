@@ -32,10 +32,10 @@ void measure_plan(const plan::Op& op, const plan::Plan& plan, bool check, RunRes
 }  // namespace
 
 RunResult run_op(const plan::Op& op, const RunOptions& options, const Log& log) {
-  const Venue venue = find_venue(op);
-  RunResult result{.plan = plan_op(op, venue.card, {.changes = options.changes, .list_all = false}, log),
-                   .status = venue.status,
-                   .reason = venue.reason};
+  const DeviceChoice chosen_device = choose_device(op);
+  RunResult result{.plan = plan_op(op, chosen_device.card, {.changes = options.changes, .list_all = false}, log),
+                   .status = chosen_device.status,
+                   .reason = chosen_device.reason};
   if (!result.plan.choice) {
     return result;
   }
@@ -45,7 +45,7 @@ RunResult run_op(const plan::Op& op, const RunOptions& options, const Log& log) 
     if (chosen.refusal) {
       throw Error(*chosen.refusal);
     }
-    if (chosen.plan && venue.status == Status::ok) {
+    if (chosen.plan && chosen_device.status == Status::ok) {
       measure_plan(op, *chosen.plan, options.check, result);
     }
   } catch (const InputError&) {

@@ -22,7 +22,7 @@ bool covers(const arch::Architecture& one, const arch::Architecture& other) {
                              [&](arch::Feature feature) { return one.has(feature) || !other.has(feature); });
 }
 
-Venue stand_in(const plan::Op& op, const std::string& reason) {
+DeviceChoice stand_in(const plan::Op& op, const std::string& reason) {
   const arch::Card& usual = arch::find_card(kUsualCard);
   const std::optional<std::string> refusal = card_refusal(op, usual);
   if (!refusal) {
@@ -76,7 +76,7 @@ Subject subject_of(const plan::Op& op, const arch::Card& card) {
   return {op.name(), op.describe(), std::move(roofed), work, roofline, op.has_reference()};
 }
 
-Venue find_venue(const plan::Op& op) {
+DeviceChoice choose_device(const plan::Op& op) {
   try {
     const arch::Card& card = gpu::devices().front().card;
     if (const auto refusal = card_refusal(op, card)) {

@@ -36,14 +36,14 @@ struct Subject {
 Subject subject_of(const plan::Op& op, const arch::Card& card);
 
 /// Where an op runs, or would run.
-struct Venue {
+struct DeviceChoice {
   arch::Card card;  ///< this machine's GPU if the status is `ok`, else a listed card that stands in for it
   Status status = Status::ok;
   std::string reason;
 };
 
 /// This machine's first GPU, if it has a valid tiling. Creates no CUDA context.
-Venue find_venue(const plan::Op& op);
+DeviceChoice choose_device(const plan::Op& op);
 
 /// Why the first tiling is refused, if they all are.
 std::optional<std::string> card_refusal(const plan::Op& op, const arch::Card& card);

@@ -6,11 +6,11 @@
 #include <limits>
 #include <map>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "measure/check.hpp"
 #include "measure/timing.hpp"
 #include "measure/worker.hpp"
-#include "ops/text.hpp"
 #include "workbench/candidates.hpp"
 #include "workbench/kernels.hpp"
 
@@ -28,25 +28,25 @@ constexpr std::size_t kTilingsAheadAJob = 4;
 /// A smaller gain over the default is within the noise of the timing.
 constexpr double kLeastSpeedup = 1.005;
 
-/// Makes what `action` throws the trial's fate.
+/// Makes what `action` throws the trial's status.
 template <class Action>
-void endure(Trial& trial, const Action& action) {
-  const auto fail = [&](Fate fate, const Error& error) { trial = {trial.tiling, fate, error.what()}; };
+void record_failure(Trial& trial, const Action& action) {
+  const auto fail = [&](TrialStatus status, const Error& error) { trial = {trial.tiling, status, error.what()}; };
   try {
-    if (trial.fate == Fate::timed) action();
+    if (trial.status == TrialStatus::timed) action();
   } catch (const measure::WrongResultError& error) {
-    fail(Fate::wrong, error);
+    fail(TrialStatus::wrong, error);
   } catch (const measure::TimeLimitError& error) {
-    fail(Fate::too_slow, error);
+    fail(TrialStatus::too_slow, error);
   } catch (const measure::FaultError& error) {
-    fail(Fate::faulted, error);
+    fail(TrialStatus::faulted, error);
   } catch (const Error& error) {
-    fail(Fate::faulted, error);
+    fail(TrialStatus::faulted, error);
     trial.is_repeatable = false;
   }
 }
 
-bool passed(const Trial& trial) { return trial.fate == Fate::timed; }
+bool passed(const Trial& trial) { return trial.status == TrialStatus::timed; }
 
 std::vector<plan::Tiling> take_finalists(std::vector<plan::Tiling>& waiting) {
   const auto end = waiting.begin() + static_cast<std::ptrdiff_t>(std::min(kFinalists, waiting.size()));
@@ -69,7 +69,7 @@ class Tuner {
     open_journal(result);
     if (!op_.plan(candidates[0], card_).launches.empty()) {
       log_(fmt::format("compiling on {}, ahead of the GPU",
-                       ops::counted(static_cast<std::int64_t>(compile::job_count()), "core")));
+                       base::counted(static_cast<std::int64_t>(compile::job_count()), "core")));
     }
 
     const auto evaluate = [&](std::span<const std::size_t> queue) -> std::optional<double> {
@@ -107,11 +107,11 @@ class Tuner {
     for (const plan::Tiling& tiling : tilings) finalists.push_back(kernels_.enter(tiling));
     for (std::uint64_t fresh = 1; fresh <= kFreshInputs && std::ranges::any_of(finalists, passed); ++fresh) {
       trials_.open(options_.search.seed + fresh);
-      for (Trial& trial : finalists) endure(trial, [&] { trials_.check(trial.tiling); });
+      for (Trial& trial : finalists) record_failure(trial, [&] { trials_.check(trial.tiling); });
     }
     race({finalists.begin(), std::stable_partition(finalists.begin(), finalists.end(), passed)});
     for (Trial& trial : finalists) {
-      endure(trial, [&] { vet(trial.tiling); });
+      record_failure(trial, [&] { sanitize(trial.tiling); });
       if (passed(trial)) break;
     }
     std::stable_partition(finalists.begin(), finalists.end(), passed);
@@ -161,7 +161,7 @@ class Tuner {
   /// A tiling that was timed before is only checked.
   Trial attempt(const plan::Tiling& tiling, const std::optional<Trial>& known) {
     Trial trial = kernels_.enter(tiling);
-    endure(trial, [&] {
+    record_failure(trial, [&] {
       trials_.check(tiling);
       trial.times_us = known ? known->times_us : trials_.time({&tiling, 1}, 1).front();
       if (!known && trial.score_us() <= kHopeless * best_us_)
@@ -180,17 +180,17 @@ class Tuner {
       for (std::size_t index = 0; index < field.size(); ++index) field[index].times_us = times[index];
     } catch (const Error&) {
       for (Trial& trial : field)
-        endure(trial, [&] { trial.times_us = trials_.time({&trial.tiling, 1}, measure::kRounds).front(); });
+        record_failure(trial, [&] { trial.times_us = trials_.time({&trial.tiling, 1}, measure::kRounds).front(); });
     }
-    for (Trial& trial : field) endure(trial, [&] { require_believable(trial); });
+    for (Trial& trial : field) record_failure(trial, [&] { require_believable(trial); });
     std::ranges::stable_sort(field, {}, [usual = op_.default_tiling(card_)](const Trial& trial) {
       return passed(trial) ? trial.score_us() / (trial.tiling == usual ? kLeastSpeedup : 1) : kNever;
     });
   }
 
-  void vet(const plan::Tiling& tiling) const {
-    if (!options_.vet) return;
-    const std::optional<std::string> complaint = options_.vet(tiling);
+  void sanitize(const plan::Tiling& tiling) const {
+    if (!options_.sanitize) return;
+    const std::optional<std::string> complaint = options_.sanitize(tiling);
     log_(fmt::format("{} {} compute-sanitizer", tiling.to_string(), complaint ? "fails under" : "passes"));
     if (complaint) throw measure::WrongResultError(*complaint);
   }
@@ -198,8 +198,8 @@ class Tuner {
   void open_journal(const TuneResult& result) {
     if (options_.journals.empty()) return;
     const std::string name =
-        compile::digest(fmt::format("{} {} {} {} {} {}", RIDGELINE_VERSION, card_.full_name, card_.sm_count, op_.name(),
-                                    result.problem_class, fmt::join(result.problems, ";")));
+        base::digest(fmt::format("{} {} {} {} {} {}", RIDGELINE_VERSION, card_.full_name, card_.sm_count, op_.name(),
+                                 result.problem_class, fmt::join(result.problems, ";")));
     journal_.emplace(options_.journals / (name + ".log"), options_.time_limit, result.checked_against);
   }
 
@@ -216,21 +216,21 @@ class Tuner {
 
 }  // namespace
 
-TuneResult tune_op(const plan::Op& op, const Venue& venue, const TuneOptions& options, measure::Trials& trials,
+TuneResult tune_op(const plan::Op& op, const DeviceChoice& where, const TuneOptions& options, measure::Trials& trials,
                    plan::Store& store, const Log& log) {
-  TuneResult result{.subject = subject_of(op, venue.card), .status = venue.status, .reason = venue.reason};
-  if (venue.status != Status::ok) {
+  TuneResult result{.subject = subject_of(op, where.card), .status = where.status, .reason = where.reason};
+  if (where.status != Status::ok) {
     return result;
   }
-  const Candidates candidates(op, venue.card);
+  const Candidates candidates(op, where.card);
   result.valid_tilings = candidates.size();
   result.default_tiling = candidates[0];
-  result.checked_against = measure::checked_against(op, venue.card);
+  result.checked_against = measure::checked_against(op, where.card);
   result.problem_class = op.problem_class();
   result.problems = trials.open(options.search.seed);
   log(fmt::format("tuning on: {}", fmt::join(result.problems, "; ")));
 
-  Tuner tuner(op, venue.card, options, trials, log);
+  Tuner tuner(op, where.card, options, trials, log);
   std::vector<plan::Tiling> waiting;
   try {
     waiting = tuner.explore(candidates, result);
@@ -244,7 +244,7 @@ TuneResult tune_op(const plan::Op& op, const Venue& venue, const TuneOptions& op
   std::vector<plan::Tiling> field = take_finalists(waiting);
   // The default and the last winner defend their place, so that a short search never makes things worse.
   for (const auto& holder :
-       {std::optional(result.default_tiling), tuned_tiling(op, venue.card, store, log, /*will_check=*/true)}) {
+       {std::optional(result.default_tiling), tuned_tiling(op, where.card, store, log, /*will_check=*/true)}) {
     const auto failed = [&](const Trial& trial) { return trial.tiling == holder && !passed(trial); };
     if (holder && std::ranges::find(field, *holder) == field.end() && std::ranges::none_of(result.trials, failed)) {
       field.push_back(*holder);
@@ -261,7 +261,7 @@ TuneResult tune_op(const plan::Op& op, const Venue& venue, const TuneOptions& op
                     (result.finalists.empty() ? result.trials : result.finalists).front().failure;
     return result;
   }
-  result.best_plan = op.plan(result.finalists.front().tiling, venue.card);
+  result.best_plan = op.plan(result.finalists.front().tiling, where.card);
   if (!result.problem_class.empty())
     result.stored_in = tuner.save(result.best_plan.tiling, result.problem_class, store);
   return result;

@@ -21,7 +21,7 @@ struct TuneOptions {
   std::filesystem::path journals{};   ///< the folder in which measurements are kept; none are if it is empty
   std::chrono::seconds time_limit{};  ///< that of the trials
   /// A last test of the winner, which gives the reason if it fails. The next finalist then takes its place.
-  std::function<std::optional<std::string>(const plan::Tiling&)> vet{};
+  std::function<std::optional<std::string>(const plan::Tiling&)> sanitize{};
   /// The work that a launch cannot avoid, where the op's own figure may be far too high. It sets the least time that is
   /// believed.
   std::optional<arch::Work> least_work{};
@@ -33,7 +33,7 @@ struct TuneResult {
   std::string reason{};
   std::string checked_against{};  ///< see measure/check.hpp; empty if the search was skipped
   std::string problem_class{};
-  std::vector<std::string> problems{};  ///< the op's own, then its classmates
+  std::vector<std::string> problems{};  ///< the op's own, then the others of its class
   std::size_t valid_tilings = 0;
   std::vector<Trial> trials{};     ///< in the order of measurement
   std::size_t resumed = 0;         ///< of the trials, those that an earlier search measured
@@ -43,9 +43,9 @@ struct TuneResult {
   std::string stored_in{};  ///< empty if the winner could not be stored
 };
 
-/// Tunes on `venue`, or says why that is skipped. A tiling that fails in any way is recorded, and the search goes on,
-/// unless it is the default and stands in for a reference.
-TuneResult tune_op(const plan::Op& op, const Venue& venue, const TuneOptions& options, measure::Trials& trials,
+/// Tunes on the chosen device, or says why that is skipped. A tiling that fails in any way is recorded, and the search
+/// goes on, unless it is the default and stands in for a reference.
+TuneResult tune_op(const plan::Op& op, const DeviceChoice& where, const TuneOptions& options, measure::Trials& trials,
                    plan::Store& store, const Log& log);
 
 }  // namespace ridgeline::workbench

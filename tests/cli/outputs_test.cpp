@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "report/record.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
@@ -25,7 +25,7 @@ using ::testing::StartsWith;
 class OutputPaths : public ::testing::Test {
  protected:
   [[nodiscard]] std::string path(const std::string& name) const { return folder_.path() / name; }
-  [[nodiscard]] std::string contents(const std::string& name) const { return compile::read_file(path(name)).value(); }
+  [[nodiscard]] std::string contents(const std::string& name) const { return base::read_file(path(name)).value(); }
   std::string write(const std::string& name, std::string_view text) { return folder_.write(name, text); }
   [[nodiscard]] std::ptrdiff_t file_count() const { return std::distance(fs::directory_iterator(folder_.path()), {}); }
 
@@ -51,7 +51,7 @@ class OutputPaths : public ::testing::Test {
 };
 
 TEST_F(OutputPaths, NoOtherFileIsReplaced) {
-  const std::string t4 = compile::read_file("tests/released/9c05108/t4.json").value();
+  const std::string t4 = base::read_file("tests/released/9c05108/t4.json").value();
   nlohmann::ordered_json other_tuners = nlohmann::ordered_json::parse(t4);
   nlohmann::ordered_json annotated = other_tuners;
   other_tuners["results"][0].erase("checked");
@@ -98,7 +98,7 @@ TEST_F(OutputPaths, NameNeitherTheInputNorEachOther) {
   expect_refusal(tune(fmt::format("--results {} --export {}", path("empty"), path("twin"))), "--results goes there");
   expect_refusal(tune("--results /dev/stdout --export /dev/fd/1"), "--results goes there");
   expect_refusal(tune("--results /dev/stdout --json"), "--json goes there");
-  const std::string notes = write("notes.md", compile::read_file("tests/explain/profiles/details.txt").value());
+  const std::string notes = write("notes.md", base::read_file("tests/explain/profiles/details.txt").value());
   expect_refusal(testing::run_program("ridgeline", fmt::format("explain {0} --log {0}", notes)), "the command's input");
   expect_refusal(testing::run_program("ridgeline", "tune --replay a.csv --results " + path("b")), "takes no");
 }

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <functional>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::compile {
@@ -73,7 +73,7 @@ TEST_F(Cache, PtxIsExportedOnRequestEvenFromAnEntryThatLacksIt) {
   for (const char* const source : {"compiler", "cache"}) {
     const testing::ScopedEnvironment wanted("RIDGELINE_PTX", folder.path() / source);
     EXPECT_EQ(get().image, cubin.image);
-    EXPECT_EQ(read_file(fs::directory_iterator(folder.path() / source)->path()), cubin.ptx);
+    EXPECT_EQ(base::read_file(fs::directory_iterator(folder.path() / source)->path()), cubin.ptx);
   }
 }
 
@@ -82,7 +82,7 @@ TEST_F(Cache, EveryFlippedByteAndEveryTruncationIsNoticed) {
   ASSERT_EQ(read_cubin(entry, key), cubin);
   EXPECT_FALSE(read_cubin(entry, "another label"));
 
-  const std::string good = read_file(entry).value();
+  const std::string good = base::read_file(entry).value();
   for (std::size_t at = 0; at < good.size(); ++at) {
     std::string flipped = good;
     flipped[at] ^= 1;
@@ -153,11 +153,11 @@ TEST(CacheFolder, FollowsTheEnvironment) {
   const testing::ScopedEnvironment home("HOME", "/home/user");
   const testing::ScopedEnvironment no_own("RIDGELINE_CACHE", "");
   const testing::ScopedEnvironment no_shared("XDG_CACHE_HOME", "");
-  EXPECT_EQ(cache_folder(), "/home/user/.cache/ridgeline");
+  EXPECT_EQ(base::cache_folder(), "/home/user/.cache/ridgeline");
   const testing::ScopedEnvironment shared("XDG_CACHE_HOME", "/shared");
-  EXPECT_EQ(cache_folder(), "/shared/ridgeline");
+  EXPECT_EQ(base::cache_folder(), "/shared/ridgeline");
   const testing::ScopedEnvironment own("RIDGELINE_CACHE", "/own");
-  EXPECT_EQ(cache_folder(), "/own");
+  EXPECT_EQ(base::cache_folder(), "/own");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "compile/helper.hpp"
 #include "compile/miscoded.hpp"
 #include "compile/nvrtc.hpp"
@@ -156,7 +156,7 @@ TEST_F(Fingerprint, FollowsWhatIsIncludedAndNothingElse) {
     EXPECT_TRUE(seen.contains(fingerprint(variant, hopper))) << unrelated;
   }
   for (const std::string& name : included) {
-    folder.write(name, read_file(folder.path() / name).value() + "// edited");
+    folder.write(name, base::read_file(folder.path() / name).value() + "// edited");
     EXPECT_TRUE(seen.insert(fingerprint(variant, hopper)).second) << name;
   }
 }

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::compile {
@@ -141,7 +141,7 @@ TEST_F(Included, AWatchSeesEditsAndNewFilesAlone) {
   const Variant variant = variant_with(kStringify + "#include STR(n.h)", {"-Ib"});
   define("b/n.h", 16);
   for (const char* const file : {"b/n.h", "n.h"}) {
-    const Watch watch(inputs_of(variant, hopper, Bounds{}).own);
+    const Watch watch(inputs_of(variant, hopper, base::Bounds{}).own);
     folder.write("unrelated.h", file);
     EXPECT_FALSE(watch.has_changed());
     define(file, 32);

@@ -7,7 +7,7 @@
 #include <latch>
 #include <semaphore>
 
-#include "compile/process.hpp"
+#include "base/process.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::compile {
@@ -66,17 +66,17 @@ TEST(Queue, AGuessGivesWayToWhatIsNeededAndEndsWithTheQueue) {
 TEST(Process, EndsWhenItIsAskedTo) {
   const std::stop_source stop;
   stop.request_stop();
-  EXPECT_EQ(run_process({"sleep", "600"}, {}, {.stop = stop.get_token()}).signal, SIGTERM);
+  EXPECT_EQ(base::run_process({"sleep", "600"}, {}, {.stop = stop.get_token()}).signal, SIGTERM);
 }
 
 TEST(Process, ShowsItsWholeLinesWhileItRuns) {
   std::stop_source stop;
   std::string seen;
-  const Exit exit = run_process({"sh", "-c", "printf 'one\\ntw'; exec sleep 20"}, {}, {.stop = stop.get_token()},
-                                [&](std::string_view lines) {
-                                  seen += lines;
-                                  stop.request_stop();
-                                });
+  const base::Exit exit = base::run_process({"sh", "-c", "printf 'one\\ntw'; exec sleep 20"}, {},
+                                            {.stop = stop.get_token()}, [&](std::string_view lines) {
+                                              seen += lines;
+                                              stop.request_stop();
+                                            });
   EXPECT_EQ(exit.signal, SIGTERM);
   EXPECT_EQ(seen, "one\n");
 }

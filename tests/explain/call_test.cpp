@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "base/csv.hpp"
+#include "base/text.hpp"
 #include "compile/compiler.hpp"
-#include "compile/text.hpp"
 #include "explain/fixtures.hpp"
 #include "explain/quantity.hpp"
 #include "measure/counters.hpp"
@@ -128,7 +128,7 @@ class PlayedDevice : public ::testing::Test {
       return CUPTI_SUCCESS;
     };
     api_.evaluate = [](auto* evaluating) {
-      const bool is_patched = compile::contains(evaluating->ppMetricNames[0], "sass");
+      const bool is_patched = base::contains(evaluating->ppMetricNames[0], "sass");
       const bool counts =
           (state().counts_in_user_replay || state().mode == CUPTI_KernelReplay) && (state().can_patch || !is_patched);
       std::fill_n(evaluating->pMetricValues, evaluating->numMetrics,
@@ -179,8 +179,8 @@ TEST_F(PlayedDevice, ADenialSaysHowToLiftIt) {
 Counted as_counted(int id) {
   const std::string text = testing::profile_text("raw.csv");
   std::string_view rest = text;
-  std::vector<csv::Row> rows(id + 3);
-  for (csv::Row& row : rows) row.split(csv::take_line(rest), ',');
+  std::vector<base::Row> rows(id + 3);
+  for (base::Row& row : rows) row.split(base::take_line(rest), ',');
   Counted counted;
   for (const std::string& name : hopper_schedule().metrics) {
     const std::size_t column = rows[0].column_of(name);

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "explain/fixtures.hpp"
 #include "report/explain.hpp"
 #include "report/record.hpp"
@@ -28,9 +28,7 @@ constexpr std::string_view kSourcePage = R"csv("File Path","/src/softmax.py"
 class Explain : public ::testing::Test {
  protected:
   [[nodiscard]] std::string path(const std::string& name) const { return folder_.path() / name; }
-  [[nodiscard]] std::string contents(const std::string& name) const {
-    return compile::read_file(path(name)).value_or("");
-  }
+  [[nodiscard]] std::string contents(const std::string& name) const { return base::read_file(path(name)).value_or(""); }
   std::string write(const std::string& name, std::string_view text) { return folder_.write(name, text); }
 
   static Finished ridgeline(const std::string& arguments) { return testing::run_program("ridgeline", arguments); }

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <string>
 
-#include "ops/text.hpp"
+#include "base/text.hpp"
 
 namespace ridgeline::testing {
 
@@ -16,6 +16,6 @@ inline std::string profile_path(const std::string& form) {
   return std::filesystem::absolute("tests/explain/profiles/" + form);
 }
 
-inline std::string profile_text(const std::string& form) { return ops::read_text_file(profile_path(form), 1); }
+inline std::string profile_text(const std::string& form) { return base::read_text_file(profile_path(form), 1); }
 
 }  // namespace ridgeline::testing

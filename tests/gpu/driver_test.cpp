@@ -199,7 +199,7 @@ TEST_F(DriverTest, ATensorMapLoadsABoxAndZerosBeyondTheEdge) {
   std::iota(matrix.begin(), matrix.end(), 0);
   const DeviceBuffer source = DeviceBuffer::from(matrix, stream());
   TensorMapSpec spec{.base = source.data(),
-                     .element = TensorElement::i32,
+                     .element = DataType::int32,
                      .rank = 2,
                      .extents = {6, 4},
                      .stride_bytes = {0, 8 * sizeof(int)},

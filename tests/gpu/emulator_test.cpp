@@ -3,7 +3,7 @@
 
 #include "gpu/test_kernels.hpp"
 #include "measure/check.hpp"
-#include "ops/spec/spec_op.hpp"
+#include "spec/spec_op.hpp"
 #include "support/gpu.hpp"
 #include "support/sandbox.hpp"
 
@@ -93,7 +93,7 @@ TEST_F(Emulator, RefusesWhatHopperWouldNotLaunch) {
 }
 
 TEST_F(Emulator, PassesTheExampleGemm) {
-  const auto op = ops::spec::make_op(ops::spec::read_spec("examples/specs/gemm.toml", "m=130,n=130,k=392"));
+  const auto op = spec::make_op(spec::read_spec("examples/specs/gemm.toml", "m=130,n=130,k=392"));
   EXPECT_EQ(measure::Checker(*op).check(plan::prepare(op->plan(op->default_tiling(card()), card()))).failure, "");
 }
 

@@ -8,11 +8,11 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "compile/toolkit.hpp"
 #include "measure/check.hpp"
-#include "measure/rig.hpp"
-#include "ops/spec/spec_op.hpp"
+#include "measure/profiled_call.hpp"
+#include "spec/spec_op.hpp"
 #include "support/gpu.hpp"
 #include "support/patterns.hpp"
 #include "support/program.hpp"
@@ -29,7 +29,7 @@ using testing::Pattern;
 using testing::pattern_path;
 
 std::unique_ptr<plan::Op> open(const std::string& path, std::string_view settings = "") {
-  return ops::spec::make_op(ops::spec::read_spec(path, std::string(settings)));
+  return spec::make_op(spec::read_spec(path, std::string(settings)));
 }
 
 void ignore(const std::string& /*line*/) {}
@@ -54,11 +54,11 @@ TEST_F(ExplainSmall, EveryPatternIsRight) {
 TEST_F(ExplainSmall, EachPassStartsFromTheSameBuffers) {
   const auto op = open("examples/patterns/histogram_slow.toml", "n=1000");
   const plan::Prepared prepared = prepare(*op);
-  const measure::Rig rig(*op, prepared);
+  const measure::ProfiledCall profiled(*op, prepared);
   for (int pass = 0; pass < 2; ++pass) {
-    rig.reset();
-    rig.launch();
-    const auto counts = gpu::download<std::uint32_t>(rig.addresses()[1], 256, stream());
+    profiled.reset();
+    profiled.launch();
+    const auto counts = gpu::download<std::uint32_t>(profiled.addresses()[1], 256, stream());
     EXPECT_EQ(std::accumulate(counts.begin(), counts.end(), 0U), 1000U);
   }
 }
@@ -188,7 +188,7 @@ TEST_F(GpuPatterns, EachSlowOneIsToldTheChangeThatItsFastOneMakes) {
       if (is_denied(result.no_counters)) GTEST_SKIP() << result.no_counters;
       EXPECT_TRUE(result.counted) << op->name() << ": " << result.no_counters << result.run.reason;
       if (result.counted) launches.emplace_back(result.kernels.front().typical).name = op->name();
-      compile::write_file_atomically(testing::program_path("../patterns.csv"), testing::to_recording(launches));
+      base::write_file_atomically(testing::program_path("../patterns.csv"), testing::to_recording(launches));
     }
   }
   std::cout << testing::expect_patterns_hold(testing::to_recording(launches));

@@ -214,8 +214,8 @@ TEST_F(Instructions, TmaSwizzlesMulticastsAndClipsAStore) {
     const auto from = DeviceBuffer::from(matrix, stream());
     const auto to = DeviceBuffer::from(std::vector<int>(matrix.size(), -1), stream());
     const DeviceBuffer seen(from.bytes());
-    gpu::TensorMapSpec spec{from.data(),         gpu::TensorElement::i32, 2,      {columns, kRows},
-                            {0, 4ULL * columns}, {columns, kRows},        swizzle};
+    gpu::TensorMapSpec spec{from.data(),         DataType::int32,  2,      {columns, kRows},
+                            {0, 4ULL * columns}, {columns, kRows}, swizzle};
     const gpu::TensorMap source = gpu::encode_tensor_map(spec);
     spec.base = to.data();
     run("pass_box", {{2}, {32}, {2}}, source, gpu::encode_tensor_map(spec), seen.data(),

@@ -6,10 +6,10 @@
 
 #include <iostream>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "explain/call.hpp"
-#include "measure/rig.hpp"
-#include "ops/spec/spec_op.hpp"
+#include "measure/profiled_call.hpp"
+#include "spec/spec_op.hpp"
 #include "support/gpu.hpp"
 #include "support/patterns.hpp"
 #include "support/program.hpp"
@@ -21,24 +21,24 @@ namespace {
 class GpuPlanted : public testing::GpuTest, public ::testing::WithParamInterface<const char*> {
  protected:
   /// Counts all the spec's launches in the same passes, each with a cold L2.
-  std::vector<explain::Launch> count(const ops::spec::Spec& spec) {
+  std::vector<explain::Launch> count(const spec::Spec& spec) {
     std::vector<std::unique_ptr<plan::Op>> singles;
     std::vector<plan::Plan> plans;
-    for (const ops::spec::Step& step : spec.launches) {
-      ops::spec::Spec single = spec;
+    for (const spec::Step& step : spec.launches) {
+      spec::Spec single = spec;
       single.launches = {step};
-      plans.push_back(singles.emplace_back(ops::spec::make_op(std::move(single)))->plan({}, card()));
+      plans.push_back(singles.emplace_back(spec::make_op(std::move(single)))->plan({}, card()));
     }
     workbench::Builds builds(*card().architecture);
     builds.compile(plans, [](const std::string&) {});
     std::vector<plan::Prepared> prepared(plans.size());
     std::ranges::transform(plans, prepared.begin(), plan::prepare);
 
-    const measure::Rig rig(*singles.front(), prepared.front());
+    const measure::ProfiledCall profiled(*singles.front(), prepared.front());
     const auto launch_all = [&] {
       for (std::size_t index = 0; index < singles.size(); ++index) {
-        rig.reset();  // This is a kernel too.
-        singles[index]->launch(prepared[index], rig.addresses(), {}, stream());
+        profiled.reset();  // This is a kernel too.
+        singles[index]->launch(prepared[index], profiled.addresses(), {}, stream());
         gpu::synchronize(stream());
       }
     };
@@ -63,13 +63,12 @@ INSTANTIATE_TEST_SUITE_P(Sets, GpuPlanted, ::testing::ValuesIn(testing::kPlanted
 TEST_P(GpuPlanted, EightOfNineFaultsAreNamedFirstAndRoofsGetNoAdvice) {
   std::string recording;
   try {
-    recording =
-        testing::to_recording(count(ops::spec::read_spec(fmt::format("tests/explain/planted/{}.toml", GetParam()))));
+    recording = testing::to_recording(count(spec::read_spec(fmt::format("tests/explain/planted/{}.toml", GetParam()))));
   } catch (const measure::NoCountersError& error) {
     if (error.what() != measure::kCountersDenied) throw;
     GTEST_SKIP() << error.what();
   }
-  compile::write_file_atomically(testing::program_path(fmt::format("../{}.csv", GetParam())), recording);
+  base::write_file_atomically(testing::program_path(fmt::format("../{}.csv", GetParam())), recording);
   if (card().name != "h100") GTEST_SKIP() << "the labels hold for an H100";
   const testing::Score score = testing::score_planted(recording);
   std::cout << score.table;

@@ -176,14 +176,14 @@ SparseScenario::Row SparseScenario::attend(int query, int head) const {
     failures +=
         measure::compare(buffer, gpu::download<std::byte>(data, plan::byte_count(buffer), stream_), expected).failure;
   };
-  using plan::ElementType, plan::Role;
+  using plan::Role;
   const bool bf16 = shape_.dtype == DataType::bf16;
   const plan::Tolerance rows{.relative_l2 = bf16 ? 3e-3 : 5e-4, .row_relative_l2 = bf16 ? 6e-3 : 1e-3};
   const plan::Tolerance scores = ops::mla::kLseTolerance;
-  judge({"out", bf16 ? ElementType::bf16 : ElementType::f16, {queries(), shape_.heads, kLatent}, Role::out, rows},
+  judge({"out", bf16 ? DataType::bf16 : DataType::fp16, {queries(), shape_.heads, kLatent}, Role::out, rows},
         call_.out.data, out);
-  judge({"lse", ElementType::f32, {queries(), shape_.heads}, Role::out, scores}, call_.lse.data, lse);
-  judge({"max_logits", ElementType::f32, {queries(), shape_.heads}, Role::out, scores}, extras_.max_logits.data,
+  judge({"lse", DataType::fp32, {queries(), shape_.heads}, Role::out, scores}, call_.lse.data, lse);
+  judge({"max_logits", DataType::fp32, {queries(), shape_.heads}, Role::out, scores}, extras_.max_logits.data,
         max_logits);
   for (const measure::GuardedBuffer& buffer : memory_) failures += buffer.breach(stream_).value_or("");
   if (failures.empty()) return ::testing::AssertionSuccess();

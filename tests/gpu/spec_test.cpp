@@ -6,8 +6,8 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
-#include "compile/process.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
 #include "support/gpu.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
@@ -91,10 +91,10 @@ TEST_F(GpuSpecs, NoTilingCanSpoilTheRun) {
               ElementsAre("null", HasSubstr("broken on purpose"), HasSubstr("CUDA_ERROR_"), HasSubstr("out[7] is"),
                           HasSubstr("out[29] was never written"), HasSubstr("4 bytes past the end of out")));
   EXPECT_EQ(result.at("best").at("params").at("FLAW"), 0);
-  const json written = json::parse(compile::read_file(t4).value());
-  std::vector<std::string> fates;
-  for (const json& entry : written.at("results")) fates.push_back(entry.at("invalidity"));
-  EXPECT_THAT(fates, ElementsAre("correct", "compile", "runtime", "correctness", "correctness", "correctness"));
+  const json written = json::parse(base::read_file(t4).value());
+  std::vector<std::string> statuses;
+  for (const json& entry : written.at("results")) statuses.push_back(entry.at("invalidity"));
+  EXPECT_THAT(statuses, ElementsAre("correct", "compile", "runtime", "correctness", "correctness", "correctness"));
   EXPECT_EQ(run("tune " + write(kFlawedKernel, kFlawedSpec)).at("resumed"), 6) << "no failure is suffered twice";
 }
 
@@ -124,11 +124,11 @@ TEST_F(GpuSpecs, AnInterruptedSearchResumesUntilAHeaderChanges) {
   const std::string pins = "FLAW=0,THREADS=[31,32,33]";
   // A terminal sends Ctrl-C to the whole group, worker and compilers included; a kill reaches the tuner alone.
   const auto interrupt = [&](const std::string& kill, const std::string& after) {
-    return compile::run_process({"sh", "-c", R"sh(
+    return base::run_process({"sh", "-c", R"sh(
       rm -f "$1.log"; mkfifo "$1.log"
       env --default-signal=INT setsid "$0" tune "$1" --set "$2" 2>"$1.log" & tuner=$!
       { grep -qF "$4"; kill $3$tuner; cat; } <"$1.log"; wait $tuner)sh",
-                                 testing::program_path("ridgeline"), path, pins, kill, after})
+                              testing::program_path("ridgeline"), path, pins, kill, after})
         .status;
   };
   ASSERT_EQ(interrupt("-INT -", "[1/3]"), 128 + SIGINT);
@@ -198,7 +198,7 @@ TEST_F(GpuSpecs, ConstantsClustersAndFilesOfNarrowTypes) {
     launch = [{ kernel = "scale", grid = [2], block = [1], cluster = [2], shared = 81_000, args = ["x", "y", "f16(-0.5)"] }])toml");
   EXPECT_EQ(run("run " + path).at("error"), 0);
 
-  std::string spec = compile::read_file(path).value();
+  std::string spec = base::read_file(path).value();
   folder.write("spec.toml", spec.replace(spec.find("f16(-"), 3, "f32"));
   EXPECT_THAT(run("run " + path, 2).at("reason"), HasSubstr("argument 3 of scale is f16, and the spec gives f32"));
 }
@@ -248,7 +248,7 @@ TEST_F(GpuSpecs, AT1FileTunesWordsOnGeneratedData) {
       "ReferenceArguments": [{"TargetName": "y", "FillType": "Generator", "DataSource": "10 + 10.5 * i"}]}})json"));
   EXPECT_THAT(reasons(result.at("trials")), ElementsAre(HasSubstr("wrong"), "null"));
   EXPECT_EQ(result.at("best").at("params"), json({{"REAL", "float"}, {"GAIN", 0.5}}));
-  EXPECT_THAT(compile::read_file(header).value(), HasSubstr("#define REAL float\n#define GAIN 0.5\n"));
+  EXPECT_THAT(base::read_file(header).value(), HasSubstr("#define REAL float\n#define GAIN 0.5\n"));
 }
 
 // Way 0 is right. Way 1 skips inputs, and way 2 leaves the last sum unwritten.
@@ -280,16 +280,16 @@ TEST_F(GpuSpecs, WithoutAReferenceTilingsAreHeldToTheDefault) {
   EXPECT_EQ(result.at("checked_against"), "default tiling WAY=0");
   for (const std::string& record : {folder_path + "/a.h", folder_path + "/t4.json", folder_path + "/log.md",
                                     result.at("stored_in").get<std::string>()}) {
-    EXPECT_THAT(compile::read_file(record).value(), HasSubstr("default tiling WAY=0"));
+    EXPECT_THAT(base::read_file(record).value(), HasSubstr("default tiling WAY=0"));
   }
   EXPECT_THAT(testing::run_program("ridgeline", "tune " + path).out, HasSubstr("against the default tiling WAY=0"));
   EXPECT_EQ(run("run " + path).at("checked_against"), nullptr);
   EXPECT_EQ(run("run --tiling WAY=1 " + path, 1).at("checked_against"), "default tiling WAY=0");
 
-  json unchecked = json::parse(compile::read_file(result.at("stored_in").get<std::string>()).value());
+  json unchecked = json::parse(base::read_file(result.at("stored_in").get<std::string>()).value());
   unchecked.erase("checked_against");
   unchecked["tiling"] = "WAY=1";
-  compile::write_file_atomically(result.at("stored_in").get<std::string>(), unchecked.dump());
+  base::write_file_atomically(result.at("stored_in").get<std::string>(), unchecked.dump());
   EXPECT_EQ(run("plan " + path).at("tiling").at("origin"), "default");
   EXPECT_EQ(run("tune " + path).at("best").at("params").at("WAY"), 0);
 }

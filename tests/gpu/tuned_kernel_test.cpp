@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "ops/spec/spec_op.hpp"
 #include "plan/store.hpp"
+#include "spec/spec_op.hpp"
 #include "support/gpu.hpp"
 #include "support/sandbox.hpp"
 
@@ -16,7 +16,7 @@ TEST_F(TunedKernels, LaunchTheWinnerFromAGraph) {
   // The store is the process's own, so the problem is one that nothing else tunes.
   const std::string spec = "examples/specs/transpose.toml";
   const std::string settings = "rows=2,cols=3";
-  const auto op = ops::spec::make_op(ops::spec::read_spec(spec, settings));
+  const auto op = spec::make_op(spec::read_spec(spec, settings));
   const plan::Tiling winner = plan::Tiling::parse("TILE=64,ROWS=8,PAD=1");
   const auto file = plan::Store::shared().save(card(), {op->name(), op->problem_class(), winner, {}}, {});
   const TunedKernel transpose(spec, settings);

@@ -13,7 +13,6 @@
 namespace ridgeline::measure {
 namespace {
 
-using plan::ElementType;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
@@ -21,34 +20,32 @@ using ::testing::StartsWith;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 template <class T>
-Verdict compare_as(ElementType type, const std::vector<T>& actual, const std::vector<double>& expected) {
+Verdict compare_as(DataType type, const std::vector<T>& actual, const std::vector<double>& expected) {
   return compare({"x", type, {std::ssize(actual)}, plan::Role::out, {}}, std::as_bytes(std::span(actual)), expected);
 }
 
 Verdict compare_two_rows(plan::Tolerance tolerance, const std::vector<float>& actual,
                          const std::vector<double>& expected) {
-  return compare({"out", ElementType::f32, {2, std::ssize(actual) / 2}, plan::Role::out, tolerance},
+  return compare({"out", DataType::fp32, {2, std::ssize(actual) / 2}, plan::Role::out, tolerance},
                  std::as_bytes(std::span(actual)), expected);
 }
 
 TEST(Compare, DecodesEveryKindOfSmallFloat) {
   using Halves = std::vector<std::uint16_t>;
   using Bytes = std::vector<std::uint8_t>;
-  EXPECT_EQ(
-      compare_as(ElementType::f16, Halves{0x3C00, 0xC100, 1, 0x7BFF, 0xFC00}, {1, -2.5, 0x1p-24, 65504, -kInfinity})
-          .failure,
-      "");
-  EXPECT_EQ(
-      compare_as(ElementType::bf16, Halves{0x3F80, 0xC049, 1, 0x7F80}, {1, -3.140625, 0x1p-133, kInfinity}).failure,
-      "");
-  EXPECT_EQ(compare_as(ElementType::e4m3, Bytes{0x38, 0x78, 0xFE, 1}, {1, 256, -448, 0x1p-9}).failure, "");
-  EXPECT_EQ(compare_as(ElementType::e5m2, Bytes{0x3C, 0x7B, 0x7C, 1}, {1, 57344, kInfinity, 0x1p-16}).failure, "");
-  EXPECT_THAT(compare_as(ElementType::e4m3, Bytes{0x7F}, {480}).failure, StartsWith("x[0] is nan"));
+  EXPECT_EQ(compare_as(DataType::fp16, Halves{0x3C00, 0xC100, 1, 0x7BFF, 0xFC00}, {1, -2.5, 0x1p-24, 65504, -kInfinity})
+                .failure,
+            "");
+  EXPECT_EQ(compare_as(DataType::bf16, Halves{0x3F80, 0xC049, 1, 0x7F80}, {1, -3.140625, 0x1p-133, kInfinity}).failure,
+            "");
+  EXPECT_EQ(compare_as(DataType::e4m3, Bytes{0x38, 0x78, 0xFE, 1}, {1, 256, -448, 0x1p-9}).failure, "");
+  EXPECT_EQ(compare_as(DataType::e5m2, Bytes{0x3C, 0x7B, 0x7C, 1}, {1, 57344, kInfinity, 0x1p-16}).failure, "");
+  EXPECT_THAT(compare_as(DataType::e4m3, Bytes{0x7F}, {480}).failure, StartsWith("x[0] is nan"));
 }
 
 TEST(Compare, WithoutBoundsOnlyEqualityPasses) {
-  EXPECT_TRUE(compare_as<std::int16_t>(ElementType::i16, {-1, 7}, {-1, 7}).passed());
-  EXPECT_THAT(compare_as<std::uint32_t>(ElementType::u32, {5, 4000000001}, {5, 4000000000}).failure,
+  EXPECT_TRUE(compare_as<std::int16_t>(DataType::int16, {-1, 7}, {-1, 7}).passed());
+  EXPECT_THAT(compare_as<std::uint32_t>(DataType::uint32, {5, 4000000001}, {5, 4000000000}).failure,
               StartsWith("x[1] is 4000000001, expected 4000000000"));
 }
 
@@ -104,23 +101,23 @@ TEST(Compare, HugeValuesAreJudgedLikeAnyOthers) {
   const std::vector<double> actual = {2e200};
   for (const plan::Tolerance tolerance :
        {plan::Tolerance{.relative_l2 = 0.1}, plan::Tolerance{.row_relative_l2 = 0.1}}) {
-    EXPECT_FALSE(compare({"x", ElementType::f64, {1}, plan::Role::out, tolerance}, std::as_bytes(std::span(actual)),
+    EXPECT_FALSE(compare({"x", DataType::fp64, {1}, plan::Role::out, tolerance}, std::as_bytes(std::span(actual)),
                          std::vector{1e200})
                      .passed());
   }
 }
 
 TEST(Compare, CallsUnwrittenElementsSo) {
-  const auto poison = std::bit_cast<float>(0x01010101U * poison_byte(ElementType::f32));
+  const auto poison = std::bit_cast<float>(0x01010101U * poison_byte(DataType::fp32));
   EXPECT_EQ(compare_two_rows({.absolute = 1}, {1, NAN, poison, poison}, {1, 2, 3, 4}).failure,
             "out[1, 0] was never written (unwritten: 2 of 4 elements)");
-  const std::uint8_t byte = poison_byte(ElementType::u8);
-  EXPECT_THAT(compare_as<std::uint8_t>(ElementType::u8, {byte}, {0}).failure, HasSubstr("never written"));
-  EXPECT_TRUE(compare_as<std::uint8_t>(ElementType::u8, {byte}, {1.0 * byte}).passed());
+  const std::uint8_t byte = poison_byte(DataType::uint8);
+  EXPECT_THAT(compare_as<std::uint8_t>(DataType::uint8, {byte}, {0}).failure, HasSubstr("never written"));
+  EXPECT_TRUE(compare_as<std::uint8_t>(DataType::uint8, {byte}, {1.0 * byte}).passed());
 }
 
 TEST(Compare, TheSecondPoisonTellsUnwrittenFromNan) {
-  const plan::Buffer buffer{"x", ElementType::f16, {2}, plan::Role::out, {.absolute = 1}};
+  const plan::Buffer buffer{"x", DataType::fp16, {2}, plan::Role::out, {.absolute = 1}};
   const auto failure = [&](std::uint16_t bits, double expected, Poison poison) {
     return compare(buffer, std::as_bytes(std::span<const std::uint16_t>(std::vector<std::uint16_t>{bits, 0})),
                    std::vector{expected, 0.0}, poison)
@@ -151,7 +148,7 @@ struct SumMatrix {
 
   [[nodiscard]] Verdict judge(double share, std::vector<std::int64_t> shape = {kSide, kSide}) const {
     const plan::Tolerance tolerance{.relative_l2 = share / 2, .relative = share, .of_rms = share};
-    return compare({"x", ElementType::f64, std::move(shape), plan::Role::out, tolerance},
+    return compare({"x", DataType::fp64, std::move(shape), plan::Role::out, tolerance},
                    std::as_bytes(std::span(actual)), expected);
   }
 
@@ -220,8 +217,8 @@ TEST(Compare, TinyValuesAreHeldToTheScaleOfOrdinaryOnes) {
 }
 
 TEST(Compare, RefusesSizesThatDiffer) {
-  EXPECT_THROW(compare_as<float>(ElementType::f32, {1, 2}, {1}), Error);
-  EXPECT_TRUE(compare_as<float>(ElementType::f32, {}, {}).passed());
+  EXPECT_THROW(compare_as<float>(DataType::fp32, {1, 2}, {1}), Error);
+  EXPECT_TRUE(compare_as<float>(DataType::fp32, {}, {}).passed());
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ TEST(MlaDecodeOp, RefusesAShapeWithoutAKernel) {
 TEST(MlaDecodeOp, ClassmatesAreShorterAndLonger) {
   const auto op = make_decode_op({});
   std::vector<double> bytes;
-  for (const auto& other : op->classmates()) {
+  for (const auto& other : op->others_of_class()) {
     EXPECT_EQ(other->problem_class(), op->problem_class());
     bytes.push_back(other->work().bytes);
   }
@@ -45,7 +45,7 @@ TEST(MlaDecodeOp, ClassmatesAreShorterAndLonger) {
 }
 
 TEST(MlaDecodeOp, ClassmatesOfAHugeProblemFitOnACard) {
-  for (const auto& other : make_decode_op({.lengths = std::vector(1000, 1000000), .q_lens = {}})->classmates()) {
+  for (const auto& other : make_decode_op({.lengths = std::vector(1000, 1000000), .q_lens = {}})->others_of_class()) {
     EXPECT_LT(other->work().bytes, 5e9);
   }
 }

@@ -22,7 +22,7 @@ bool passes(const MlaLayout& layout, const RowAttention& actual, const RowAttent
   plan::Buffer lse = layout.lse_buffer(1);
   out.shape[1] = lse.shape[1] = 1;
   out.tolerance.relative_l2 = 0;  // one wrong row of many need not move it
-  const auto format = out.type == plan::ElementType::f16 ? reference::Format::fp16 : reference::Format::bf16;
+  const auto format = out.type == DataType::fp16 ? reference::Format::fp16 : reference::Format::bf16;
   std::vector<std::uint8_t> rounded(plan::byte_count(out));
   for (int column = 0; column < std::ssize(computed.out); ++column) {
     store(format, rounded.data(), column, static_cast<float>(computed.out[column]));

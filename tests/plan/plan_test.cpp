@@ -74,7 +74,7 @@ TEST(Tiling, RandomTextIsRefusedOrSurvivesARoundTrip) {
   EXPECT_GT(accepted, 50);
 }
 
-Buffer shaped(std::vector<std::int64_t> shape) { return {"q", ElementType::bf16, std::move(shape), Role::in, {}}; }
+Buffer shaped(std::vector<std::int64_t> shape) { return {"q", DataType::bf16, std::move(shape), Role::in, {}}; }
 
 TEST(Buffer, CountsBeyond32Bits) {
   EXPECT_EQ(element_count(shaped({1 << 20, 1 << 20})), 1ULL << 40);

@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::plan {
@@ -83,15 +83,15 @@ TEST_F(Stored, ACubinOfOtherKernelsIsNeverUsed) {
 TEST_F(Stored, ADamagedOrNewerWinnerWarnsOnceAndSparesTheRest) {
   const std::filesystem::path file = save("class", 2);
   save("other", 4);
-  const std::string whole = compile::read_file(file).value_or("");
+  const std::string whole = base::read_file(file).value_or("");
   std::string bad_tiling = whole;
   bad_tiling.replace(whole.find("stages=2"), 1, "=");
   for (const std::string& damaged : {whole.substr(0, whole.size() / 2), bad_tiling, std::string(), std::string("[1]"),
                                      std::string(500'000, '[') + std::string(500'000, ']')}) {
-    compile::write_file_atomically(file, damaged);
+    base::write_file_atomically(file, damaged);
     EXPECT_THAT(warnings_of_a_miss(), HasSubstr("is damaged"));
   }
-  compile::write_file_atomically(file, R"({"format": 2})");
+  base::write_file_atomically(file, R"({"format": 2})");
   EXPECT_THAT(warnings_of_a_miss(), HasSubstr("has format 2"));
   EXPECT_TRUE(open().tiling(card(), "op", "other"));
 }

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "compile/toolkit.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
@@ -26,9 +26,7 @@ class Released : public ::testing::Test {
   }
 
   [[nodiscard]] std::string path(const std::string& name) const { return folder_.path() / name; }
-  [[nodiscard]] json stored(const std::string& name) const {
-    return json::parse(compile::read_file(path(name)).value());
-  }
+  [[nodiscard]] json stored(const std::string& name) const { return json::parse(base::read_file(path(name)).value()); }
 
   /// A stored file that cannot be used costs only a warning, so a warning fails the test.
   static json ridgeline(const std::string& arguments) {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
 
@@ -48,10 +48,9 @@ TEST_F(SpecCommands, ANewSpecCompilesForEveryKindOfCard) {
 
 TEST_F(SpecCommands, PlanTellsABrokenTilingFromABrokenSource) {
   const std::string spec = scaffold();
-  const std::string source = compile::read_file(stem + ".cu").value();
+  const std::string source = base::read_file(stem + ".cu").value();
   const auto plan_with = [&](const std::string& line) {
-    compile::write_file_atomically(stem + ".cu",
-                                   std::string(source).insert(source.find("  const long long first"), line));
+    base::write_file_atomically(stem + ".cu", std::string(source).insert(source.find("  const long long first"), line));
     return run("plan " + spec);
   };
   EXPECT_EQ(plan_with("static_assert(ITEMS != 1);").status, 0);
@@ -62,21 +61,21 @@ TEST_F(SpecCommands, PlanTellsABrokenTilingFromABrokenSource) {
 
 TEST_F(SpecCommands, NoFileOfTheUsersIsReplaced) {
   const std::string spec = scaffold();
-  const std::string before = compile::read_file(stem + ".toml").value();
+  const std::string before = base::read_file(stem + ".toml").value();
   const std::array commands{"new " + spec, "tune " + spec + " --export " + spec, "tune " + spec + " --results " + spec};
   for (const std::string& command : commands) {
     const Finished finished = run(command);
     EXPECT_EQ(finished.status, 2);
     EXPECT_THAT(finished.err, HasSubstr("exists"));
   }
-  EXPECT_EQ(compile::read_file(stem + ".toml"), before);
+  EXPECT_EQ(base::read_file(stem + ".toml"), before);
 }
 
 TEST_F(SpecCommands, AMillionTilingsAreCountedAndSomeListed) {
   const std::string spec = scaffold();
-  std::string text = compile::read_file(stem + ".toml").value();
+  std::string text = base::read_file(stem + ".toml").value();
   text.insert(text.find("[buffers]"), "A = 'range(100)'\nB = 'range(100)'\nC = 'range(10)'\n");
-  compile::write_file_atomically(stem + ".toml", text);
+  base::write_file_atomically(stem + ".toml", text);
   const json result = run("plan " + spec + " --json").json();
   EXPECT_EQ(result.at("valid_tilings"), 1'100'000);
   EXPECT_EQ(result.at("tilings").size(), 20'000U);

@@ -7,19 +7,19 @@
 #include <random>
 
 #include "measure/compare.hpp"
-#include "ops/spec/elements.hpp"
-#include "ops/spec/npy.hpp"
+#include "spec/elements.hpp"
+#include "spec/npy.hpp"
 #include "support/sandbox.hpp"
 
-namespace ridgeline::ops::spec {
+namespace ridgeline::spec {
 namespace {
 
 using ::testing::HasSubstr;
-using enum plan::ElementType;
+using enum DataType;
 using namespace std::string_literals;
 
 TEST(Elements, NarrowFloatsSurviveARoundTrip) {
-  for (const plan::ElementType type : {f16, bf16, e4m3, e5m2}) {
+  for (const DataType type : {fp16, bf16, e4m3, e5m2}) {
     const Format format = element(type).format;
     for (std::uint64_t bits = 0; bits >> format.bits == 0; ++bits) {
       const double value = decode(format, bits);
@@ -27,9 +27,9 @@ TEST(Elements, NarrowFloatsSurviveARoundTrip) {
     }
   }
   EXPECT_EQ(decode(element(e4m3).format, 0x7e), 448);
-  EXPECT_EQ(decode(element(f16).format, 0x7bff), 65504);
+  EXPECT_EQ(decode(element(fp16).format, 0x7bff), 65504);
   EXPECT_EQ(encode(element(bf16).format, 1 + 0x1p-8), 0x3f80U) << "ties go to even";
-  EXPECT_EQ(decode(element(i8).format, encode(element(i8).format, -2.5)), -3);
+  EXPECT_EQ(decode(element(int8).format, encode(element(int8).format, -2.5)), -3);
 }
 
 TEST(Elements, WideFloatsAreTheProcessors) {
@@ -37,11 +37,11 @@ TEST(Elements, WideFloatsAreTheProcessors) {
   for (int round = 0; round < 100'000; ++round) {
     const std::uint64_t bits = random();
     if (const auto any = std::bit_cast<double>(bits); !std::isnan(any)) {
-      ASSERT_EQ(encode(element(f64).format, any), bits);
-      ASSERT_EQ(decode(element(f64).format, bits), any);
+      ASSERT_EQ(encode(element(fp64).format, any), bits);
+      ASSERT_EQ(decode(element(fp64).format, bits), any);
     }
     const double near = std::ldexp(static_cast<double>(bits), static_cast<int>(random() % 290) - 220);
-    ASSERT_EQ(encode(element(f32).format, near), std::bit_cast<std::uint32_t>(static_cast<float>(near))) << near;
+    ASSERT_EQ(encode(element(fp32).format, near), std::bit_cast<std::uint32_t>(static_cast<float>(near))) << near;
   }
 }
 
@@ -60,7 +60,7 @@ TEST(Elements, ANormalFillHasItsMoments) {
 
 TEST(Elements, TheDefaultToleranceForgivesCancellingAndSeesOneWrongElement) {
   constexpr std::int64_t kCount = 1 << 20;
-  const plan::Buffer buffer{"out", f32, {kCount}, plan::Role::out, tolerance_of(element(f32).tolerance)};
+  const plan::Buffer buffer{"out", fp32, {kCount}, plan::Role::out, tolerance_of(element(fp32).tolerance)};
   std::vector<double> expected(kCount, 100);
   std::vector<float> actual(kCount, 100);
   expected[5] = 0;
@@ -75,34 +75,34 @@ std::string npy(const std::string& type, const std::string& order, const std::st
   return "\x93NUMPY\x01\x00"s + static_cast<char>(header.size()) + '\0' + header + data;
 }
 
-std::string read(const std::string& file, plan::ElementType type, std::vector<std::int64_t> shape) {
+std::string read(const std::string& file, DataType type, std::vector<std::int64_t> shape) {
   return parse_npy(file, {"x", type, std::move(shape), plan::Role::in, {}});
 }
 
 TEST(Npy, AnyOrderGivesTheSameBytes) {
-  EXPECT_EQ(read(npy("|u1", "False", "(2, 3)", "abcdef"), u8, {2, 3}), "abcdef");
-  EXPECT_EQ(read(npy("|u1", "True", "(2, 3)", "adbecf"), u8, {2, 3}), "abcdef");
-  EXPECT_EQ(read(npy("|u1", "True", "(2, 3, 2)", "agciekbhdjfl"), u8, {12}), "abcdefghijkl");
-  EXPECT_EQ(read(npy(">i2", "True", "(2, 2)", "AaCcBbDd"), i16, {2, 2}), "aAbBcCdD");
-  EXPECT_EQ(read(npy("|u1", "False", "()", "a"), u8, {1}), "a");
+  EXPECT_EQ(read(npy("|u1", "False", "(2, 3)", "abcdef"), uint8, {2, 3}), "abcdef");
+  EXPECT_EQ(read(npy("|u1", "True", "(2, 3)", "adbecf"), uint8, {2, 3}), "abcdef");
+  EXPECT_EQ(read(npy("|u1", "True", "(2, 3, 2)", "agciekbhdjfl"), uint8, {12}), "abcdefghijkl");
+  EXPECT_EQ(read(npy(">i2", "True", "(2, 2)", "AaCcBbDd"), int16, {2, 2}), "aAbBcCdD");
+  EXPECT_EQ(read(npy("|u1", "False", "()", "a"), uint8, {1}), "a");
 }
 
 TEST(Npy, ConvertsWhatCanBe) {
   EXPECT_EQ(read(npy(">f4", "False", "(1,)", "\xbf\xc0\0\0"s), bf16, {1}), "\xc0\xbf");
   EXPECT_EQ(read(npy("<V2", "False", "(1,)", "ab"), bf16, {1}), "ab");
-  EXPECT_EQ(read(npy("|i1", "False", "(1,)", "\xfe"), i32, {1}), "\xfe\xff\xff\xff");
+  EXPECT_EQ(read(npy("|i1", "False", "(1,)", "\xfe"), int32, {1}), "\xfe\xff\xff\xff");
 }
 
 TEST(Npy, RefusesWhatItWouldMisread) {
-  const auto complaint = [](const std::string& file, plan::ElementType type) {
+  const auto complaint = [](const std::string& file, DataType type) {
     return testing::thrown_message([&] { return read(file, type, {1, 2}); });
   };
-  EXPECT_THAT(complaint("PK", u8), HasSubstr("not an .npy"));
-  EXPECT_THAT(complaint(npy("|u1", "False", "(2, 1)", "ab"), u8), HasSubstr("its shape is [2, 1]"));
-  EXPECT_THAT(complaint(npy("|u1", "False", "(1, 2)", "a"), u8), HasSubstr("cut short"));
-  EXPECT_THAT(complaint(npy("|O", "False", "(1, 2)", ""), u8), HasSubstr("dtype"));
+  EXPECT_THAT(complaint("PK", uint8), HasSubstr("not an .npy"));
+  EXPECT_THAT(complaint(npy("|u1", "False", "(2, 1)", "ab"), uint8), HasSubstr("its shape is [2, 1]"));
+  EXPECT_THAT(complaint(npy("|u1", "False", "(1, 2)", "a"), uint8), HasSubstr("cut short"));
+  EXPECT_THAT(complaint(npy("|O", "False", "(1, 2)", ""), uint8), HasSubstr("dtype"));
   EXPECT_THAT(complaint(npy("<u2", "False", "(1, 2)", "abcd"), bf16), HasSubstr("values or bits"));
-  EXPECT_THAT(complaint(npy("|i1", "False", "(1, 2)", "a\xff"), u8), HasSubstr("it holds -1"));
+  EXPECT_THAT(complaint(npy("|i1", "False", "(1, 2)", "a\xff"), uint8), HasSubstr("it holds -1"));
 }
 
 TEST(Npy, DamageGivesBytesOrAComplaint) {
@@ -111,9 +111,9 @@ TEST(Npy, DamageGivesBytesOrAComplaint) {
     std::string file = npy(">i2", "True", "(2, 2)", "AaCcBbDd");
     for (int edit = 0; edit < 2; ++edit) file[random() % file.size()] = static_cast<char>(random());
     if (round % 4 == 0) file.resize(random() % file.size());
-    EXPECT_NO_THROW(testing::thrown_message([&] { EXPECT_EQ(read(file, i16, {2, 2}).size(), 8U); }));
+    EXPECT_NO_THROW(testing::thrown_message([&] { EXPECT_EQ(read(file, int16, {2, 2}).size(), 8U); }));
   }
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::spec
+}  // namespace ridgeline::spec

@@ -1,4 +1,4 @@
-#include "ops/spec/expression.hpp"
+#include "spec/expression.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 
 #include "support/sandbox.hpp"
 
-namespace ridgeline::ops::spec {
+namespace ridgeline::spec {
 namespace {
 
 using ::testing::AllOf;
@@ -155,4 +155,4 @@ TEST(Expression, AnyTextGivesAValueOrAComplaint) {
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::spec
+}  // namespace ridgeline::spec

@@ -7,13 +7,13 @@
 #include <fmt/format.h>
 
 #include "compile/compiler.hpp"
-#include "ops/spec/spec_op.hpp"
 #include "plan/store.hpp"
+#include "spec/spec_op.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
 #include "workbench/kernels.hpp"
 
-namespace ridgeline::ops::spec {
+namespace ridgeline::spec {
 namespace {
 
 using ::testing::HasSubstr;
@@ -172,4 +172,4 @@ TEST_F(Sources, FilesPastTheirLimitsAreNotRead) {
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::spec
+}  // namespace ridgeline::spec

@@ -6,14 +6,14 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "compile/nvcc.hpp"
-#include "ops/spec/node.hpp"
-#include "ops/spec/spec_op.hpp"
+#include "spec/node.hpp"
+#include "spec/spec_op.hpp"
 #include "support/sandbox.hpp"
 
-namespace ridgeline::ops::spec {
+namespace ridgeline::spec {
 namespace {
 
 using ::testing::AllOf;
@@ -345,7 +345,7 @@ TEST_F(Specs, T1UnrollFactorsReachThePragma) {
 TEST_F(Specs, StandardHeadersWork) {
   std::string source;
   std::vector<std::string> headers{"cuda.h", "cuda_runtime.h", "cuda_bf16.h", "cute/tensor.hpp"};
-  for (const auto& entry : std::filesystem::directory_iterator(compile::resource_folder() / "standard")) {
+  for (const auto& entry : std::filesystem::directory_iterator(base::resource_folder() / "standard")) {
     headers.push_back(entry.path().filename());
   }
   for (const std::string& header : headers) {
@@ -393,4 +393,4 @@ TEST_F(Specs, AHostFunctionIsCompiledAndCalled) {
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::spec
+}  // namespace ridgeline::spec

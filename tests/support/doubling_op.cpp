@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "arch/occupancy.hpp"
-#include "compile/files.hpp"
+#include "base/files.hpp"
 
 namespace ridgeline::testing {
 namespace {
@@ -47,9 +47,9 @@ __global__ void __launch_bounds__(kThreads) doubling(float* in, float* out, int*
 
 /// The tests may run far from their source tree, so the kernel's file is written where it is needed.
 std::string source_file() {
-  const auto file = std::filesystem::absolute(compile::cache_folder() / "tests" / (compile::digest(kSource) + ".cuh"));
+  const auto file = std::filesystem::absolute(base::cache_folder() / "tests" / (base::digest(kSource) + ".cuh"));
   if (!std::filesystem::exists(file)) {
-    compile::write_file_atomically(file, kSource);
+    base::write_file_atomically(file, kSource);
   }
   return file;
 }
@@ -94,15 +94,15 @@ class DoublingOp final : public plan::Op {
     return {tiling, {launch}, sizeof(int)};
   }
 
-  [[nodiscard]] std::vector<std::unique_ptr<plan::Op>> classmates() const override {
+  [[nodiscard]] std::vector<std::unique_ptr<plan::Op>> others_of_class() const override {
     std::vector<std::unique_ptr<plan::Op>> others;
     others.push_back(make_doubling_op(2 * elements_, flaws_));
     return others;
   }
 
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override {
-    return {{"in", plan::ElementType::f32, {elements_}, plan::Role::in, {}},
-            {"out", plan::ElementType::f32, {elements_}, plan::Role::out, {}}};
+    return {{"in", DataType::fp32, {elements_}, plan::Role::in, {}},
+            {"out", DataType::fp32, {elements_}, plan::Role::out, {}}};
   }
 
   void fill(std::size_t kind, std::uint64_t seed, plan::Addresses buffers, Stream stream) const override {

@@ -26,7 +26,7 @@ enum class Flaw : std::uint8_t {
 };
 
 /// out = 2 * in, for Hopper alone. A tiling is `threads` and `flaw`: 256 (the default), 32 or 2048 (refused) threads
-/// without a flaw, and 256 with each of `flaws`. Its one classmate has twice the elements.
+/// without a flaw, and 256 with each of `flaws`. The one other op of its class has twice the elements.
 std::unique_ptr<plan::Op> make_doubling_op(std::int64_t elements, std::vector<Flaw> flaws = {});
 
 plan::Tiling doubling_tiling(int threads, Flaw flaw = Flaw::none);

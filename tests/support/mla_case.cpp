@@ -182,14 +182,14 @@ std::int64_t MlaLayout::first_token(int request) const {
 
 plan::Buffer MlaLayout::out_buffer(std::int64_t tokens) const {
   return {"out",
-          call_.dtype == DataType::fp16 ? plan::ElementType::f16 : plan::ElementType::bf16,
+          call_.dtype == DataType::fp16 ? DataType::fp16 : DataType::bf16,
           {tokens, call_.heads, call_.latent},
           plan::Role::out,
           ops::mla::out_tolerance(call_.dtype)};
 }
 
 plan::Buffer MlaLayout::lse_buffer(std::int64_t tokens) const {
-  return {"lse", plan::ElementType::f32, {tokens, call_.heads}, plan::Role::out, ops::mla::kLseTolerance};
+  return {"lse", DataType::fp32, {tokens, call_.heads}, plan::Role::out, ops::mla::kLseTolerance};
 }
 
 }  // namespace ridgeline::testing

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "explain/diagnosis.hpp"
 
 namespace ridgeline::testing {
@@ -14,7 +14,7 @@ namespace {
 using explain::Counter;
 
 std::string_view unit_of(const explain::Metric& metric) {
-  if (compile::contains(metric.name, "pct")) return "%";
+  if (base::contains(metric.name, "pct")) return "%";
   if (metric.counter == Counter::duration_us) return "us";
   return metric.counter == Counter::dram_bytes_per_us ? "byte/us" : "";
 }

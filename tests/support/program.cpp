@@ -8,7 +8,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::testing {
@@ -32,8 +32,7 @@ Finished run_program(std::string_view program, std::string_view arguments) {
     throw Error("cannot run " + words[3]);
   }
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-          compile::read_file(folder.path() / "out").value_or(""),
-          compile::read_file(folder.path() / "err").value_or("")};
+          base::read_file(folder.path() / "out").value_or(""), base::read_file(folder.path() / "err").value_or("")};
 }
 
 }  // namespace ridgeline::testing

@@ -4,7 +4,7 @@
 #include <system_error>
 #include <utility>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 
 namespace ridgeline::testing {
 
@@ -20,7 +20,7 @@ TemporaryFolder::~TemporaryFolder() {
 }
 
 std::string TemporaryFolder::write(const std::filesystem::path& name, std::string_view contents) {
-  compile::write_file_atomically(path_ / name, contents);
+  base::write_file_atomically(path_ / name, contents);
   return path_ / name;
 }
 

@@ -7,12 +7,12 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "base/files.hpp"
+#include "base/process.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
-#include "compile/process.hpp"
 #include "measure/worker.hpp"
-#include "ops/spec/spec_op.hpp"
 #include "report/report.hpp"
+#include "spec/spec_op.hpp"
 #include "support/doubling_op.hpp"
 #include "support/sandbox.hpp"
 #include "workbench/candidates.hpp"
@@ -178,8 +178,8 @@ TEST_F(Tuning, AHopelessTilingGetsOneRound) {
 TEST_F(Tuning, ASearchResumesEvenFromATornLine) {
   EXPECT_EQ(resume(1).resumed, 0U);
   const std::filesystem::path file = std::filesystem::directory_iterator(journals())->path();
-  const std::string line = compile::read_file(file).value();
-  compile::write_file_atomically(file, line + line.substr(0, line.size() / 2));
+  const std::string line = base::read_file(file).value();
+  base::write_file_atomically(file, line + line.substr(0, line.size() / 2));
   EXPECT_EQ(resume().resumed, 1U);
 
   const int rounds = rival().rounds_timed;
@@ -196,14 +196,14 @@ TEST_F(Tuning, AMeasurementThatDoesNotSayHowItWasCheckedIsCheckedAgain) {
   resume();
   const std::filesystem::path file = std::filesystem::directory_iterator(journals())->path();
   std::string older;
-  std::istringstream lines(compile::read_file(file).value().substr(1));
+  std::istringstream lines(base::read_file(file).value().substr(1));
   for (std::string line; std::getline(lines, line);) {
     nlohmann::json entry = nlohmann::json::parse(line.substr(line.find('{')));
     ASSERT_EQ(entry.erase("checked_against"), 1U);
-    older += "\n1 " + compile::digest(entry.dump()) + " " + entry.dump();
+    older += "\n1 " + base::digest(entry.dump()) + " " + entry.dump();
   }
 
-  compile::write_file_atomically(file, older);
+  base::write_file_atomically(file, older);
   const int rounds = rival().rounds_timed;
   usual() = {};
   const TuneResult kept = resume();
@@ -211,7 +211,7 @@ TEST_F(Tuning, AMeasurementThatDoesNotSayHowItWasCheckedIsCheckedAgain) {
   EXPECT_EQ(kept.trials.front().failure, "");
   EXPECT_EQ(rival().rounds_timed, rounds);
 
-  compile::write_file_atomically(file, older);
+  base::write_file_atomically(file, older);
   rival().wrong_from_seed = 0;
   EXPECT_THAT(resume().trials.at(1).failure, HasSubstr("wrong by script"));
   EXPECT_EQ(stored_threads(), 256);
@@ -237,7 +237,7 @@ TEST_F(Tuning, OnlyFailuresThatMayPassAreTriedAgain) {
 TEST_F(Tuning, CandidatesAreTheValidTilingsWithTheDefaultFirst) {
   testing::TemporaryFolder folder;
   folder.write("a.cu", "__global__ void f() {}");
-  const auto op = ops::spec::make_op(ops::spec::read_spec(folder.write("a.toml", R"toml(
+  const auto op = spec::make_op(spec::read_spec(folder.write("a.toml", R"toml(
     format = 1
     source = "a.cu"
     require = ["N != 2 or T == 'b'"]
@@ -269,21 +269,21 @@ TEST_F(Tuning, CandidatesAreTheValidTilingsWithTheDefaultFirst) {
 
 TEST_F(Tuning, AWinnerThatFailsTheLastTestGivesWay) {
   rival().times_us = {1, 1};
-  const auto vet = [](const plan::Tiling& tiling) {
+  const auto sanitize = [](const plan::Tiling& tiling) {
     return tiling.at("threads") == 32 ? std::optional<std::string>("reads out of bounds") : std::nullopt;
   };
-  EXPECT_THAT(report::to_text(tune_with({.vet = vet})), HasSubstr("reads out of bounds"));
+  EXPECT_THAT(report::to_text(tune_with({.sanitize = sanitize})), HasSubstr("reads out of bounds"));
   EXPECT_EQ(stored_threads(), 256);
 }
 
-TEST_F(Tuning, T4HasEveryTrialAndItsFate) {
+TEST_F(Tuning, T4HasEveryTrialAndItsStatus) {
   rival().wrong_from_seed = 1;
   const std::string text = report::to_t4(tune());
   EXPECT_TRUE(text.starts_with(report::kT4Start));
   const nlohmann::json results = nlohmann::json::parse(text).at("results");
-  std::vector<std::string> fates;
-  for (const nlohmann::json& result : results) fates.push_back(result.at("invalidity"));
-  EXPECT_THAT(fates, ::testing::UnorderedElementsAre("correct", "correctness", "compile"));
+  std::vector<std::string> statuses;
+  for (const nlohmann::json& result : results) statuses.push_back(result.at("invalidity"));
+  EXPECT_THAT(statuses, ::testing::UnorderedElementsAre("correct", "correctness", "compile"));
   EXPECT_EQ(results.at(0).at("configuration").at("threads"), 256);
   EXPECT_DOUBLE_EQ(results.at(0).at("measurements").at(0).at("value"), 0.05);
 }
@@ -330,7 +330,7 @@ TEST_F(Tuning, TheExportedHeaderCompilesWhateverTheNamesAndWords) {
     static_assert(kBlock == 9 && tuned_kBlock[0] == 256 && tuned_class == 5 && tuned_linux == 7, "");
     static_assert(sizeof word == 4 && sizeof LINES == 9 && sizeof JOIN == 3 && sizeof QUOTE == 2, "");)");
   for (const char* standard : {"-std=c++11", "-std=gnu++20"}) {
-    const compile::Exit exit = compile::run_process({"g++", standard, "-Wall", "-Werror", "-fsyntax-only", source});
+    const base::Exit exit = base::run_process({"g++", standard, "-Wall", "-Werror", "-fsyntax-only", source});
     EXPECT_TRUE(exit.succeeded()) << exit.err;
   }
 }

@@ -6,8 +6,8 @@
 #include <bit>
 #include <string>
 
+#include "base/text.hpp"
 #include "gemm/int4.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -131,7 +131,7 @@ void validate_shape(const Call& call) {
   validate_extent("k", call.k);
   if (std::int64_t{call.m} * call.n > kMaxOutputs) {
     refuse(fmt::format("m * n is {}; it must be at most 2^36. Take fewer rows in a call",
-                       grouped(std::int64_t{call.m} * call.n)));
+                       base::grouped(std::int64_t{call.m} * call.n)));
   }
   validate_dtype("dtype", call.dtype);
   validate_choice("activation", call.activation, Activation::swiglu);

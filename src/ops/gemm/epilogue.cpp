@@ -6,11 +6,10 @@
 #include <filesystem>
 #include <string_view>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/compiler.hpp"
-#include "compile/files.hpp"
 #include "compile/report.hpp"
-#include "compile/text.hpp"
-#include "ops/text.hpp"
 #include "plan/plan.hpp"
 
 namespace ridgeline::ops::gemm {
@@ -52,20 +51,20 @@ const fs::path& private_folder() {
 }
 
 fs::path write_header(const std::string& text) {
-  const std::string name = compile::digest(text) + ".cuh";
-  fs::path file = fs::absolute(compile::cache_folder() / "epilogues" / name);
+  const std::string name = base::digest(text) + ".cuh";
+  fs::path file = fs::absolute(base::cache_folder() / "epilogues" / name);
   try {
-    if (compile::read_file(file) != text) compile::write_file_atomically(file, text);
+    if (base::read_file(file) != text) base::write_file_atomically(file, text);
   } catch (const Error&) {
     file = private_folder() / name;
-    compile::write_file_atomically(file, text);
+    base::write_file_atomically(file, text);
   }
   return file;
 }
 
 std::string source_of(const UserEpilogue& epilogue) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (!epilogue.file.empty()) return read_text_file(std::string(epilogue.file), kMaxMebibytes);
+  if (!epilogue.file.empty()) return base::read_text_file(std::string(epilogue.file), kMaxMebibytes);
   if (epilogue.source.size() > kMaxMebibytes << 20U) {
     throw InputError(
         fmt::format("gemm: the epilogue has {} bytes; it may have {} MiB.", epilogue.source.size(), kMaxMebibytes));
@@ -103,7 +102,7 @@ CompiledEpilogue compile_epilogue(const UserEpilogue& epilogue, const GemmTiling
     return {std::move(variant), std::move(includes)};
   } catch (const compile::CompileError& error) {
     const std::string_view first = compile::first_error(error.log()).value_or(error.what());
-    if (compile::contains(first, R"("epilogue" was referenced but not defined)")) {
+    if (base::contains(first, R"("epilogue" was referenced but not defined)")) {
       throw InputError(fmt::format("gemm: {} must define `float epilogue(float x, Place at)`.",
                                    epilogue.file.empty() ? "the epilogue" : name));
     }

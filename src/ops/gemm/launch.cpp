@@ -80,9 +80,7 @@ class Staging {
   void* workspace_;
 };
 
-gpu::TensorElement element_of(const Rows& rows) {
-  return rows.element_bytes == 1 ? gpu::TensorElement::u8 : gpu::TensorElement::u16;
-}
+DataType element_of(const Rows& rows) { return rows.element_bytes == 1 ? DataType::uint8 : DataType::uint16; }
 
 // Boxes of `box_rows` rows of `row_bytes`, swizzled across that width.
 gpu::TensorMapSpec box_spec(const Rows& rows, int row_bytes, int box_rows) {
@@ -114,7 +112,7 @@ gpu::TensorMap bands_map(const void* base, std::int64_t bands, std::int64_t band
   const std::uint64_t band_bytes = band_words * sizeof(std::uint32_t);
   return gpu::encode_tensor_map(
       {.base = base,
-       .element = gpu::TensorElement::u32,
+       .element = DataType::uint32,
        .rank = 3,
        .extents = {wide(band_words), wide(halves), wide(bands / halves)},
        .stride_bytes = {0, band_bytes * (kernel.gated() ? bands / halves : 1), band_bytes},

@@ -12,7 +12,6 @@
 namespace ridgeline::ops::gemm {
 namespace {
 
-using plan::ElementType;
 using plan::Role;
 
 // The order of `buffers()`.
@@ -78,14 +77,14 @@ class GemmOp final : public plan::Op {
   [[nodiscard]] std::string problem_class() const override { return class_.to_string(); }
 
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override {
-    const ElementType type = call_.bits ? ElementType::u8 : class_.bf16 ? ElementType::bf16 : ElementType::f16;
-    const auto input = [](std::string name, ElementType of, std::vector<std::int64_t> shape) {
+    const DataType type = call_.bits ? DataType::uint8 : class_.bf16 ? DataType::bf16 : DataType::fp16;
+    const auto input = [](std::string name, DataType of, std::vector<std::int64_t> shape) {
       return plan::Buffer{std::move(name), of, std::move(shape), Role::in, {}};
     };
     const std::int64_t width = call_.a_rows().width;
-    return {{"out", call_.bits ? ElementType::i32 : type, {call_.m, call_.columns()}, Role::out, tolerance()},
+    return {{"out", call_.bits ? DataType::int32 : type, {call_.m, call_.columns()}, Role::out, tolerance()},
             input("a", type, {call_.m, width}),
-            call_.b_int4 ? input("b", ElementType::u32, {layout().order_start()}) : input("b", type, {call_.n, width}),
+            call_.b_int4 ? input("b", DataType::uint32, {layout().order_start()}) : input("b", type, {call_.n, width}),
             input("bias", type, {problem_.bias ? call_.n : 0}),
             input("residual", type, {problem_.residual ? call_.m : 0, call_.columns()})};
   }
@@ -101,7 +100,7 @@ class GemmOp final : public plan::Op {
       const device::Filling filling{.data = addresses[index],
                                     .count = static_cast<std::int64_t>(plan::element_count(all[index])),
                                     .kind = call_.bits                            ? Kind::bytes
-                                            : all[index].type == ElementType::u32 ? Kind::int4
+                                            : all[index].type == DataType::uint32 ? Kind::int4
                                                                                   : Kind::normal,
                                     .bf16 = class_.bf16,
                                     .deviation = index == kB ? 1 / std::sqrt(std::max(call_.k, 1)) : 1,

@@ -6,9 +6,8 @@
 #include <array>
 #include <string_view>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "ops/gemm/call.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -32,7 +31,7 @@ constexpr std::array kFlags = {
 void add_epilogue_part(Problem& problem, std::string_view part) {
   constexpr std::array<std::string_view, 6> kParts = {"scale", "bias", "residual", "relu", "gelu", "swiglu"};
   if (std::ranges::find(kParts, part) == kParts.end()) {
-    throw InputError(fmt::format("--epilogue has an {}", unknown_name("part", part, kParts)));
+    throw InputError(fmt::format("--epilogue has an {}", base::unknown_name("part", part, kParts)));
   }
   problem.scale |= part == "scale";
   problem.bias |= part == "bias";
@@ -71,15 +70,16 @@ Problem problem_from_flags(const FlagValues& flags) {
     problem.int4_group = integer_flag(flags, "--group", -1, kMaxExtent).value_or(kDefaultGroup);
   if (type == "b1") problem.bits = static_cast<BitProduct>(choice_flag(flags, "--product", kProductNames).value_or(0));
   if (const auto found = flags.find("--epilogue"); found != flags.end()) {
-    const std::string parts = lowercase(found->second);
+    const std::string parts = base::lowercase(found->second);
     for (std::string_view rest = parts; !rest.empty();)
-      add_epilogue_part(problem, compile::trim(compile::take_until(rest, ',')));
+      add_epilogue_part(problem, base::trim(base::take_until(rest, ',')));
   }
   return problem;
 }
 
 std::string describe(const Problem& problem) {
-  std::string text = fmt::format("{} x {} x {}, ", grouped(problem.m), grouped(problem.n), grouped(problem.k));
+  std::string text =
+      fmt::format("{} x {} x {}, ", base::grouped(problem.m), base::grouped(problem.n), base::grouped(problem.k));
   if (problem.bits) return text + "1-bit " + std::string(kProductNames.at(static_cast<std::size_t>(*problem.bits)));
   text += problem.dtype == DataType::bf16 ? "bf16" : "fp16";
   if (problem.int4_group) {

@@ -13,7 +13,6 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-using plan::ElementType;
 using plan::Role;
 
 // The rest of `buffers()`, in order.
@@ -24,13 +23,6 @@ constexpr std::size_t kScales = 6;
 constexpr std::size_t kQueryStarts = 7;
 
 constexpr std::uint8_t kNanByte = 0xFF;
-
-ElementType element_type(DataType dtype) {
-  if (dtype == DataType::e4m3) {
-    return ElementType::e4m3;
-  }
-  return dtype == DataType::bf16 ? ElementType::bf16 : ElementType::f16;
-}
 
 std::vector<std::int32_t> query_starts(const Problem& problem) {
   std::vector<std::int32_t> starts(problem.q_lens.size() + 1);
@@ -89,7 +81,7 @@ class DecodeOp final : public PlannedOp {
   [[nodiscard]] arch::Work work() const override { return mla::work(problem_); }
 
   /// The same requests much shorter, longer, and skewed, as far as they fit in a small part of any Hopper card.
-  [[nodiscard]] std::vector<std::unique_ptr<plan::Op>> classmates() const override {
+  [[nodiscard]] std::vector<std::unique_ptr<plan::Op>> others_of_class() const override {
     constexpr double kMaxCacheBytes = 0x1p32;
     constexpr std::array<std::pair<double, Spread>, 3> kVariations = {
         {{0.125, Spread::ragged}, {4, Spread::ragged}, {1, Spread::skewed}}};
@@ -111,21 +103,21 @@ class DecodeOp final : public PlannedOp {
   }
 
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override {
-    const ElementType q_type = element_type(call_.dtype);
+    const DataType q_type = call_.dtype;
     const CacheLayout layout = call_.cache.layout;
-    const auto input = [](std::string name, ElementType type, std::vector<std::int64_t> shape) {
+    const auto input = [](std::string name, DataType type, std::vector<std::int64_t> shape) {
       return plan::Buffer{std::move(name), type, std::move(shape), Role::in, {}};
     };
-    return {{"out", q_type == ElementType::e4m3 ? ElementType::bf16 : q_type, query_shape({call_.heads, call_.latent}),
+    return {{"out", q_type == DataType::e4m3 ? DataType::bf16 : q_type, query_shape({call_.heads, call_.latent}),
              Role::out, out_tolerance(call_.dtype)},
-            {"lse", ElementType::f32, query_shape({call_.heads}), Role::out, kLseTolerance},
+            {"lse", DataType::fp32, query_shape({call_.heads}), Role::out, kLseTolerance},
             input("q", q_type, query_shape({call_.heads, call_.latent + call_.rope})),
-            input("cache", layout == CacheLayout::plain ? q_type : ElementType::u8,
+            input("cache", layout == CacheLayout::plain ? q_type : DataType::uint8,
                   {call_.cache.pages, call_.cache.page_size, call_.kv_heads, call_.cache.head_stride}),
-            input("table", ElementType::i32, {call_.batch, call_.table.width}),
-            input("lengths", ElementType::i32, {call_.batch}),
-            input("scales", ElementType::f32, {2}),
-            input("q_starts", ElementType::i32, {std::ssize(problem_.q_lens) + 1})};
+            input("table", DataType::int32, {call_.batch, call_.table.width}),
+            input("lengths", DataType::int32, {call_.batch}),
+            input("scales", DataType::fp32, {2}),
+            input("q_starts", DataType::int32, {std::ssize(problem_.q_lens) + 1})};
   }
 
   /// In the order of `InputKind`.

@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.hpp"
 #include "ops/mla/sparse_validate.hpp"
-#include "ops/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::ops::mla {
@@ -63,9 +63,9 @@ int nesting_depth(std::string_view text) {
 }
 
 json parse_config(const std::string& path) {
-  const std::string text = read_text_file(path, kMaxConfigMebibytes);
+  const std::string text = base::read_text_file(path, kMaxConfigMebibytes);
   if (nesting_depth(text) > kMaxConfigDepth) {
-    throw InputError(fmt::format("{} nests deeper than the limit of {}.", in_quotes(path), kMaxConfigDepth));
+    throw InputError(fmt::format("{} nests deeper than the limit of {}.", base::in_quotes(path), kMaxConfigDepth));
   }
   try {
     return json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
@@ -73,7 +73,8 @@ json parse_config(const std::string& path) {
     // The library's message is "[its own code] the place and the cause; the text that it read".
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);
-    throw InputError(fmt::format("{} is not JSON: {}.", in_quotes(path), in_quotes(cause.substr(0, cause.find(';')))));
+    throw InputError(
+        fmt::format("{} is not JSON: {}.", base::in_quotes(path), base::in_quotes(cause.substr(0, cause.find(';')))));
   }
 }
 
@@ -117,7 +118,7 @@ const json& language_config(const json& config, const std::string& path) {
     throw InputError(
         fmt::format("{} has neither kv_lora_rank nor DeepSeek V4's head_dim, index_topk and sliding_window, so it does "
                     "not describe an MLA model.",
-                    in_quotes(path)));
+                    base::in_quotes(path)));
   }
   return config;
 }
@@ -125,13 +126,13 @@ const json& language_config(const json& config, const std::string& path) {
 int dimension(const json& config, const Setting& setting, int least, int most, const std::string& path) {
   const char* const key = setting.key_in(config);
   if (key == nullptr) {
-    throw InputError(fmt::format("{} has no {}, which an MLA model needs.", in_quotes(path), setting.name));
+    throw InputError(fmt::format("{} has no {}, which an MLA model needs.", base::in_quotes(path), setting.name));
   }
   const json& entry = config.at(key);
   const double value = entry.is_number() ? entry.get<double>() : NAN;
   if (value != std::floor(value) || value < least || value > most) {
-    throw InputError(fmt::format("{} in {} is {}; it must be a whole number from {} to {}.", key, in_quotes(path),
-                                 in_quotes(entry.dump()), least, grouped(most)));
+    throw InputError(fmt::format("{} in {} is {}; it must be a whole number from {} to {}.", key, base::in_quotes(path),
+                                 base::in_quotes(entry.dump()), least, base::grouped(most)));
   }
   return static_cast<int>(value);
 }
@@ -171,7 +172,7 @@ Model read_config(const std::string& path) {
 Model find_model(const std::string& name) {
   std::vector<std::string_view> names;
   for (const NamedModel& known : kModels) {
-    if (known.name == lowercase(name)) {
+    if (known.name == base::lowercase(name)) {
       return known.model;
     }
     names.push_back(known.name);
@@ -180,7 +181,7 @@ Model find_model(const std::string& name) {
   const std::filesystem::file_status status = std::filesystem::status(name, ignored);
   if (!std::filesystem::exists(status)) {
     throw InputError(fmt::format("--model {} is neither a file nor a known model; give a config.json or one of {}.",
-                                 in_quotes(name), fmt::join(names, ", ")));
+                                 base::in_quotes(name), fmt::join(names, ", ")));
   }
   if (!std::filesystem::is_directory(status)) return read_config(name);
   const bool has_only_params = !std::filesystem::exists(name + "/config.json", ignored) &&
@@ -202,7 +203,7 @@ Model model_from_flags(const FlagValues& flags) {
   const int gpus = integer_flag(flags, "--tp", 1, kMaxHeads).value_or(1);
   if (model.heads % gpus != 0) {
     throw InputError(fmt::format("--tp {} does not divide the model's {}. Use {} or another divisor.", gpus,
-                                 counted(model.heads, "head"), std::gcd(gpus, model.heads)));
+                                 base::counted(model.heads, "head"), std::gcd(gpus, model.heads)));
   }
   model.heads /= gpus;
   return model;

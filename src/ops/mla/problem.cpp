@@ -10,10 +10,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "compile/text.hpp"
+#include "base/text.hpp"
 #include "ops/mla/cache_layouts.hpp"
 #include "ops/mla/models.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -81,7 +80,7 @@ std::vector<std::int32_t> parse_length_list(std::string_view text) {
     if (end == std::string_view::npos) {
       return lengths;
     }
-    text = compile::trim(text.substr(end + 1));
+    text = base::trim(text.substr(end + 1));
   }
 }
 
@@ -89,7 +88,7 @@ std::vector<std::int32_t> lengths_from_flags(const FlagValues& flags) {
   const auto batch = integer_flag(flags, "--batch", 1, kMaxBatch);
   const auto context = integer_flag(flags, "--context", 0, kMaxLength);
   const auto given = flags.find("--lengths");
-  const std::string_view text = given == flags.end() ? "" : compile::trim(given->second);
+  const std::string_view text = given == flags.end() ? "" : base::trim(given->second);
   if (text.empty() || std::isalpha(static_cast<unsigned char>(text.front())) != 0) {
     const auto spread = static_cast<Spread>(choice_flag(flags, "--lengths", kSpreadNames).value_or(0));
     return spread_lengths(batch.value_or(kDefaultBatch), context.value_or(kDefaultContext), spread);
@@ -97,7 +96,7 @@ std::vector<std::int32_t> lengths_from_flags(const FlagValues& flags) {
   std::vector<std::int32_t> lengths = parse_length_list(text);
   if (batch && *batch != std::ssize(lengths)) {
     throw InputError(fmt::format("--batch is {}, but --lengths lists {}. Leave out --batch.", *batch,
-                                 counted(std::ssize(lengths), "request")));
+                                 base::counted(std::ssize(lengths), "request")));
   }
   const double mean = std::accumulate(lengths.begin(), lengths.end(), 0.0) / static_cast<double>(lengths.size());
   if (context && std::abs(*context - mean) >= 1) {
@@ -116,7 +115,8 @@ void set_shape(Problem& problem, const FlagValues& flags) {
   problem.kv_heads = integer_flag(flags, "--kv-heads", 1, kMaxHeads).value_or(problem.kv_heads);
   if (problem.heads % problem.kv_heads != 0) {
     throw InputError(fmt::format("--kv-heads {} does not divide the {}. Use {} or another divisor.", problem.kv_heads,
-                                 counted(problem.heads, "query head"), std::gcd(problem.kv_heads, problem.heads)));
+                                 base::counted(problem.heads, "query head"),
+                                 std::gcd(problem.kv_heads, problem.heads)));
   }
 }
 
@@ -152,8 +152,8 @@ void check_size(const Problem& problem) {
                     tebibytes, kMaxTebibytes));
   }
   if (pages > kMaxPages) {
-    throw InputError(
-        fmt::format("the cache has {} pages; the limit is {}. Raise --page-size.", grouped(pages), grouped(kMaxPages)));
+    throw InputError(fmt::format("the cache has {} pages; the limit is {}. Raise --page-size.", base::grouped(pages),
+                                 base::grouped(kMaxPages)));
   }
 }
 
@@ -163,10 +163,11 @@ std::string describe_lengths(const std::vector<std::int32_t>& lengths) {
   }
   const auto [least, most] = std::ranges::minmax(lengths);
   if (least == most) {
-    return counted(most, "token");
+    return base::counted(most, "token");
   }
   const double mean = std::accumulate(lengths.begin(), lengths.end(), 0.0) / static_cast<double>(lengths.size());
-  return fmt::format("{} to {} tokens (mean {})", grouped(least), grouped(most), grouped(std::llround(mean)));
+  return fmt::format("{} to {} tokens (mean {})", base::grouped(least), base::grouped(most),
+                     base::grouped(std::llround(mean)));
 }
 
 }  // namespace
@@ -181,7 +182,7 @@ std::vector<std::int32_t> spread_lengths(int batch, int mean, Spread spread) {
     const double length = std::nearbyint(spread_weight(request, spread) * mean * batch / total);
     if (length > kMaxLength) {
       throw InputError(fmt::format("request {} would have {} tokens; the limit is {}. Lower --context.", request,
-                                   grouped(std::llround(length)), grouped(kMaxLength)));
+                                   base::grouped(std::llround(length)), base::grouped(kMaxLength)));
     }
     lengths.push_back(static_cast<std::int32_t>(length));
   }
@@ -190,20 +191,20 @@ std::vector<std::int32_t> spread_lengths(int batch, int mean, Spread spread) {
 
 std::string describe(const Problem& problem) {
   const Problem usual;
-  std::vector<std::string> parts = {counted(problem.heads, "head")};
+  std::vector<std::string> parts = {base::counted(problem.heads, "head")};
   const auto add_if = [&parts](bool unusual, std::string words) {
     if (unusual) {
       parts.push_back(std::move(words));
     }
   };
-  add_if(problem.kv_heads != usual.kv_heads, counted(problem.kv_heads, "KV head"));
+  add_if(problem.kv_heads != usual.kv_heads, base::counted(problem.kv_heads, "KV head"));
   add_if(problem.latent != usual.latent || problem.rope != usual.rope,
          fmt::format("latent {}, rope {}", problem.latent, problem.rope));
   add_if(problem.q_len != usual.q_len || !problem.q_lens.empty(),
-         fmt::format("q_len {}{}", problem.q_lens.empty() ? "" : "up to ", grouped(problem.q_len)));
-  parts.push_back("batch " + grouped(std::ssize(problem.lengths)));
+         fmt::format("q_len {}{}", problem.q_lens.empty() ? "" : "up to ", base::grouped(problem.q_len)));
+  parts.push_back("batch " + base::grouped(std::ssize(problem.lengths)));
   parts.push_back(describe_lengths(problem.lengths));
-  add_if(problem.page_size != usual.page_size, "pages of " + grouped(problem.page_size));
+  add_if(problem.page_size != usual.page_size, "pages of " + base::grouped(problem.page_size));
   parts.emplace_back(kTypeNames.at(static_cast<std::size_t>(problem.dtype)));
   add_if(problem.layout != usual.layout, fmt::format("{} cache", name_of(problem.layout)));
   add_if(!problem.causal, "not causal");

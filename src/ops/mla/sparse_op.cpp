@@ -21,7 +21,6 @@ namespace {
 
 namespace view = ridgeline::mla::reference;
 using Integers = std::vector<std::int32_t>;
-using plan::ElementType;
 using plan::Role;
 
 // The rest of `buffers()`, in order. Each selection has a cache, indices and lengths.
@@ -110,22 +109,22 @@ class SparseOp final : public PlannedOp {
     const CacheLayout layout = call_.selection.cache.layout;
     const bool bf16 = call_.dtype == DataType::bf16;
     const plan::Tolerance tolerance = out_tolerance(call_.dtype);
-    const ElementType type = bf16 ? ElementType::bf16 : ElementType::f16;
+    const DataType type = bf16 ? DataType::bf16 : DataType::fp16;
     std::vector<plan::Buffer> buffers{
         {"out", type, {call_.batch, call_.q_len, call_.heads, kSparseLatent}, Role::out, tolerance},
-        {"lse", ElementType::f32, {call_.batch, call_.q_len, call_.heads}, Role::out, kLseTolerance}};
-    const auto add = [&](std::string name, ElementType element, std::vector<std::int64_t> shape) {
+        {"lse", DataType::fp32, {call_.batch, call_.q_len, call_.heads}, Role::out, kLseTolerance}};
+    const auto add = [&](std::string name, DataType element, std::vector<std::int64_t> shape) {
       buffers.push_back({std::move(name), element, std::move(shape), Role::in, {}});
     };
     add("q", type, {call_.batch, call_.q_len, call_.heads, kSparseLatent + call_.rope});
-    add("sink", ElementType::f32, {call_.heads});
+    add("sink", DataType::fp32, {call_.heads});
     for (std::size_t which = 0; which < list_count(); ++which) {
       const Selection& selection = which == 0 ? call_.selection : call_.extra;
       const std::string prefix = which == 0 ? "" : "extra_";
-      add(prefix + "cache", layout == CacheLayout::plain ? type : ElementType::u8,
+      add(prefix + "cache", layout == CacheLayout::plain ? type : DataType::uint8,
           {selection.cache.pages, selection.cache.page_stride});
-      add(prefix + "indices", ElementType::i32, {call_.batch, call_.q_len, selection.topk});
-      add(prefix + "lengths", ElementType::i32, {call_.batch, call_.q_len});
+      add(prefix + "indices", DataType::int32, {call_.batch, call_.q_len, selection.topk});
+      add(prefix + "lengths", DataType::int32, {call_.batch, call_.q_len});
     }
     return buffers;
   }

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
 #include "ops/mla/cache_layouts.hpp"
 #include "ops/mla/models.hpp"
 #include "ops/mla/sparse_validate.hpp"
-#include "ops/text.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -85,12 +85,12 @@ void check_size(const SparseProblem& problem) {
   const std::int64_t slots = std::int64_t{problem.batch} * problem.context;
   if (slots > kMaxSlots) {
     throw InputError(fmt::format("the cache has {} tokens; the limit is {}. Lower --batch or --context.",
-                                 grouped(slots), grouped(kMaxSlots)));
+                                 base::grouped(slots), base::grouped(kMaxSlots)));
   }
   const std::int64_t queries = std::int64_t{problem.batch} * problem.q_len;
   if (queries > kMaxIndices / std::max(problem.selection.topk + problem.extra.topk, 1)) {
     throw InputError(fmt::format("the lists have more than the limit of {} entries. Lower --batch, --q-len or --topk.",
-                                 grouped(kMaxIndices)));
+                                 base::grouped(kMaxIndices)));
   }
 }
 
@@ -98,19 +98,20 @@ void check_size(const SparseProblem& problem) {
 
 std::string describe(const SparseProblem& problem) {
   const SparseProblem usual;
-  std::string text = counted(problem.heads, "head");
+  std::string text = base::counted(problem.heads, "head");
   const auto add_if = [&text](bool unusual, const std::string& words) { text += unusual ? ", " + words : ""; };
   const auto cache = [&](CacheLayout layout) {
     if (layout != CacheLayout::plain) return fmt::format("{} cache", name_of(layout));
     return fmt::format("{} cache{}", problem.dtype == DataType::bf16 ? "bf16" : "fp16",
                        problem.rope == 0 ? " without rope" : "");
   };
-  add_if(problem.q_len != usual.q_len, "q_len " + grouped(problem.q_len));
-  text += fmt::format(", batch {}, top {} of {}, {}", grouped(problem.batch), grouped(problem.selection.topk),
-                      counted(problem.context, "token"), cache(problem.selection.layout));
+  add_if(problem.q_len != usual.q_len, "q_len " + base::grouped(problem.q_len));
+  text +=
+      fmt::format(", batch {}, top {} of {}, {}", base::grouped(problem.batch), base::grouped(problem.selection.topk),
+                  base::counted(problem.context, "token"), cache(problem.selection.layout));
   add_if(problem.extra.topk > 0,
-         fmt::format("{} more from a second {}", grouped(problem.extra.topk), cache(problem.extra.layout)));
-  add_if(problem.page_size != usual.page_size, "pages of " + grouped(problem.page_size));
+         fmt::format("{} more from a second {}", base::grouped(problem.extra.topk), cache(problem.extra.layout)));
+  add_if(problem.page_size != usual.page_size, "pages of " + base::grouped(problem.page_size));
   add_if(problem.sink, "sinks");
   add_if(problem.batch_invariant, "batch-invariant");
   return text;

@@ -46,7 +46,8 @@ void validate_types(const MlaDecode& call) {
         call.latent, call.rope);
   }
   if (call.dtype > DataType::e4m3) {
-    kDecodeChecks.refuse("dtype is {}, which is no DataType. Use bf16, fp16 or e4m3.", static_cast<int>(call.dtype));
+    kDecodeChecks.refuse("dtype is {}, which decode does not take. Use bf16, fp16 or e4m3.",
+                         static_cast<int>(call.dtype));
   }
   if (call.cache.layout > CacheLayout::deepseek_v32) {
     if (const ScaledLayout* const scaled = find_scaled(call.cache.layout)) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "compile/files.hpp"
+#include "base/files.hpp"
 
 namespace ridgeline::emulator {
 namespace {
@@ -58,8 +58,8 @@ class Elf {
 }  // namespace
 
 Library::Library(const void* image)
-    : file_(compile::environment("RIDGELINE_PTX") + "/" + compile::digest(Elf(image).image()) + ".ptx"),
-      ptx_(compile::read_file(file_).value_or("")),
+    : file_(base::environment("RIDGELINE_PTX") + "/" + base::digest(Elf(image).image()) + ".ptx"),
+      ptx_(base::read_file(file_).value_or("")),
       syntax_(parse_ptx(ptx_)),
       registers_(Elf(image).registers()) {
   if (ptx_.empty()) fault("%s, the cubin's PTX, is missing; set RIDGELINE_PTX to a folder", file_.c_str());

@@ -1,0 +1,48 @@
+#include "spec/elements.hpp"
+
+#include <array>
+#include <cmath>
+
+namespace ridgeline::spec {
+namespace {
+
+using arch::Unit;
+
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"bf16", "f16", "e4m3", "f32", "f64", "e5m2", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"});
+
+// The narrow floats' tolerances are one or two units in the last place; the wide ones' leave room for long sums.
+constexpr std::array<Element, kNames.size()> kElements{{
+    {{16, 8}, Unit::tensor_16, 1.6e-2},
+    {{16, 5}, Unit::tensor_16, 2e-3},
+    {{.bits = 8, .exponent_bits = 4, .has_infinity = false}, Unit::tensor_fp8, 0.125},
+    {{32, 8}, Unit::fp32, 1e-4},
+    {{64, 11}, Unit::fp64, 1e-11},
+    {{8, 5}, Unit::tensor_fp8, 0.25},
+    {{8}, Unit::tensor_int8},
+    {{16}, Unit::fp32},
+    {{32}, Unit::fp32},
+    {{64}, Unit::fp32},
+    {{.bits = 8, .is_signed = false}, Unit::tensor_int8},
+    {{.bits = 16, .is_signed = false}, Unit::fp32},
+    {{.bits = 32, .is_signed = false}, Unit::fp32},
+    {{.bits = 64, .is_signed = false}, Unit::fp32},
+}};
+
+}  // namespace
+
+const Element& element(DataType type) { return kElements.at(static_cast<std::size_t>(type)); }
+
+std::span<const std::string_view> type_names() { return kNames; }
+std::string_view to_string(DataType type) { return kNames.at(static_cast<std::size_t>(type)); }
+
+plan::Tolerance tolerance_of(double share) { return {.relative_l2 = share / 2, .relative = share, .of_rms = share}; }
+
+bool fits(DataType type, double value) {
+  const Format format = element(type).format;
+  if (!format.is_integer()) return (encode(format, value) & format.nan()) < format.overflow();
+  const double end = std::ldexp(1.0, format.bits - (format.is_signed ? 1 : 0));
+  return value == std::floor(value) && value >= (format.is_signed ? -end : 0) && value < end;
+}
+
+}  // namespace ridgeline::spec

@@ -1,0 +1,31 @@
+// What a spec knows of each element type.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "arch/card.hpp"
+#include "plan/buffer.hpp"
+#include "spec/values.hpp"
+
+namespace ridgeline::spec {
+
+struct Element {
+  Format format;
+  arch::Unit unit;       ///< that usually does its arithmetic
+  double tolerance = 0;  ///< by default; see `tolerance_of`
+};
+
+const Element& element(DataType type);
+
+/// The words that specs use, in the order of `DataType`.
+std::span<const std::string_view> type_names();
+std::string_view to_string(DataType type);
+
+/// Each element may be off by `share` of itself plus `share` of the typical one, and the whole by half of `share`.
+plan::Tolerance tolerance_of(double share);
+
+/// Whether `value` is within the type's range and, for an integer type, whole.
+bool fits(DataType type, double value);
+
+}  // namespace ridgeline::spec

@@ -1,0 +1,211 @@
+// Reads Ridgeline's own spec.
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "gpu/tensor_map.hpp"
+#include "ridgeline/error.hpp"
+#include "spec/reading.hpp"
+#include "spec/source.hpp"
+#include "spec/toml_buffers.hpp"
+
+namespace ridgeline::spec {
+namespace {
+
+constexpr std::int64_t kFormat = 1;
+constexpr std::size_t kMaxLaunches = 64;
+
+class TomlReader {
+ public:
+  TomlReader(const Node& root, Draft& draft) : root_(root), draft_(draft), spec_(draft.spec) {}
+
+  void read() {
+    if (const Node* const format = root_.find("format");
+        format != nullptr && format->expression().integer() != kFormat) {
+      format->fail(fmt::format("the format is {}, and this version reads format {}", format->text(), kFormat));
+    }
+    root_.allow_keys({"format", "source", "macros", "include_dirs", "flags", "features", "require", "problem", "tiling",
+                      "default", "buffers", "maps", "launch", "reference", "work"});
+    static_cast<void>(root_.at("format"));
+    read_names();
+    read_build();
+    for (const Node& entry : root_.at("buffers").entries()) read_toml_buffer(entry, problem_, draft_);
+    for (const Node& entry : root_.entries("maps")) read_map(entry);
+    spec_.launches = steps(root_.at("launch").items());
+    if (spec_.launches.empty()) root_.at("launch").fail("there is no launch");
+    for (const Node& entry : root_.entries("tiling")) {
+      for (const Step& launch : spec_.launches) check_reach(spec_, launch, entry);
+    }
+    spec_.references = steps(root_.items("reference"));
+    check_expectations(root_.at("buffers"), spec_);
+    read_work();
+  }
+
+ private:
+  void read_names() {
+    for (const Node& entry : root_.entries("problem")) {
+      draft_.add_constant(entry, entry.key, entry.expression(spec_.scope).value());
+    }
+    problem_ = spec_.scope;
+    for (const Node& entry : root_.entries("tiling")) draft_.add_parameter(entry, entry.key, tiling_values(entry));
+    const Scope tiling = draft_.close_scope();
+    for (const Node& item : root_.items("require")) spec_.conditions.push_back(item.expression(tiling));
+    for (const Node& entry : root_.entries("default")) {
+      const std::vector<std::string_view> names(tiling.variables.begin(), tiling.variables.end());
+      if (std::ranges::find(names, entry.key) == names.end())
+        entry.fail(base::unknown_name("parameter", entry.key, names));
+      spec_.preferred.set(entry.key, preferred_value(entry));
+    }
+  }
+
+  [[nodiscard]] std::int64_t preferred_value(const Node& node) const {
+    const std::vector<std::int64_t> values = tiling_values(node);
+    if (values.size() != 1) node.fail(fmt::format("the default of {} is one value, not {}", node.key, values.size()));
+    if (std::ranges::count(tiling_values(root_.at("tiling").at(node.key)), values.front()) == 0) {
+      node.fail(fmt::format("the default of {} is {}, which [tiling] does not list", node.key,
+                            plan::spelling(values.front())));
+    }
+    return values.front();
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> tiling_values(const Node& node) const {
+    try {
+      return codes_of(node, problem_);
+    } catch (const InputError& error) {
+      if (!base::contains(error.what(), "unknown name") || base::contains(error.what(), "did you mean")) throw;
+      throw InputError(fmt::format(R"({}. A word needs quotes of its own, as in "'float4'")", error.what()));
+    }
+  }
+
+  void read_build() {
+    for (const Node& item : root_.items("macros")) {
+      if (!is_identifier(item.text()))
+        item.fail(base::in_quotes(item.text()) + " is not a name; put other macros in flags, as -DNAME=VALUE");
+      spec_.macros.push_back({item.text(), item.expression(spec_.scope)});
+    }
+    for (const Node& item : root_.items("include_dirs")) spec_.include_dirs.push_back(draft_.path_of(item));
+    for (const Node& item : root_.items("flags")) spec_.flags.push_back(draft_.flag_of(item));
+    for (const Node& item : root_.items("features")) {
+      spec_.features.push_back(placed(item, "", [&name = item.text()] { return arch::parse_feature(name); }));
+    }
+  }
+
+  [[nodiscard]] std::vector<Expression> expressions(std::span<const Node> items) const {
+    std::vector<Expression> all;
+    for (const Node& item : items) all.push_back(item.expression(spec_.scope));
+    return all;
+  }
+
+  [[nodiscard]] std::vector<std::string_view> array_names() const {
+    std::vector<std::string_view> names;
+    for (const Array& array : spec_.arrays) names.emplace_back(array.buffer.name);
+    return names;
+  }
+
+  void read_map(const Node& node) {
+    constexpr std::size_t kRowAlignment = 16;
+    node.allow_keys({"buffer", "box", "swizzle"});
+    if (root_.at("buffers").find(node.key) != nullptr) node.fail("the name " + node.key + " is taken");
+    const std::size_t array = node.at("buffer").choice(array_names());
+    const plan::Buffer& buffer = spec_.arrays[array].buffer;
+    const Node* const swizzle = node.find("swizzle");
+    TensorMap map{array, expressions(node.at("box").items()),
+                  swizzle != nullptr ? swizzle->expression(spec_.scope) : Expression("0", node.place, {})};
+    if (map.box.empty() || map.box.size() != buffer.shape.size() || map.box.size() > gpu::kMaxTensorRank) {
+      node.fail(fmt::format("the box has {} extents and {} has {}; they must agree, and be 1 to {}", map.box.size(),
+                            buffer.name, buffer.shape.size(), gpu::kMaxTensorRank));
+    }
+    const std::size_t row_bytes = static_cast<std::size_t>(buffer.shape.back()) * base::bytes_of(buffer.type);
+    if (map.box.size() > 1 && row_bytes % kRowAlignment != 0) {
+      node.fail(
+          fmt::format("a row of {} has {} bytes; TMA needs a multiple of {}", buffer.name, row_bytes, kRowAlignment));
+    }
+    maps_.emplace(node.key, std::move(map));
+    if (std::ranges::count(spec_.features, arch::Feature::tma) == 0) spec_.features.push_back(arch::Feature::tma);
+  }
+
+  [[nodiscard]] Argument argument(const Node& node) const {
+    const auto [name, inside] = split_call(node.text());
+    if (!inside.empty()) {
+      const Node type{.key = "type", .place = node.place, .content = std::string(name)};
+      return Scalar{static_cast<DataType>(type.choice(type_names())), {std::string(inside), node.place, spec_.scope}};
+    }
+    if (const auto map = maps_.find(name); map != maps_.end()) return map->second;
+    std::vector<std::string_view> names = array_names();
+    if (const auto array = std::ranges::find(names, name); array != names.end()) {
+      return Pointer{static_cast<std::size_t>(array - names.begin())};
+    }
+    if (!is_identifier(name) || spec_.scope.constants.contains(name) ||
+        std::ranges::count(spec_.scope.variables, name) > 0) {
+      node.fail(fmt::format("the argument {} needs its type, as in {}", base::in_quotes(name),
+                            base::in_quotes(fmt::format("i32({})", name))));
+    }
+    for (const auto& map : maps_) names.emplace_back(map.first);
+    node.fail(base::unknown_name("buffer", name, names));
+  }
+
+  [[nodiscard]] std::vector<Expression> extents(const Node& node) const {
+    if (node.items().empty() || node.items().size() > 3) node.fail(node.key + " must have one to three extents");
+    return expressions(node.items());
+  }
+
+  [[nodiscard]] Step step(const Node& node) const {
+    const bool on_host = node.find("function") != nullptr;
+    if (on_host) {
+      node.allow_keys({"function", "source", "args"});
+    } else {
+      node.allow_keys({"kernel", "function", "source", "grid", "block", "cluster", "shared", "args"});
+    }
+    const Node& kernel = node.at(on_host ? "function" : "kernel");
+    const Node& source = (node.find("source") != nullptr ? node : root_).at("source");
+    const std::string& name = name_in_source(kernel);
+    Step step{kernel.place, draft_.path_of(source), name, on_host};
+    if (const Node* const flags = root_.find("flags")) check_flags(spec_, step, *flags);
+    check_source(spec_, step, source, kernel);
+    if (!on_host) {
+      step.grid = extents(node.at("grid"));
+      step.block = extents(node.at("block"));
+    }
+    if (const Node* const cluster = node.find("cluster")) step.cluster = extents(*cluster);
+    if (const Node* const shared = node.find("shared")) step.shared = shared->expression(spec_.scope);
+    for (const Node& item : node.items("args")) step.arguments.push_back(argument(item));
+    return step;
+  }
+
+  [[nodiscard]] std::vector<Step> steps(std::span<const Node> nodes) const {
+    if (nodes.size() > kMaxLaunches)
+      nodes[kMaxLaunches].fail(fmt::format("there are more than the limit of {} launches", kMaxLaunches));
+    std::vector<Step> all;
+    for (const Node& node : nodes) all.push_back(step(node));
+    return all;
+  }
+
+  void read_work() {
+    spec_.work = draft_.plain_work();
+    const Node* const work = root_.find("work");
+    if (work == nullptr) return;
+    work->allow_keys({"flops", "bytes", "unit"});
+    for (const Node& entry : work->entries()) {
+      if (entry.key == "unit") {
+        spec_.work.unit = placed(entry, "", [&name = entry.text()] { return arch::parse_unit(name); });
+      } else if (((entry.key == "flops" ? spec_.work.flops : spec_.work.bytes) = entry.expression(problem_).real()) <
+                 0) {
+        entry.fail(entry.key + " cannot be negative");
+      }
+    }
+  }
+
+  const Node& root_;
+  Draft& draft_;
+  Spec& spec_;
+  Scope problem_;  ///< without the tiling's names
+  std::map<std::string, TensorMap, std::less<>> maps_;
+};
+
+}  // namespace
+
+void read_toml_spec(const Node& root, Draft& draft) { TomlReader(root, draft).read(); }
+
+}  // namespace ridgeline::spec
