@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/ridgeline/_version.py)
-file(READ python/ridgeline/_version.py version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS python/ridgeline/__init__.py)
+file(STRINGS python/ridgeline/__init__.py version REGEX "^__version__")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(ridgeline VERSION ${version} LANGUAGES CXX)
 

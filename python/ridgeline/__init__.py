@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._errors import Error, InputError, NoDeviceError
-from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ._gemm import bit_gemm, gemm, l2_window, pack_bits
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from ._sparse import mla_sparse
     from ._tune import tune
 
+__version__ = "0.1.0"  # CMake and the wheel read it here.
 __all__ = [
     "ContextShard",
     "Error",

@@ -1,10 +1,13 @@
 """Before vLLM is imported: makes the build look installed and, without a Hopper GPU, the CPU look like one."""
 
+import ctypes
 import os
 import sys
 from pathlib import Path
 
 import tomllib
+
+import ridgeline
 
 HERE = Path(__file__).parent
 
@@ -29,7 +32,6 @@ def prepare(folder, on_cpu):
 
 def platform_plugin():
     """vLLM's CUDA selector is in a module that links the driver. The emulator lets it load, if lazily."""
-    import device  # noqa: F401
-
+    ctypes.CDLL(str(Path(ridgeline.__file__).parent / "lib" / ".." / "emulator" / "libcuda.so.1"))
     sys.setdlopenflags(os.RTLD_LAZY)
     return "hopper_on_cpu.HopperOnCpu"
