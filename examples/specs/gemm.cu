@@ -67,7 +67,8 @@ __device__ void multiply(Shared<Groups, Columns, Stages>& shared, int group, int
 #pragma unroll
       for (int panel = 0; panel < Panels; ++panel) {
         const auto b = sm90::Operand::swizzled(slot.b[panel], kAtomBytes);
-        sm90::wgmma<true, sm90::Major::K, sm90::Major::K>(sums[panel], a + offset, b + offset, depth + offset > 0);
+        sm90::wgmma<sm90::Element::bf16, sm90::Major::K, sm90::Major::K>(sums[panel], a + offset, b + offset,
+                                                                         depth + offset > 0);
       }
     }
     cute::warpgroup_commit_batch();
@@ -78,7 +79,7 @@ __device__ void multiply(Shared<Groups, Columns, Stages>& shared, int group, int
   sm90::pin(sums);
 }
 
-// sm90/wgmma.cuh says where a thread's sums lie. n is even.
+// sm90/fragment.cuh says where a thread's sums lie. n is even.
 template <int Count>
 __device__ void store(const float (&sums)[Count], int top, int left, __nv_bfloat16* c, int m, int n) {
 #pragma unroll

@@ -1,172 +1,194 @@
-// What becomes of a sum: out = last(activation(scale * sum + bias), place), where `last` adds the residual or is the
-// user's.
-//
-// A quad is a thread's four sums of 8 tokens. Entry 2h + e is of the thread's feature h, and of token 2 (lane % 4) + e.
+// How a consumer's accumulators reach global memory. An epilogue has
+//   Elementwise  finishes a thread's entries of an m64 tile; made before the main loop, and used by split-K too
+//   load         the loader's side, after a tile's last stage
+//   store        a consumer's side, for each of its m64 tiles
+//   drain        called before the block exits
 #pragma once
 
-#include "gemm/shared.cuh"
-#include "sm90/numeric.cuh"
+#include "gemm/elementwise.cuh"
 
 namespace ridgeline::matmul {
 
-/// What an epilogue knows of its element, which is always within the output.
-struct Place {
-  int row;
-  int column;
-  float residual;  ///< 0 without one
-  const void* user_data;
-
-  template <class Element>
-  [[nodiscard]] RIDGELINE_DEVICE const Element* data() const {
-    return static_cast<const Element*>(user_data);
-  }
-};
-
-struct AddResidual {
-  template <bool HasResidual>
-  RIDGELINE_DEVICE static float apply(float x, Place at) {
-    return HasResidual ? x + at.residual : x;
-  }
-};
-
-RIDGELINE_DEVICE float relu(float x) {
-  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
-  return x;
-}
-
-/// x Phi(x) = relu(x) - |x| Phi(-|x|), to within 1e-5. The polynomial is a minimax fit of log2 Phi(-t) up to t = 6.
-RIDGELINE_DEVICE float gelu(float x) {
-  const float t = fminf(fabsf(x), 6.0F);
-  float log_tail = -0.000331562856F;
-  log_tail = log_tail * t + 0.00602456182F;
-  log_tail = log_tail * t - 0.0490954928F;
-  log_tail = log_tail * t - 0.462800771F;
-  log_tail = log_tail * t - 1.14982927F;
-  log_tail = log_tail * t - 1.00007188F;
-  return relu(x) - t * sm90::fast_exp2(log_tail);
-}
-
-RIDGELINE_DEVICE float silu(float x) { return x * sm90::fast_reciprocal(1 + sm90::fast_exp2(x * (-1 / sm90::kLn2))); }
-
-template <bool Bf16>
-RIDGELINE_DEVICE float2 unpack(u32 pair) {
-  return Bf16 ? float2{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)} : sm90::unpack_fp16(pair);
-}
-
-/// The thread's first column of a panel's output. Unless gated, its second is a band further on.
+/// 32-bit results. A warp's store fills whole sectors, so they go straight from registers.
 template <Tiling T>
-RIDGELINE_DEVICE i32 thread_column(Tile tile) {
-  return tile.column + static_cast<int>(threadIdx.x / kWarp) * (T.panel_columns() / kGroupWarps) + lane_index() / 4;
-}
+struct IntegerEpilogue {
+  using Elementwise = IntegerElementwise<T>;
 
-RIDGELINE_DEVICE i32 thread_token(Tile tile, int quad) { return tile.token + quad * kBandRows + lane_index() % 4 * 2; }
+  RIDGELINE_DEVICE IntegerEpilogue(const Params&, const TensorMaps&, Shared<T>, int) {}
 
-/// Finishes one thread's 16-bit outputs of a panel.
+  RIDGELINE_DEVICE static void load(auto&, Tile) {}
+
+  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.tokens, u32>& acc, const Elementwise& outputs, Tile) {
+#pragma unroll
+    for (int n8 = 0; n8 < T.tokens / kBandRows; ++n8) outputs.store(&acc[4 * n8], n8);
+  }
+
+  RIDGELINE_DEVICE static void drain() {}
+};
+
+/// 16-bit results. They are transposed into a store buffer a few rows at a time, and leave by TMA, which runs on into
+/// the next tile's main loop. An output that TMA cannot address is copied by the threads.
 template <Tiling T, class Last>
 class FloatEpilogue {
  public:
-  /// Of the output, that a thread has.
-  static constexpr int kColumns = T.gated() ? 1 : 2;
+  using Elementwise = FloatElementwise<T, Last>;
 
-  /// Starts loading the bias, so it is made before the main loop.
-  RIDGELINE_DEVICE FloatEpilogue(const Params& params, Tile tile)
-      : params_(params), tile_(tile), column_(thread_column<T>(tile)) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const i32 column = T.gated() ? column_ : column_ + half * kBandRows;
-      if (params.bias != nullptr && column < params.n) bias_[half] = params.bias[column + T.gated() * half * params.n];
+  RIDGELINE_DEVICE FloatEpilogue(const Params& params, const TensorMaps& maps, Shared<T> shared, int consumer)
+      : params_(params), map_(maps.out), shared_(shared), consumer_(consumer) {}
+
+  /// Each m64 tile's residual takes the place of A in one more stage, and so arrives while the last steps run.
+  RIDGELINE_DEVICE static void load(auto& loader, Tile tile) {
+    if (loader.params.residual == nullptr || loader.scheduler.is_split()) return;
+#pragma unroll 1
+    for (int m64 = 0; m64 < T.workers() * T.panels; ++m64) {
+      loader.fill(loader.scheduler.tile_rows() * T.out_row_bytes(), [&](u64* full) {
+        cute::SM90_TMA_LOAD_2D::copy(&loader.maps.residual, full,
+                                     static_cast<u64>(cute::TMA::CacheHintSm90::EVICT_NORMAL),
+                                     loader.shared.stage(loader.at), tile.column + m64 * T.m64_columns(), tile.row);
+      });
     }
   }
 
-  /// The pair of results in the thread's column `half`. `residuals` is a pair too.
+  RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.tokens>& acc, const Elementwise& outputs,
+                                     Tile tile) {
+    if (consumer.params.residual == nullptr) {
+      consumer.epilogue.template write<false>(acc, outputs, tile, nullptr);
+    } else {
+      const Cursor<T.stages> own = wait_for_residual(consumer);
+      consumer.epilogue.template write<true>(acc, outputs, tile, consumer.shared.stage(own));
+      consumer.shared.ring().release(own);
+    }
+  }
+
+  RIDGELINE_DEVICE static void drain() {
+    if (thread_in_group() == 0) cute::tma_store_wait<0>();
+  }
+
+ private:
+  static constexpr int kFirstBarrier = 1;  ///< Each consumer has a named barrier.
+  static constexpr int kN8Bytes = kBandRows * T.out_row_bytes();
+  /// The layout of a store buffer and of a residual. The swizzle is as wide as a row.
+  using OutTile = SharedTile<T.bf16, T.out_row_bytes(), kN8Bytes, 0>;
+
+  /// Returns the stage with this consumer's residual, and releases those with the others'.
+  RIDGELINE_DEVICE static Cursor<T.stages> wait_for_residual(auto& consumer) {
+    Cursor<T.stages> own = consumer.at;
+#pragma unroll
+    for (int index = 0; index < T.workers(); ++index, ++consumer.at) {
+      consumer.shared.ring().wait_full(consumer.at);
+      if (index == consumer.index) {
+        own = consumer.at;
+      } else {
+        consumer.shared.ring().release(consumer.at);
+      }
+    }
+    return own;
+  }
+
   template <bool HasResidual>
-  [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* sums, int quad, int half, u32 residuals) const {
-    const float2 residual = HasResidual ? unpack<T.bf16>(residuals) : float2{};
-    const auto result = [&](int second) {
-      const Place at{lesser(thread_token(tile_, quad) + second, params_.m - 1),
-                     lesser(column_ + half * kBandRows, params_.n - 1), second == 0 ? residual.x : residual.y,
-                     params_.user_data};
-      return Last::template apply<HasResidual>(activated(sums + second, half), at);
-    };
-    return sm90::pack(result(0), result(1), T.bf16);
-  }
-
-  /// Writes a quad straight to global memory.
-  RIDGELINE_DEVICE void store(const float* sums, int quad) const {
-    const i32 token = thread_token(tile_, quad);
-    const auto exists = [&](int half, int second) {
-      return column_ + half * kBandRows < params_.n && token + second < params_.m;
-    };
-    const auto place = [&](i64 stride, int half, int second) {
-      return (token + second) * stride + column_ + half * kBandRows;
-    };
-    u32 residuals[kColumns][2] = {};
-#pragma unroll
-    for (int index = 0; index < 2 * kColumns; ++index) {
-      if (params_.residual == nullptr || !exists(index / 2, index % 2)) continue;
-      residuals[index / 2][index % 2] = params_.residual[place(params_.residual_stride, index / 2, index % 2)];
-    }
-#pragma unroll
-    for (int half = 0; half < kColumns; ++half) {
-      const u32 pair = results<true>(sums, quad, half, residuals[half][0] | residuals[half][1] << 16);
-      u16* const out = static_cast<u16*>(params_.out);
-      if (exists(half, 0)) out[place(params_.out_stride, half, 0)] = static_cast<u16>(pair);
-      if (exists(half, 1)) out[place(params_.out_stride, half, 1)] = static_cast<u16>(pair >> 16);
+  RIDGELINE_DEVICE void write(const Accumulator<T.tokens>& acc, const Elementwise& outputs, Tile tile,
+                              const char* residual) {
+    // This is decided once, since jumping over the other path for every buffer misses the instruction cache.
+    if (params_.out_by_tma) {
+      write_buffers<HasResidual, true>(acc, outputs, tile, residual);
+    } else {
+      write_buffers<HasResidual, false>(acc, outputs, tile, residual);
     }
   }
 
- private:
-  [[nodiscard]] RIDGELINE_DEVICE float activated(const float* sums, int half) const {
-    const auto linear = [&](int feature) {
-      return params_.scale * sums[2 * feature] + unpack<T.bf16>(bias_[feature]).x;
-    };
-    if constexpr (T.activation == Activation::relu) return relu(linear(half));
-    if constexpr (T.activation == Activation::gelu) return gelu(linear(half));
-    return T.gated() ? silu(linear(0)) * linear(1) : linear(half);
+  template <bool HasResidual, bool ByTma>
+  RIDGELINE_DEVICE void write_buffers(const Accumulator<T.tokens>& acc, const Elementwise& outputs, Tile tile,
+                                      const char* residual) {
+    constexpr int kColumns = Elementwise::kColumns;
+    constexpr int kN8Tiles = T.buffer_rows() / kBandRows;
+    const int lane_offset = OutTile::chunk_offset(
+        lane_index() % kBandRows, thread_in_group() / kWarp * kColumns + lane_index() / kBandRows % kColumns);
+#pragma unroll
+    for (int turn = 0; turn < T.tokens / T.buffer_rows(); ++turn) {
+      const int skipped = turn * T.buffer_rows();
+      if (skipped >= tile.rows) break;
+      char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
+      ++next_;
+      u32 pairs[kN8Tiles][kColumns] = {};
+#pragma unroll
+      for (int index = 0; index < kN8Tiles; ++index) {
+        if constexpr (HasResidual) {
+          load_matrices_transposed(pairs[index], residual + (turn * kN8Tiles + index) * kN8Bytes + lane_offset);
+        }
+      }
+#pragma unroll
+      for (int index = 0; index < kN8Tiles; ++index) {
+        const int n8 = turn * kN8Tiles + index;
+#pragma unroll
+        for (int half = 0; half < kColumns; ++half) {
+          pairs[index][half] = outputs.template results<HasResidual>(&acc[4 * n8], n8, half, pairs[index][half]);
+        }
+        char* const to = buffer + index * kN8Bytes + lane_offset;
+        if constexpr (kColumns == 1) store_matrices_transposed(to, pairs[index][0]);
+        if constexpr (kColumns == 2) store_matrices_transposed(to, pairs[index][0], pairs[index][1]);
+      }
+      send<ByTma>(buffer, {tile.row + skipped, tile.column + consumer_ * T.m64_columns(), tile.rows - skipped});
+    }
+  }
+
+  /// Its one barrier says both that this buffer is full and that the next is free.
+  template <bool ByTma>
+  RIDGELINE_DEVICE void send(const char* buffer, Tile rest) const {
+    const bool leads = thread_in_group() == 0;
+    if constexpr (ByTma) {
+      fence_for_async_readers();
+      if (leads) cute::tma_store_wait<T.store_buffers() - 2>();
+      sync_group(kFirstBarrier + consumer_);
+      if (leads) {
+        cute::SM90_TMA_STORE_2D::copy(&map_, buffer, rest.column, rest.row);
+        if (const int done = T.store_tokens(params_.tokens); done < T.buffer_rows() && done < rest.rows) {
+          cute::SM90_TMA_STORE_2D::copy(&map_, buffer + done * T.out_row_bytes(), rest.column, rest.row + done);
+        }
+        cute::tma_store_arrive();
+      }
+    } else {
+      sync_group(kFirstBarrier + consumer_);
+      copy(buffer, rest);
+    }
+    __syncwarp();
+  }
+
+  /// A lane stores a pair of values. In a row that starts between two words, it takes the second from the next lane.
+  RIDGELINE_DEVICE void copy(const char* buffer, Tile rest) const {
+    constexpr int kRowLanes = T.m64_columns() / 2;
+    constexpr int kChunkLanes = kChunkBytes / sizeof(u32);
+    constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
+    constexpr int kTurns = T.buffer_rows() / kRowsAtOnce;
+    const int lane = thread_in_group() % kRowLanes;
+    const int first = thread_in_group() / kRowLanes;
+    u32 pairs[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      pairs[turn] = reinterpret_cast<const u32*>(
+          buffer + OutTile::chunk_offset(first + turn * kRowsAtOnce, lane / kChunkLanes))[lane % kChunkLanes];
+    }
+    u16* to = static_cast<u16*>(params_.out) + (rest.row + first) * params_.out_stride + rest.column + 2 * lane;
+    // Rows that are an even number apart start alike.
+    const bool odd = reinterpret_cast<u64>(to) % sizeof(u32) != 0;
+    const int left = lesser(params_.n - rest.column, T.m64_columns()) - 2 * lane;
+    const bool whole = left >= 2 + odd;
+    const bool low_alone = odd ? lane == 0 && left > 0 : left == 1;
+    const bool high_alone = odd && left == 2;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn, to += kRowsAtOnce * params_.out_stride) {
+      const u32 next = __shfl_down_sync(kAllLanes, pairs[turn], 1);
+      const bool exists = first + turn * kRowsAtOnce < rest.rows;
+      if (exists && whole) *reinterpret_cast<u32*>(to + odd) = __funnelshift_r(pairs[turn], next, 16 * odd);
+      if (exists && low_alone) to[0] = static_cast<u16>(pairs[turn]);
+      if (exists && high_alone) to[1] = static_cast<u16>(pairs[turn] >> 16);
+    }
   }
 
   const Params& params_;
-  Tile tile_;
-  i32 column_;
-  u32 bias_[2] = {};
+  const TensorMap& map_;
+  Shared<T> shared_;
+  int consumer_;
+  Cursor<T.store_buffers()> next_;
 };
-
-/// Finishes one thread's 32-bit outputs of a panel. A warp's store fills whole sectors, so they need no staging.
-template <Tiling T>
-class BitEpilogue {
- public:
-  RIDGELINE_DEVICE BitEpilogue(const Params& params, Tile tile) : params_(params), tile_(tile) {}
-
-  /// The results of the parts of K add up, so only the first part takes the terms that are of whole rows.
-  RIDGELINE_DEVICE void apply_formula(u32 (&sums)[T.tokens / 2], uint2 feature_counts, bool is_first) const {
-    const auto [both, each, constant] = params_.formula;
-    if (params_.token_counts == nullptr) return;
-    const u32 fixed[2] = {each * feature_counts.x + (is_first ? constant : 0),
-                          each * feature_counts.y + (is_first ? constant : 0)};
-#pragma unroll
-    for (int index = 0; index < T.tokens / 2; ++index) {
-      const i32 token = lesser(thread_token(tile_, index / 4) + index % 2, params_.m - 1);
-      sums[index] = both * sums[index] + fixed[index / 2 % 2] + (is_first ? each : 0) * params_.token_counts[token];
-    }
-  }
-
-  RIDGELINE_DEVICE void store(const u32* sums, int quad) const {
-    const i32 column = thread_column<T>(tile_);
-#pragma unroll
-    for (int second = 0; second < 2; ++second) {
-      const i32 token = thread_token(tile_, quad) + second;
-      u32* const to = static_cast<u32*>(params_.out) + token * params_.out_stride + column;
-      if (token < params_.m && column < params_.n) to[0] = sums[second];
-      if (token < params_.m && column + kBandRows < params_.n) to[kBandRows] = sums[2 + second];
-    }
-  }
-
- private:
-  const Params& params_;
-  Tile tile_;
-};
-
-template <Tiling T, class Last>
-using Epilogue = cute::conditional_t<T.weights == Weights::bits, BitEpilogue<T>, FloatEpilogue<T, Last>>;
 
 }  // namespace ridgeline::matmul

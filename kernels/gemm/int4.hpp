@@ -1,10 +1,10 @@
 // The layout of packed 4-bit weights, which lets a thread turn one word into its part of two wgmma operands.
 //
-//   codes   u32 [bands][blocks][32 lanes]   a block is 32 values of K of a band's 8 features
-//   scales  u32 [bands][groups][8 features] the low half is the scale, the high half is `biased` of the zero point
-//   order   i32 [K]                         the column of the activations that meets each weight
+//   codes   u32 [row blocks][K / 32][32 lanes]     a row block is 8 rows of B
+//   scales  u32 [row blocks][scale groups][8 rows] the low half is the scale, the high half `biased` of the zero point
+//   order   i32 [K]                                the column of the activations that meets each weight
 //
-// N is padded to whole bands and K to whole blocks, with zeros. A weight is (code - zero point) * scale, rounded once.
+// N is padded to a multiple of 8 and K to one of 32, with zeros. A weight is (code - zero point) * scale, rounded once.
 #pragma once
 
 #include "gemm/tiling.hpp"
@@ -26,7 +26,7 @@ struct Int4Layout {
   i64 k = 0;
   i64 group = kLargestGroup;
 
-  /// Groups of a multiple of 128, or of a whole row, are stored as groups of 128 that repeat the scale.
+  /// Scale groups of a multiple of 128, or of a whole row, are stored as groups of 128 that repeat the scale.
   RIDGELINE_PORTABLE static constexpr Int4Layout of(i64 n, i64 k, i64 group_size) {
     return {n, k, group_size == kBlockValues || group_size == kSlabValues ? group_size : kLargestGroup};
   }
@@ -43,15 +43,15 @@ struct Int4Layout {
     return scales_start() + bands() * band_scales();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 words() const { return order_start() + k; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 code_word(i64 feature, i64 place) const {
-    const i64 lane = feature % kBandRows * 4 + quad_lane(place);
-    return feature / kBandRows * band_codes() + place / kBlockValues * kWarp + lane;
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 code_word(i64 row, i64 place) const {
+    const i64 lane = row % kBandRows * 4 + quad_lane(place);
+    return row / kBandRows * band_codes() + place / kBlockValues * kWarp + lane;
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 scale_word(i64 feature, i64 place) const {
-    return scales_start() + feature / kBandRows * band_scales() + place / group * kBandRows + feature % kBandRows;
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 scale_word(i64 row, i64 place) const {
+    return scales_start() + row / kBandRows * band_scales() + place / group * kBandRows + row % kBandRows;
   }
 
-  /// Which of a feature's four lanes holds that place of K.
+  /// Which lane of a row's quad holds index `place` of K.
   [[nodiscard]] RIDGELINE_PORTABLE static constexpr int quad_lane(i64 place) { return static_cast<int>(place & 7) / 2; }
   /// Neighbours in K lie 16 bits apart, so one mask takes both out as a pair.
   [[nodiscard]] RIDGELINE_PORTABLE static constexpr int code_shift(i64 place) {

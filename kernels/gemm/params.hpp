@@ -8,11 +8,11 @@ namespace ridgeline::matmul {
 /// Dimensions are listed from the contiguous one. A half is the gate or the value of SwiGLU; others have one half.
 template <class Map>
 struct Maps {
-  Map tokens;    ///< [K, token]
-  Map weights;   ///< [K, feature, half]; at 4 bits [word, half, band]
-  Map scales;    ///< [word, half, band]
-  Map out;       ///< [column, token]
-  Map residual;  ///< [column, token]
+  Map tokens;    ///< [K, M]
+  Map weights;   ///< [K, N, half]; at 4 bits [word, half, row block]
+  Map scales;    ///< [word, half, row block]
+  Map out;       ///< [column, M]
+  Map residual;  ///< [column, M]
 };
 
 /// A 1-bit result is `both` * popc(a & b) + `each` * (popc(a) + popc(b)) + `constant`, modulo 2^32.
@@ -25,8 +25,8 @@ struct BitFormula {
 struct Params {
   Schedule schedule;
   i32 m;
-  i32 n;       ///< columns of the output
-  i32 tokens;  ///< of a tile
+  i32 n;       ///< The output has this many columns.
+  i32 tokens;  ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
   u64 weights_policy;
   u64 tokens_policy;
 
@@ -41,7 +41,7 @@ struct Params {
   const void* user_data;
 
   BitFormula formula;
-  const u32* token_counts;  ///< null if the result is popc(a & b) itself, as with no K
+  const u32* token_counts;  ///< The set bits of each row of A, or null if the result is popc(a & b) itself.
 };
 
 inline constexpr int kRowThreads = 256;

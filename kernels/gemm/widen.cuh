@@ -1,6 +1,6 @@
 // Turns 4-bit codes into 16-bit weights: (code - zero point) * scale, rounded once.
 //
-// With few tokens, these instructions are the limit. A pair takes three: a mask makes its codes floating-point numbers,
+// With a small M, these instructions are the limit. A pair takes three: a mask makes its codes floating-point numbers,
 // the second takes away the zero point exactly, and the third scales. Either half of a byte can be masked where it
 // lies, so a word's four pairs need only one shift.
 #pragma once
@@ -16,11 +16,11 @@ inline constexpr u32 kBothHalves = 0x10001;
 RIDGELINE_DEVICE u32 widen_fp16(u32 bytes, bool upper, u32 word) {
   constexpr u32 k64 = 0x5400;
   constexpr u32 k960 = 0x6380;
-  u32 scale = sm90::twice(word, 0);
-  u32 zero = sm90::twice(word, 1);
+  u32 scale = twice(word, 0);
+  u32 zero = twice(word, 1);
   if (upper) asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(zero) : "r"(k960 * kBothHalves));
   u32 pair =
-      sm90::and_or(bytes, kCodeMask * kBothHalves << upper * kCodeBits, (upper ? k64 : biased(0, false)) * kBothHalves);
+      and_or(bytes, kCodeMask * kBothHalves << upper * kCodeBits, (upper ? k64 : biased(0, false)) * kBothHalves);
   asm("{.reg .b32 t; sub.rn.f16x2 t, %0, %1; mul.rn.f16x2 %0, t, %2;}" : "+r"(pair) : "r"(zero), "r"(scale));
   return pair;
 }
@@ -30,8 +30,8 @@ RIDGELINE_DEVICE u32 widen_fp16(u32 bytes, bool upper, u32 word) {
 RIDGELINE_DEVICE u32 widen_bf16(u32 bytes, bool upper, u32 word) {
   const auto power = [](int exponent) { return (127U + exponent << 7) * kBothHalves; };
   constexpr u32 kNegative = 0x8000 * kBothHalves;
-  u32 scale = sm90::twice(word, 0);
-  u32 zero = sm90::twice(word, 1);
+  u32 scale = twice(word, 0);
+  u32 zero = twice(word, 1);
   asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(scale) : "r"(power(kBf16ScaleShift)));
   // -(128 + z) / 64 + 2
   asm("fma.rn.bf16x2 %0, %0, %1, %2;"

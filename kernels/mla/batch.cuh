@@ -32,9 +32,9 @@ RIDGELINE_DEVICE Request request_at(const Params& params, i32 request) {
   return {length, params.item_rows.quotient(rows + params.item_rows.value - 1) * params.kv_heads.value};
 }
 
-RIDGELINE_DEVICE RowBlock row_block(const Params& params, i32 request, i32 item, i32 member) {
+RIDGELINE_DEVICE RowBlock row_block(const Params& params, i32 request, i32 item, i32 rank) {
   const QueryRange queries = query_range(params, request);
-  const i32 first_row = params.kv_heads.quotient(item) * params.item_rows.value + member * params.block_rows;
+  const i32 first_row = params.kv_heads.quotient(item) * params.item_rows.value + rank * params.block_rows;
   return {request, queries.start, params.kv_heads.remainder(item), first_row,
           queries.count * params.group_heads.value - first_row};
 }
@@ -56,7 +56,7 @@ RIDGELINE_DEVICE void write_lse(const Params& params, const RowBlock& block, int
       log2_sum == -kInfinity ? params.empty_lse : log2_sum * params.log_of_2;
 }
 
-/// The tiles of a piece. The short one comes first: at the end it would arrive together with the one before it, and
+/// The tiles of a split. The short one comes first: at the end it would arrive together with the one before it, and
 /// both would be worked through after DRAM has gone idle.
 struct Tiles {
   i32 count;  ///< at least 1
@@ -69,14 +69,14 @@ struct Tiles {
   }
 };
 
-/// A piece as the loader hands it to the other roles.
-struct Segment {
+/// A split as the loader hands it to the other roles.
+struct SplitInfo {
   RowBlock block;
   i32 begin;
   i32 end;
   Tiles tiles;  ///< a count of 0 says that the block's work is done
   i32 horizon;  ///< query token t sees (horizon + t) / shards tokens
-  i32 partial;  ///< the index of its first row's partial result, or Piece::kWhole
+  i32 partial;  ///< the index of its first row's partial result, or KvSplit::kWhole
 
   RIDGELINE_DEVICE static i32 horizon_of(const Params& params, i32 request) {
     if (!params.causal) return kMaxLength;
@@ -85,7 +85,7 @@ struct Segment {
     return total - (query_range(params, request).count - 1) + params.later_shards;
   }
 
-  /// The row sees the segment's tokens before this one.
+  /// The row sees the split's tokens before this one.
   [[nodiscard]] RIDGELINE_DEVICE i32 limit(const Params& params, int row) const {
     return lesser(end, params.shards.quotient(greater(horizon + query_token(params, block, row), 0)));
   }

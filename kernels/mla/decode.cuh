@@ -1,7 +1,7 @@
-// The MLA decode kernel, dense or sparse: one block an SM, each working through its share of the batch.
+// The MLA decode kernel, dense or sparse: one block per SM, each working through its range of the batch.
 //
 // schedule.hpp says who does what, loader.cuh moves the data, narrow.cuh and wide.cuh are the two tile shapes, and
-// merge.cuh joins the items that were split. Tiles of 48 tokens need CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED.
+// merge.cuh joins the work tiles that were split. Tiles of 48 tokens need CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED.
 #pragma once
 
 #include "mla/loader.cuh"
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(T.threads(), 1)
 
   if (threadIdx.x == 0) init_barriers(shared);
   if (T.source == Source::tma && threadIdx.x == kWarp) {
-    cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
+    prefetch_descriptor(map);
   }
   warm_constants(params);
   publish_barriers<T.cluster>();
@@ -37,19 +37,19 @@ __global__ void __launch_bounds__(T.threads(), 1)
 
   constexpr int kLaunch = T.launch_registers();
   const int group = group_index();
-  if (!T.wide() || group < 2) find_share(params, shared, group);
+  if (!T.wide() || group < 2) find_work_range(params, shared, group);
   if (group == 0 || (T.loaders() > 1 && group == 2)) {
     if constexpr (T.trades_registers()) set_registers<kLaunch, T.loader_registers()>();
     Loader<T>(params, shared).run(map);
   } else if constexpr (!T.wide()) {
-    if constexpr (T.trades_registers()) set_registers<kLaunch, Tiling::kAttenderRegisters>();
-    run_attender(params, shared);
+    if constexpr (T.trades_registers()) set_registers<kLaunch, Tiling::kConsumerRegisters>();
+    run_consumer(params, shared);
   } else if (group == 1) {
     set_registers<kLaunch, T.scorer_registers()>();
-    Scorer<T>(params, shared).run();
+    QkWarpgroup<T>(params, shared).run();
   } else {
     set_registers<kLaunch, T.summer_registers()>();
-    Summer<T>(params, shared, group - 2).run();
+    PvWarpgroup<T>(params, shared, group - 2).run();
   }
   if constexpr (T.cluster > 1) {
     cute::cluster_arrive_relaxed();

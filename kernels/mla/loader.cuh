@@ -1,12 +1,11 @@
-// A loader's warpgroup: it alone follows the schedule. For each piece it posts a segment with its queries, then
+// A loader's warpgroup: it alone follows the schedule. For each split it posts the details and the queries, then
 // streams the tiles, of which a second loader may take half. It runs ahead of the arithmetic, so a request starts
 // loading while the one before is finished.
 #pragma once
 
-#include "mla/quantised.cuh"
-#include "mla/share.cuh"
-#include "mla/sources.cuh"
+#include "attention/quantised_source.cuh"
 #include "mla/sparse_sources.cuh"
+#include "mla/work_range.cuh"
 
 namespace ridgeline::mla {
 
@@ -17,13 +16,13 @@ class Loader {
 
   RIDGELINE_DEVICE void run(const TensorMap& map) {
     params_.schedule.for_each_piece(
-        worker_index(), shared_->cuts[0], shared_->cuts[1], [&](i32 request) { return request_at(params_, request); },
+        own_team(), shared_->cuts[0], shared_->cuts[1], [&](i32 request) { return request_at(params_, request); },
         [&](const Piece& piece) { load(piece, map); });
     if (!is_first()) return;
-    // The last segment has no tiles. With 64 rows the summers learn of it where its first tile would be.
+    // A last split has no tiles. With 64 rows the PV warpgroups learn of it where its first tile would be.
     for (int stage = 0; stage < (T.wide() ? T.query_stages() + 1 : 1); ++stage) {
       wait_for_query_buffer();
-      if (stage == 0 && thread_in_group() == 0) shared_.segment(segments_).tiles.count = 0;
+      if (stage == 0 && thread_in_group() == 0) shared_.split_info(splits_).tiles.count = 0;
       end_query_stage();
     }
   }
@@ -45,12 +44,12 @@ class Loader {
                       {piece.request, params_.kv_heads.remainder(piece.item), piece.begin, piece.end, tiles.start});
     if constexpr (T.quantised()) source.start(params_, shared_);
     i32 tile = 0;
-    if (kCanDelayQueries && segments_ == 0) {
+    if (kCanDelayQueries && splits_ == 0) {
       source.load(params_, map, shared_, at_);
       ++at_;
       ++tile;
     }
-    if (is_first()) post_segment(piece, tiles);
+    if (is_first()) post_split(piece, tiles);
 #pragma unroll 1
     for (; tile < tiles.count; ++tile, ++at_) {
       if (!T.wide() && params_.paced && tile > 0) shared_->ring.wait_full(at_.previous());
@@ -58,8 +57,8 @@ class Loader {
     }
   }
 
-  RIDGELINE_DEVICE void post_segment(const Piece& piece, Tiles tiles) {
-    const RowBlock block = row_block(params_, piece.request, piece.item, member_index());
+  RIDGELINE_DEVICE void post_split(const Piece& piece, Tiles tiles) {
+    const RowBlock block = row_block(params_, piece.request, piece.item, rank_in_team());
     // One half of the warp knows where the rows' latent values are, and the other their rope values.
     const RowTensor& tensor = lane_index() < kHalfWarp ? params_.q : params_.q_rope;
     const char* const address = lane_row() < block.rows ? row_address(params_, tensor, block, lane_row()) : nullptr;
@@ -68,11 +67,11 @@ class Loader {
     start_query_stage(address, 0);
     if (thread_in_group() == 0) {
       const i32 partial =
-          piece.slot == Piece::kWhole ? Piece::kWhole : member_index() * T.rows * params_.slots + piece.slot;
-      shared_.segment(segments_) = {block,  piece.begin, piece.end, tiles, Segment::horizon_of(params_, piece.request),
-                                    partial};
+          piece.slot == Piece::kWhole ? Piece::kWhole : rank_in_team() * T.rows * params_.slots + piece.slot;
+      shared_.split_info(splits_) = {
+          block, piece.begin, piece.end, tiles, SplitInfo::horizon_of(params_, piece.request), partial};
     }
-    ++segments_;
+    ++splits_;
     end_query_stage();
     if constexpr (T.query_stages() > 1) {
       wait_for_query_buffer();
@@ -82,7 +81,7 @@ class Loader {
   }
 
   RIDGELINE_DEVICE void start_query_stage(const char* lane_address, int first_round) const {
-    char* const buffer = T.wide() ? shared_.stage(at_) : shared_.queries(query_at_.slot());
+    const KvTile<T> buffer{T.wide() ? shared_.stage(at_).data : shared_.queries(query_at_.slot()).data};
 #pragma unroll 1
     for (int round = 0; round < kStageRounds; ++round) {
       const char* const latent = octet_address(lane_address, first_round + round);
@@ -125,7 +124,7 @@ class Loader {
   Shared<T> shared_;
   Cursor<T.stages> at_;
   Cursor<T.query_buffers()> query_at_;
-  u32 segments_ = 0;
+  u32 splits_ = 0;
 };
 
 }  // namespace ridgeline::mla

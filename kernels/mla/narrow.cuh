@@ -1,63 +1,62 @@
 // MLA decode for up to 32 query rows. Tokens lie on wgmma's M and rows on its N, so no row is padding:
 //
 //   scores' [64 tokens, rows] = tile [64 tokens, width] . q' [width, rows]
-//   out'    [latent, rows]   += tile' [latent, 64 tokens] . weights' [64 tokens, rows]
+//   out'    [latent, rows]   += tile' [latent, 64 tokens] . P' [64 tokens, rows]
 //
 //   role      warps   waits for                    signals
 //   loader    4 or 8  query_ring free, ring free   query_ring full, ring full
-//   attender  4       query_ring full, ring full   query_ring free, ring free
+//   consumer  4       query_ring full, ring full   query_ring free, ring free
 //
 // A tile's arithmetic takes about a third of the time that an SM needs to get it from DRAM, so one warpgroup does it
 // all, step after step.
 #pragma once
 
-#include "mla/softmax.cuh"
+#include "mla/output.cuh"
 #include "mla/sparse_sources.cuh"
-#include "sm90/wgmma.cuh"
 
 namespace ridgeline::mla {
 
-/// One segment's online softmax and weighted sums.
+/// The consumer warpgroup's work on one split: both products and the online softmax.
 template <Tiling T>
-class Attender {
+class Consumer {
  public:
-  RIDGELINE_DEVICE Attender(const ParamsOf<T>& params, Shared<T> shared, const Segment& segment, char* queries)
+  RIDGELINE_DEVICE Consumer(const ParamsOf<T>& params, Shared<T> shared, const SplitInfo& split, KvTile<T> queries)
       : params_(params),
         shared_(shared),
-        segment_(segment),
+        split_(split),
         queries_(queries),
-        own_limit_(segment.limit(params, row(own()))),
+        own_limit_(split.limit(params, row(own()))),
         unmasked_end_(uniform(own_limit_)) {
 #pragma unroll
-    for (float& peak : peak_) peak = kNoScore;
+    for (float& row_max : row_max_) row_max = kNoScore;
   }
 
-  RIDGELINE_DEVICE void attend(char* tile, i32 first_token, Gaps gaps, float scale) {
+  RIDGELINE_DEVICE void attend(KvTile<T> tile, i32 first_token, Gaps gaps, float scale) {
     float scores[kEntries];
     multiply(scores, [&] {
-      const Operand keys = Operand::swizzled(tile, T.band_bytes());
-      const Operand queries = Operand::swizzled(queries_, T.band_bytes());
+      const auto keys = tile.view();
+      const auto queries = queries_.view();
 #pragma unroll
       for (int step = 0; step < T.steps(); ++step) {
-        wgmma<T.bf16, Major::K, Major::K>(scores, keys + step_offset(step), queries + step_offset(step), step > 0);
+        wgmma(scores, keys.at(0, step * kStepColumns), queries.at(0, step * kStepColumns), step > 0);
       }
     });
-    const bool masked = T.sparse ? gaps.any() : first_token < segment_.begin || first_token + T.tokens > unmasked_end_;
+    const bool masked = T.sparse ? gaps.any() : first_token < split_.begin || first_token + T.tokens > unmasked_end_;
     const u32 hidden = !masked ? 0 : T.sparse ? hidden_entries(gaps) : hidden_entries(first_token);
-    const bool first = first_token <= segment_.begin;
-    if (first || needs_true_peaks(params_) || !try_weights(scores, hidden, scale, tile)) {
-      raise_peaks(scores, hidden, scale, first);
-      write_weights(scores, total_, tile);
+    const bool first = first_token <= split_.begin;
+    if (first || needs_true_max(params_) || !try_old_max(scores, hidden, scale, tile)) {
+      raise_max(scores, hidden, scale, first);
+      write_probs(scores, row_sum_, tile);
       sync_group(kSoftmaxBarrier);
     }
-    multiply(sums_, [&] {
-      const Operand values = Operand::swizzled(tile, T.band_bytes(), kAtomBytes);
-      const Operand weights = Operand::blocked(tile + T.weights_offset(), kWeightBlockBytes, T.band_bytes());
+    multiply(acc_, [&] {
+      const auto values = tile.template view<Major::MN>();
+      const auto probs = ProbabilityTile<T>{tile.data + T.rope_offset()}.view();
 #pragma unroll
-      for (int bands = 0; bands < T.stage_bytes(); bands += 2 * T.band_bytes()) {
+      for (int token = 0; token < T.tokens; token += kStepColumns) {
 #pragma unroll
         for (int atom = 0; atom < T.latent_atoms(); ++atom) {
-          wgmma<T.bf16, Major::MN, Major::K>(sums_[atom], values + (bands + atom * kAtomBytes), weights + bands, true);
+          wgmma(acc_[atom], values.at(token, atom * kAtomColumns), probs.at(0, token), true);
         }
       }
     });
@@ -65,11 +64,11 @@ class Attender {
 
   /// Writes the rows, by way of the query buffer, where they are turned the right way round.
   RIDGELINE_DEVICE void finish() {
-    const Destination<T> destination{params_, segment_};
-    const auto [total, own_factor] = add_up(destination);
-    float factor[kRows];
+    const Destination<T> destination{params_, split_};
+    const auto [result, own_factor] = reduce_rows(destination);
+    float factor[kRowsPerThread];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) factor[i] = of_row(i, own_factor);
+    for (int i = 0; i < kRowsPerThread; ++i) factor[i] = of_row(i, own_factor);
     if (destination.bf16()) {
       stage_rows<true>(factor);
     } else {
@@ -81,7 +80,7 @@ class Attender {
     for (int first = 0; first < T.rows; first += kGroupOctets) {
       const int row = first + thread_in_group() / kOctet;
       if (row >= T.rows || !destination.has(row)) continue;
-      const char* const from = queries_ + chunk_offset(T.band_bytes(), row, chunk);
+      const char* const from = queries_.data + queries_.chunk_offset(row, chunk);
       uint4 values[T.latent_atoms()];
 #pragma unroll
       for (int atom = 0; atom < T.latent_atoms(); ++atom) {
@@ -92,42 +91,42 @@ class Attender {
       for (int atom = 0; atom < T.latent_atoms(); ++atom) to[atom * kOctet] = values[atom];
     }
     const int own_row = row(own());
-    if (warp() != 0 || lane_index() % (kWarp / kRows) >= 4 || !destination.has(own_row)) return;
-    destination.write_lse(own_row, total.log2_sum);
-    destination.write_peak(own_row, own_peak_ + kHeadroom<T>);
+    if (warp() != 0 || lane_index() % (kWarp / kRowsPerThread) >= 4 || !destination.has(own_row)) return;
+    destination.write_lse(own_row, result.log2_sum);
+    destination.write_max(own_row, own_max_ + kHeadroom<T.bf16>);
     if (destination.whole()) return;
-    const float stored_factor = __fdividef(total.normalise, own_factor);
+    const float stored_factor = __fdividef(result.normalise, own_factor);
     destination.scale(own_row, 0).factor = destination.scale(own_row, 1).factor = stored_factor;
   }
 
  private:
-  static constexpr int kEntries = T.rows / 2;  ///< of an accumulator, in one thread
-  static constexpr int kRows = T.rows / 4;     ///< that those belong to
+  static constexpr int kEntries = T.rows / 2;        // A thread has this many entries of an accumulator.
+  static constexpr int kRowsPerThread = T.rows / 4;  // wgmma spreads N over the four lanes of a quad.
 
   RIDGELINE_DEVICE static int row(int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; }
-  /// The entry of row `i` in the first or second of the warp's two bands.
-  RIDGELINE_DEVICE static constexpr int entry(int i, int band) { return i / 2 * 4 + band * 2 + i % 2; }
+  /// The entry of row `i` in the first or second of the warp's two boxes.
+  RIDGELINE_DEVICE static constexpr int entry(int i, int box) { return i / 2 * 4 + box * 2 + i % 2; }
   RIDGELINE_DEVICE static int warp() { return thread_in_group() / kWarp; }
 
   /// Eight lanes of each warp have entries of the same rows. Each lane looks after one of those rows.
-  RIDGELINE_DEVICE static int own() { return lane_index() * kRows / kWarp; }
+  RIDGELINE_DEVICE static int own() { return lane_index() * kRowsPerThread / kWarp; }
   /// `value` as the lane that looks after row `i` has it.
   template <class Value>
   RIDGELINE_DEVICE static Value of_row(int i, Value value) {
-    return __shfl_sync(kAllLanes, value, i * (kWarp / kRows) + lane_index() % 4);
+    return __shfl_sync(kAllLanes, value, i * (kWarp / kRowsPerThread) + lane_index() % 4);
   }
 
   /// A bit for each entry whose row does not see its token.
   [[nodiscard]] RIDGELINE_DEVICE u32 hidden_entries(i32 first_token) const {
     u32 hidden = 0;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < kRowsPerThread; ++i) {
       const i32 limit = of_row(i, own_limit_);
 #pragma unroll
-      for (int band = 0; band < 2; ++band) {
-        const i32 token = token_of_row<T>(first_token + (2 * warp() + band) * kBandRows, lane_index() / 4,
-                                          segment_.begin, segment_.end);
-        if (token >= limit) hidden |= 1U << entry(i, band);
+      for (int box = 0; box < 2; ++box) {
+        const i32 token =
+            token_of_row<T>(first_token + (2 * warp() + box) * kBandRows, lane_index() / 4, split_.begin, split_.end);
+        if (token >= limit) hidden |= 1U << entry(i, box);
       }
     }
     return hidden;
@@ -136,21 +135,21 @@ class Attender {
   RIDGELINE_DEVICE static u32 hidden_entries(Gaps gaps) {
     u32 hidden = 0;
 #pragma unroll
-    for (int band = 0; band < 2; ++band) {
-      if (!gaps.has((2 * warp() + band) * kBandRows + lane_index() / 4)) continue;
+    for (int box = 0; box < 2; ++box) {
+      if (!gaps.has((2 * warp() + box) * kBandRows + lane_index() / 4)) continue;
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) hidden |= 1U << entry(i, band);
+      for (int i = 0; i < kRowsPerThread; ++i) hidden |= 1U << entry(i, box);
     }
     return hidden;
   }
 
   /// The first half of a reduction of each row's values over the warpgroup. `gather` follows a barrier.
   template <class Combine>
-  RIDGELINE_DEVICE void scatter(int channel, float (&values)[kRows], Combine combine) const {
+  RIDGELINE_DEVICE void scatter(int channel, float (&values)[kRowsPerThread], Combine combine) const {
     // In each step a lane keeps half of its rows, and gives the other half away.
 #pragma unroll
     for (int distance = kWarp / 2; distance >= 4; distance /= 2) {
-      const int kept = kRows * distance / kWarp;
+      const int kept = kRowsPerThread * distance / kWarp;
       const bool upper = (lane_index() & distance) != 0;
 #pragma unroll
       for (int i = 0; i < greater(kept, 1); ++i) {
@@ -158,7 +157,7 @@ class Attender {
         values[i] = combine(upper ? values[i + kept] : values[i], __shfl_xor_sync(kAllLanes, given, distance));
       }
     }
-    if (lane_index() % (kWarp / kRows) < 4) {
+    if (lane_index() % (kWarp / kRowsPerThread) < 4) {
       reinterpret_cast<float*>(&shared_->warp_values[channel][row(own())])[warp()] = values[0];
     }
   }
@@ -170,90 +169,92 @@ class Attender {
     return combine(combine(values.x, values.y), combine(values.z, values.w));
   }
 
-  /// Writes the tile's weights relative to the old peaks, and says whether they will do.
-  RIDGELINE_DEVICE bool try_weights(const float (&scores)[kEntries], u32 hidden, float scale, char* tile) {
+  /// Writes the tile's probabilities relative to the old row max, and says whether they will do.
+  RIDGELINE_DEVICE bool try_old_max(const float (&scores)[kEntries], u32 hidden, float scale, KvTile<T> tile) {
     float exponents[kEntries];
-    for_each_entry(
-        [&](int e, int i) { exponents[e] = (hidden >> e & 1) != 0 ? -kInfinity : fmaf(scores[e], scale, -peak_[i]); });
-    float totals[kRows] = {};
-    write_weights(exponents, totals, tile);
+    for_each_entry([&](int e, int i) {
+      exponents[e] = (hidden >> e & 1) != 0 ? -kInfinity : fmaf(scores[e], scale, -row_max_[i]);
+    });
+    float row_sums[kRowsPerThread] = {};
+    write_probs(exponents, row_sums, tile);
     float largest = 0;
 #pragma unroll
-    for (const float total : totals) largest = fmaxf(largest, total);
-    if (any_in_group(kSoftmaxBarrier, largest > kMaxLazyWeight<T>)) return false;
+    for (const float sum : row_sums) largest = fmaxf(largest, sum);
+    if (any_in_group(kSoftmaxBarrier, largest > kMaxLazySum<T.bf16>)) return false;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) total_[i] += totals[i];
+    for (int i = 0; i < kRowsPerThread; ++i) row_sum_[i] += row_sums[i];
     return true;
   }
 
-  /// Brings the peaks up to the tile's largest scores, and turns the scores into exponents.
-  RIDGELINE_DEVICE void raise_peaks(float (&scores)[kEntries], u32 hidden, float scale, bool first) {
+  /// Brings the row max up to the tile's largest scores, and turns the scores into exponents.
+  RIDGELINE_DEVICE void raise_max(float (&scores)[kEntries], u32 hidden, float scale, bool first) {
     for_each_entry([&](int e, int) { scores[e] = (hidden >> e & 1) != 0 ? -kInfinity : __fmul_rn(scores[e], scale); });
-    float tile_peaks[kRows];
+    float tile_max[kRowsPerThread];
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) tile_peaks[i] = fmaxf(scores[entry(i, 0)], scores[entry(i, 1)]);
-    scatter(0, tile_peaks, Max{});
+    for (int i = 0; i < kRowsPerThread; ++i) tile_max[i] = fmaxf(scores[entry(i, 0)], scores[entry(i, 1)]);
+    scatter(0, tile_max, Max{});
     sync_group(kSoftmaxBarrier);
-    const float peak = fmaxf(own_peak_, gather(0, Max{}) - kHeadroom<T>);
+    const float row_max = fmaxf(own_max_, gather(0, Max{}) - kHeadroom<T.bf16>);
     if (!first) {
-      const float own_rescale = fast_exp2(own_peak_ - peak);
-      float rescale[kRows];
+      const float own_rescale = fast_exp2(own_max_ - row_max);
+      float rescale[kRowsPerThread];
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) {
+      for (int i = 0; i < kRowsPerThread; ++i) {
         rescale[i] = of_row(i, own_rescale);
-        total_[i] *= rescale[i];
+        row_sum_[i] *= rescale[i];
       }
-      for_each_sum([&](float& sum, int i) { sum *= rescale[i]; });
+      for_each_acc([&](float& sum, int i) { sum *= rescale[i]; });
     }
-    own_peak_ = peak;
+    own_max_ = row_max;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) peak_[i] = of_row(i, peak);
-    for_each_entry([&](int e, int i) { scores[e] -= peak_[i]; });
+    for (int i = 0; i < kRowsPerThread; ++i) row_max_[i] = of_row(i, row_max);
+    for_each_entry([&](int e, int i) { scores[e] -= row_max_[i]; });
   }
 
-  /// A warp's weights replace the rope values of its own tokens, which no other warp reads.
-  RIDGELINE_DEVICE static void write_weights(float (&exponents)[kEntries], float (&totals)[kRows], char* tile) {
-    float weights[kEntries];
+  /// A warp's probabilities replace the rope values of its own tokens, which no other warp reads.
+  RIDGELINE_DEVICE static void write_probs(float (&exponents)[kEntries], float (&row_sums)[kRowsPerThread],
+                                           KvTile<T> tile) {
+    float probs[kEntries];
     for_each_entry([&](int e, int i) {
-      weights[e] = fast_exp2(exponents[e]);
-      totals[i] += weights[e];
+      probs[e] = fast_exp2(exponents[e]);
+      row_sums[i] += probs[e];
     });
-    char* const to = tile + T.weights_offset() + (2 * warp() + lane_index() / 8 % 2) * T.band_bytes() +
+    char* const to = tile.data + T.rope_offset() + (2 * warp() + lane_index() / 8 % 2) * T.band_bytes() +
                      lane_index() % 8 * kChunkBytes;
 #pragma unroll
     for (int e = 0; e < kEntries; e += 4) {
-      store_matrices_transposed(to + e / 4 * kWeightBlockBytes, pack(weights[e], weights[e + 1], T.bf16),
-                                pack(weights[e + 2], weights[e + 3], T.bf16));
+      store_matrices_transposed(to + ProbabilityTile<T>::offset(2 * e, 0), pack(probs[e], probs[e + 1], T.bf16),
+                                pack(probs[e + 2], probs[e + 3], T.bf16));
     }
     fence_for_async_readers();
   }
 
-  /// Of the lane's own row.
-  struct Result {
-    RowTotal total;
-    float factor;  ///< that its sums are stored with
+  /// This describes the lane's own row.
+  struct Finished {
+    RowResult result;
+    float factor;  ///< Its accumulator is stored times this.
   };
 
-  RIDGELINE_DEVICE Result add_up(const Destination<T>& destination) {
+  RIDGELINE_DEVICE Finished reduce_rows(const Destination<T>& destination) {
     const bool whole = destination.whole();
-    float bounds[kRows] = {};
-    for_each_sum([&](float sum, int i) { bounds[i] += fabsf(sum); });
-    scatter(0, total_, Add{});
+    float bounds[kRowsPerThread] = {};
+    for_each_acc([&](float sum, int i) { bounds[i] += fabsf(sum); });
+    scatter(0, row_sum_, Add{});
     scatter(1, bounds, Max{});
     sync_group(kSoftmaxBarrier);
-    const RowTotal total = destination.total(row(own()), own_peak_, gather(0, Add{}));
-    return {total, whole ? total.normalise : partial_gain(gather(1, Max{}))};
+    const RowResult result = destination.result(row(own()), own_max_, gather(0, Add{}));
+    return {result, whole ? result.normalise : partial_gain(gather(1, Max{}))};
   }
 
   template <bool Bf16>
-  RIDGELINE_DEVICE void stage_rows(const float (&factor)[kRows]) const {
-    char* const to = queries_ + chunk_offset(T.band_bytes(), lane_index() % 8, 2 * warp() + lane_index() / 8 % 2);
+  RIDGELINE_DEVICE void stage_rows(const float (&factor)[kRowsPerThread]) const {
+    char* const to = queries_.data + queries_.chunk_offset(lane_index() % 8, 2 * warp() + lane_index() / 8 % 2);
 #pragma unroll
     for (int atom = 0; atom < T.latent_atoms(); ++atom) {
 #pragma unroll
-      for (int i = 0; i < kRows; i += 2) {
-        const auto pair = [&](int band) {
-          return pack(sums_[atom][entry(i, band)] * factor[i], sums_[atom][entry(i + 1, band)] * factor[i + 1], Bf16);
+      for (int i = 0; i < kRowsPerThread; i += 2) {
+        const auto pair = [&](int box) {
+          return pack(acc_[atom][entry(i, box)] * factor[i], acc_[atom][entry(i + 1, box)] * factor[i + 1], Bf16);
         };
         store_matrices_transposed(to + i / 2 * T.band_bytes() + atom * kAtomBytes, pair(0), pair(1));
       }
@@ -264,52 +265,52 @@ class Attender {
   template <class Visit>
   RIDGELINE_DEVICE static void for_each_entry(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
+    for (int i = 0; i < kRowsPerThread; ++i) {
       visit(entry(i, 0), i);
       visit(entry(i, 1), i);
     }
   }
 
   template <class Visit>
-  RIDGELINE_DEVICE void for_each_sum(Visit visit) {
+  RIDGELINE_DEVICE void for_each_acc(Visit visit) {
 #pragma unroll
-    for (auto& sums : sums_) for_each_entry([&](int e, int i) { visit(sums[e], i); });
+    for (auto& sums : acc_) for_each_entry([&](int e, int i) { visit(sums[e], i); });
   }
 
   const ParamsOf<T>& params_;
   Shared<T> shared_;
-  const Segment& segment_;
-  char* queries_;
+  const SplitInfo& split_;
+  KvTile<T> queries_;
   i32 own_limit_;
-  i32 unmasked_end_;  ///< the limit of row 0, which no other row's is below
-  float own_peak_ = kNoScore;
-  float peak_[kRows];
-  float total_[kRows] = {};                      ///< of this thread's own tokens
-  float sums_[T.latent_atoms()][kEntries] = {};  // (atom, entry)
+  i32 unmasked_end_;  ///< This is the limit of row 0, which no other row's is below.
+  float own_max_ = kNoScore;
+  float row_max_[kRowsPerThread];
+  float row_sum_[kRowsPerThread] = {};          ///< It covers only this thread's own tokens.
+  float acc_[T.latent_atoms()][kEntries] = {};  // (atom, entry)
 };
 
 template <Tiling T>
-RIDGELINE_DEVICE void run_attender(const ParamsOf<T>& params, Shared<T> shared) {
+RIDGELINE_DEVICE void run_consumer(const ParamsOf<T>& params, Shared<T> shared) {
   const float scale = score_scale<T>(params);
   Cursor<T.stages> at;
   Cursor<T.query_buffers()> query_at;
   for (u32 index = 0;; ++index, ++query_at) {
     shared->query_ring.wait_full(query_at);
-    const Segment segment = shared.segment(index);
-    const i32 tiles = uniform(segment.tiles.count);
+    const SplitInfo split = shared.split_info(index);
+    const i32 tiles = uniform(split.tiles.count);
     if (tiles == 0) return;
     fence_for_async_readers();
-    Attender<T> attender(params, shared, segment, shared.queries(query_at.slot()));
+    Consumer<T> consumer(params, shared, split, shared.queries(query_at.slot()));
     for (i32 tile = 0; tile < tiles; ++tile, ++at) {
       shared->ring.wait_full(at);
       if constexpr (T.readers_fence()) fence_for_async_readers();
       const Gaps gaps = Gaps::of(shared, at);
       if (!T.sparse || uniform(!gaps.all())) {
-        attender.attend(shared.stage(at), segment.tiles.start + tile * T.tokens, gaps, scale);
+        consumer.attend(shared.stage(at), split.tiles.start + tile * T.tokens, gaps, scale);
       }
       shared->ring.release(at);
     }
-    attender.finish();
+    consumer.finish();
     shared->query_ring.release(query_at);
   }
 }

@@ -21,23 +21,23 @@ struct RowTensor {
 
 /// A partial result is fp16, scaled row by row to fill that type's range. Each half of a row has one of these.
 struct alignas(8) PartialScale {
-  float log2_sum;  ///< the part's lse in base 2
-  float factor;    ///< times the stored values gives the part's output
+  float log2_sum;  ///< This is the split's lse in base 2.
+  float factor;    ///< The stored values times this are the split's output.
 };
 
-/// The query rows that one block has of an item.
+/// The query rows that one block has of a work tile.
 struct RowBlock {
   i32 request;
   i32 q_start;
   i32 kv_head;
   i32 first_row;
-  i32 rows;  ///< that the request has from `first_row` on: may be more than the block holds, or not positive
+  i32 rows;  ///< The request has this many from `first_row` on: maybe more than the block holds, or not positive.
 };
 
-/// What the decode kernel tells the merge about the cut at the start of a worker's share.
+/// What the decode kernel tells the merge about the boundary at the start of a team's work range.
 struct alignas(16) MergeNote {
-  RowBlock block;  ///< of the team's first block
-  Split split;     ///< of no parts if the cut splits nothing
+  RowBlock block;  ///< These are the rows of the team's first block.
+  Split teams;     ///< It has no splits if the boundary lies between work tiles.
 };
 
 // Members are in the order of their first use, as each line of them costs a miss in the constant cache.
@@ -49,9 +49,9 @@ struct Params {
   i32 q_len;
   i32 q_tokens;
   Schedule schedule;
-  Divisor item_rows;  ///< rows of a team
+  Divisor item_rows;  ///< A team holds this many rows.
   Divisor kv_heads;
-  Divisor group_heads;  ///< query heads for each KV head; a request's rows go by token, then by these
+  Divisor group_heads;  ///< A request's rows go by query token, then by these heads.
   Divisor page_size;
 
   const i32* table;
@@ -63,7 +63,7 @@ struct Params {
   u64 cache_policy;
   u32 pages;
 
-  bool paced;  ///< a tile is asked for only when the one before has come, so that SMs share DRAM more evenly
+  bool paced;  ///< A tile is asked for only when the one before has come, so that SMs share DRAM more evenly.
   bool causal;
   QueryType q_type;
   Divisor shards;            ///< 1 unless the context is sharded and the mask causal
@@ -78,11 +78,11 @@ struct Params {
   const float* cache_scale;
   float log2_scale;  ///< the softmax scale times log2(e)
   float empty_lse;
-  float log_of_2;  ///< in the base of the lse and the max logits
+  float log_of_2;  ///< Its base is that of the lse and the max logits.
 
-  i32 block_rows;  ///< the tiling's, for the merge
+  i32 block_rows;  ///< This is the tiling's `rows`, for the merge.
   i32 slots;
-  MergeNote* notes;              ///< [workers]
+  MergeNote* notes;              ///< [teams]
   PartialScale* partial_scales;  ///< [rows of a team, slots, 2]
   char* partials;                ///< [rows of a team, slots, latent] fp16
 };
@@ -98,7 +98,7 @@ struct QueryCounts {
 struct SlotList {
   QueryCounts lengths;  ///< its data is null if all `topk` count
   i32 topk;
-  u32 slots;  ///< of the pool, as far as an index can reach
+  u32 slots;  ///< The pool has this many slots that an index can reach.
   QueryCounts indices;
   const char* cache;
   i64 page_stride;
@@ -113,7 +113,7 @@ struct SlotList {
 /// To the schedule each query token is a request, and `batch` counts those of one launch. Of the members that describe
 /// the cache only `cache_policy` is used.
 struct SparseParams : Params {
-  i32 first_query;  ///< of this launch
+  i32 first_query;  ///< This launch starts at this query token.
   Divisor request_queries;
   SlotList lists[2];
 

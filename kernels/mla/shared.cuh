@@ -1,6 +1,7 @@
-// A block's shared memory. tiling.hpp describes the bands that the tiles and queries are made of.
+// A block's shared memory. tiling.hpp says where its parts lie.
 #pragma once
 
+#include "attention/rows.cuh"
 #include "mla/sparse_batch.cuh"
 #include "sm90/ring.cuh"
 
@@ -8,46 +9,29 @@ namespace ridgeline::mla {
 
 /// Named barriers.
 inline constexpr int kFirstGroupBarrier = 1;
-inline constexpr int kSoftmaxBarrier = kFirstGroupBarrier + 1;  ///< of the second warpgroup
-inline constexpr int kShareBarrier = 3;
+inline constexpr int kSoftmaxBarrier = kFirstGroupBarrier + 1;  ///< This is the second warpgroup's own.
+inline constexpr int kRangeBarrier = 3;
 
-/// Eight threads, an octet, move a row together: 128 bytes of an atom at a time.
-inline constexpr int kOctet = 8;
-inline constexpr int kGroupOctets = kGroupThreads / kOctet;
-inline constexpr int kAtomRowBytes = kOctet * kChunkBytes;
+/// A tile's probabilities, [query row, token], which take the place of its rope values. They are not swizzled.
+template <Tiling T>
+using ProbabilityTile = SharedTile<T.bf16, kChunkBytes, kBandRows * kChunkBytes, T.band_bytes()>;
 
-/// Where chunk `chunk` of a row's first atom lies.
-RIDGELINE_DEVICE int chunk_offset(int band_bytes, int row, int chunk) {
-  const u32 in_band = static_cast<u32>(row) % kBandRows;
-  return static_cast<int>(static_cast<u32>(row) / kBandRows * band_bytes + in_band * kAtomRowBytes +
-                          (chunk ^ in_band) * kChunkBytes);
-}
-
-/// Where a band's columns for wgmma step `step` begin.
-RIDGELINE_DEVICE constexpr int step_offset(int step) {
-  constexpr int kAtomSteps = kAtomColumns / kStepColumns;
-  return step / kAtomSteps * kAtomBytes + step % kAtomSteps * 2 * kChunkBytes;
-}
-
-/// The weights of a band's 8 tokens are blocks of 8 query rows.
-inline constexpr int kWeightBlockBytes = kBandRows * kChunkBytes;
-
-/// More than can be in flight at once: each takes a query buffer, or some stages of the ring.
-inline constexpr int kSegments = 4;
+/// Fewer splits than this can be in flight at once, as each takes a query buffer or some stages of the ring.
+inline constexpr int kSplitsInFlight = 4;
 
 template <Tiling T>
 struct NarrowControl {
   Ring<T.query_buffers()> query_ring;
-  float4 warp_values[2][T.rows];  ///< one for each attender warp
+  float4 warp_values[2][T.rows];  ///< Each consumer warp has an element.
 };
 
 template <Tiling T>
 struct WideControl {
-  static_assert((kSegments - 1) * (T.query_stages() + 1) > T.stages + T.query_stages() - 1);
+  static_assert((kSplitsInFlight - 1) * (T.query_stages() + 1) > T.stages + T.query_stages() - 1);
 
   Barrier scored[T.stages];
-  float2 rescale[T.stages][kMmaRows / 2];  ///< for the two rows of each quad of threads
-  float normalise[kSegments][kMmaRows];
+  float2 rescale[T.stages][kMmaRows / 2];  ///< Each quad has a factor for each of its two rows.
+  float normalise[kSplitsInFlight][kMmaRows];
 };
 
 template <Tiling T>
@@ -56,20 +40,24 @@ struct Shared {
     Ring<T.stages, T.cluster> ring;
     int4 warp_costs[2];
     Cut cuts[2];
-    Segment segments[kSegments];
+    SplitInfo split_infos[kSplitsInFlight];
     u64 gaps[T.stages];  ///< sparse only: see `Gaps`
   };
   static_assert(sizeof(Control) <= T.control_bytes());
   using At = Cursor<T.stages>;
+  /// With 64 rows it has only the columns that do not stay in registers. Otherwise it is a KvTile.
+  using QueryTile = SharedTile<T.bf16, kSwizzleBytes, T.query_band_bytes(), kAtomBytes>;
 
   char* base;
 
-  [[nodiscard]] RIDGELINE_DEVICE char* stage(At at) const { return base + at.slot() * T.stage_bytes(); }
-  [[nodiscard]] RIDGELINE_DEVICE char* queries(int buffer = 0) const {
-    return base + T.queries_offset() + buffer * T.query_bytes();
+  [[nodiscard]] RIDGELINE_DEVICE KvTile<T> stage(At at) const { return {base + at.slot() * T.stage_bytes()}; }
+  [[nodiscard]] RIDGELINE_DEVICE QueryTile queries(int buffer = 0) const {
+    return {base + T.queries_offset() + buffer * T.query_bytes()};
   }
   [[nodiscard]] RIDGELINE_DEVICE char* staging() const { return base + T.staging_offset(); }
-  [[nodiscard]] RIDGELINE_DEVICE Segment& segment(u32 index) const { return (*this)->segments[index % kSegments]; }
+  [[nodiscard]] RIDGELINE_DEVICE SplitInfo& split_info(u32 index) const {
+    return (*this)->split_infos[index % kSplitsInFlight];
+  }
   RIDGELINE_DEVICE Control* operator->() const { return reinterpret_cast<Control*>(base + T.control_offset()); }
 };
 

@@ -2,6 +2,7 @@
 // entries of its first list followed by those of its second.
 #pragma once
 
+#include "attention/softmax.cuh"
 #include "mla/batch.cuh"
 
 namespace ridgeline::mla {
@@ -26,7 +27,7 @@ struct Query {
   }
 };
 
-/// The second list starts on a band, so the tokens that a warp converts together have one layout.
+/// The second list starts on a multiple of 8, so the tokens that a warp converts together have one layout.
 RIDGELINE_DEVICE i32 second_list_start(i32 first_length) {
   return static_cast<i32>(round_up<u32>(first_length, kBandRows));
 }
@@ -36,31 +37,21 @@ RIDGELINE_DEVICE Request request_at(const SparseParams& params, i32 index) {
   return {second_list_start(query.length(params.lists[0])) + query.length(params.lists[1]), params.schedule.max_items};
 }
 
-RIDGELINE_DEVICE RowBlock row_block(const SparseParams& params, i32 index, i32 item, i32 member) {
+RIDGELINE_DEVICE RowBlock row_block(const SparseParams& params, i32 index, i32 item, i32 rank) {
   const Query query = Query::at(params, index);
-  const i32 first_row = item * params.item_rows.value + member * params.block_rows;
+  const i32 first_row = item * params.item_rows.value + rank * params.block_rows;
   return {query.request, query.token, 0, first_row, params.group_heads.value - first_row};
 }
 
-/// A score that takes part in a row's softmax, and has no value.
-struct Sink {
-  float log2_weight = -kInfinity;
+RIDGELINE_DEVICE Sink sink_of(const SparseParams& params, const RowBlock& block, int row) {
+  if (params.sink == nullptr || row >= block.rows) return {};
+  return {params.sink[block.first_row + row] * (1 / kLn2)};
+}
 
-  RIDGELINE_DEVICE static Sink of(const SparseParams& params, const RowBlock& block, int row) {
-    if (params.sink == nullptr || row >= block.rows) return {};
-    return {params.sink[block.first_row + row] * (1 / kLn2)};
-  }
-
-  /// The share of the row's weight that is left to its tokens.
-  [[nodiscard]] RIDGELINE_DEVICE float leaves(float log2_sum) const {
-    return log2_sum == -kInfinity ? 0.0F : fast_reciprocal(1 + fast_exp2(log2_weight - log2_sum));
-  }
-};
-
-/// `peak` is in base 2, and the lowest float for a row that saw no token.
-RIDGELINE_DEVICE void write_max_logit(const SparseParams& params, const RowBlock& block, int row, float peak) {
+/// `row_max` is in base 2, and the lowest float for a row that saw no token.
+RIDGELINE_DEVICE void write_max_logit(const SparseParams& params, const RowBlock& block, int row, float row_max) {
   *reinterpret_cast<float*>(row_address(params, params.max_logits, block, row)) =
-      peak == kLowestFloat ? -kInfinity : peak * params.log_of_2;
+      row_max == kLowestFloat ? -kInfinity : row_max * params.log_of_2;
 }
 
 }  // namespace ridgeline::mla

@@ -3,8 +3,9 @@
 // A row whose index is out of range, or past its list's length, is a gap: it gets zeros, and nothing is read for it.
 #pragma once
 
-#include "mla/layouts.cuh"
-#include "mla/sources.cuh"
+#include "attention/layouts.cuh"
+#include "attention/paged_sources.cuh"
+#include "mla/shared.cuh"
 #include "sm90/copy_groups.cuh"
 
 namespace ridgeline::mla {
@@ -26,15 +27,15 @@ struct Gaps {
 
   template <Tiling T>
   RIDGELINE_DEVICE static void post(Shared<T> shared, Cursor<T.stages> at, u32 of_warp) {
-    auto* const parts = reinterpret_cast<unsigned short*>(&shared->gaps[at.slot()]);
-    if (lane_index() == 0) parts[thread_in_group() / kWarp] = static_cast<unsigned short>(of_warp);
+    auto* const of_warps = reinterpret_cast<unsigned short*>(&shared->gaps[at.slot()]);
+    if (lane_index() == 0) of_warps[thread_in_group() / kWarp] = static_cast<unsigned short>(of_warp);
   }
 
   [[nodiscard]] RIDGELINE_DEVICE bool any() const { return bits != 0; }
-  /// Of a tile of 64 tokens.
+  /// This holds only for tiles of 64 tokens.
   [[nodiscard]] RIDGELINE_DEVICE bool all() const { return ~bits == 0; }
   [[nodiscard]] RIDGELINE_DEVICE bool has(u32 row) const { return (from(row).bits & 1) != 0; }
-  /// Its row r is this one's `row + r`, if the two share no bit.
+  /// Row r of the result is row `row + r` of this, provided that `row` and r share no bit.
   [[nodiscard]] RIDGELINE_DEVICE Gaps from(u32 row) const {
     const u32 warp = row / kWarpOctets % kGroupWarps;
     return {bits >> (warp * kHalfWarp + row / kGroupOctets * kWarpOctets + row % kWarpOctets)};
@@ -48,28 +49,28 @@ struct Place {
   bool fp4;
 };
 
-/// Goes through a span of a query token's lists, a tile at a time. Each lane has one row, and its index is read a tile
+/// Goes through a range of a query token's lists, a tile at a time. Each lane has one row, and its index is read a tile
 /// before it is needed.
 template <Tiling T>
 class Selection {
  public:
-  RIDGELINE_DEVICE Selection(const SparseParams& params, Span span)
-      : span_(span),
-        query_(Query::at(params, span.request)),
+  RIDGELINE_DEVICE Selection(const SparseParams& params, TokenRange range)
+      : range_(range),
+        query_(Query::at(params, range.request)),
         first_length_(query_.length(params.lists[0])),
         slot_(look_up(params)) {}
 
-  [[nodiscard]] RIDGELINE_DEVICE bool has_more() const { return span_.next < span_.end; }
+  [[nodiscard]] RIDGELINE_DEVICE bool has_more() const { return range_.next < range_.end; }
 
   /// The lane's row of the next tile.
   RIDGELINE_DEVICE Place take(const SparseParams& params) {
-    const SlotList& list = list_of(params, span_.next + lane_row());
+    const SlotList& list = list_of(params, range_.next + lane_row());
     const u32 page = list.page_size.quotient(slot_);
     const u32 in_page = slot_ - page * list.page_size.value;
     const char* const row = list.cache + page * list.page_stride + in_page * list.token_stride;
     const Place place{static_cast<u32>(slot_) < list.slots ? row : nullptr,
                       list.scale_gap - in_page * list.scale_gap_step, list.fp4};
-    span_.next += T.tokens;
+    range_.next += T.tokens;
     slot_ = look_up(params);
     return place;
   }
@@ -81,15 +82,15 @@ class Selection {
     return params.lists[token >= second_list_start(first_length_) ? 1 : 0];
   }
 
-  /// May be anything, as it comes from the caller.
+  /// The result may be anything, as it comes from the caller.
   [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const SparseParams& params) const {
-    const i32 token = span_.next + lane_row();
+    const i32 token = range_.next + lane_row();
     const i32 in_second = token - second_list_start(first_length_);
-    const bool listed = token >= span_.begin && token < span_.end && (token < first_length_ || in_second >= 0);
+    const bool listed = token >= range_.begin && token < range_.end && (token < first_length_ || in_second >= 0);
     return listed ? query_.in(list_of(params, token).indices)[in_second < 0 ? token : in_second] : kNoSlot;
   }
 
-  Span span_;
+  TokenRange range_;
   Query query_;
   i32 first_length_;
   i32 slot_;
@@ -99,7 +100,7 @@ class Selection {
 template <Tiling T>
 class SelectedSource {
  public:
-  RIDGELINE_DEVICE SelectedSource(const SparseParams& params, Span span) : selection_(params, span) {}
+  RIDGELINE_DEVICE SelectedSource(const SparseParams& params, TokenRange range) : selection_(params, range) {}
 
   RIDGELINE_DEVICE void load(const SparseParams& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
     const char* const address = selection_.take(params).row;
@@ -123,7 +124,7 @@ class SelectedSource {
 template <Tiling T>
 class StagedSource {
  public:
-  RIDGELINE_DEVICE StagedSource(const SparseParams& params, Span span) : selection_(params, span) {}
+  RIDGELINE_DEVICE StagedSource(const SparseParams& params, TokenRange range) : selection_(params, range) {}
 
   /// Starts the copies of the first tile.
   RIDGELINE_DEVICE void start(const SparseParams& params, Shared<T> shared) {
@@ -182,9 +183,9 @@ class StagedSource {
 
   /// The warp's rows of a tile.
   struct Rows {
-    Place place;  ///< of the lane's row
+    Place place;  ///< This is where the lane's row is stored.
     u32 fp4;      ///< a bit for each lane's row
-    bool wanted;  ///< false past the end of the span
+    bool wanted;  ///< false past the end of the range
   };
 
   struct NoToken {
@@ -261,15 +262,15 @@ class StagedSource {
   }
 
   template <class Token>
-  RIDGELINE_DEVICE static void write(char* stage, int round, const Token& token) {
+  RIDGELINE_DEVICE static void write(KvTile<T> tile, int round, const Token& token) {
     constexpr int kRoundBytes = kGroupOctets / kBandRows * T.band_bytes();
-    char* const row = stage + round * kRoundBytes + chunk_offset(T.band_bytes(), octet_row(0), own_chunk());
+    char* const row = tile.data + round * kRoundBytes + tile.chunk_offset(octet_row(0), own_chunk());
 #pragma unroll
     for (int atom = 0; atom < T.atoms(); ++atom) *reinterpret_cast<uint4*>(row + atom * kAtomBytes) = token.chunk(atom);
   }
 
   Selection<T> selection_;
-  // Of the staged tile.
+  // These describe the staged tile.
   u32 gaps_ = 0;
   u32 fp4_ = 0;
 };

@@ -1,47 +1,32 @@
 // The compile-time description of an MLA decode kernel. Host and device derive all sizes from it.
 //
-// Tokens, queries and staged outputs lie in shared memory in one way: bands of 8 rows, each band a run of 1 KiB
-// atoms of 8 rows by 64 values under the 128-byte swizzle. One TMA box fills a band, so every page size that is a
-// multiple of 8 costs the same. A band's last atom holds the rope values, and once the scores are known it holds the
-// softmax weights of the band's 8 tokens instead.
+// attention/source.hpp describes the boxes of 8 rows that tiles are made of. Once a tile's scores are known, the rope
+// atom of each box holds the probabilities of the box's 8 tokens instead.
 #pragma once
 
+#include "attention/source.hpp"
 #include "mla/formats.hpp"
-#include "sm90/portable.hpp"
 
 namespace ridgeline::mla {
 
-using namespace sm90;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
+using namespace attention;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
-inline constexpr int kBandRows = 8;
-inline constexpr int kAtomColumns = 64;
-inline constexpr int kAtomBytes = 1024;
-inline constexpr int kChunkBytes = 16;
 inline constexpr int kStepColumns = 16;  ///< the K of one wgmma
 inline constexpr int kMmaRows = 64;      ///< the M of one wgmma
 inline constexpr int kMaxStages = 6;
 
-/// How cache tokens reach shared memory.
-enum class Source : u8 {
-  tma,     ///< 16-bit, in boxes of 8 tokens
-  gather,  ///< 16-bit, token by token with cp.async
-  fp8,     ///< e4m3 under one scale, converted to 16 bits on the way
-  v32,     ///< DeepSeek V3.2's 656 bytes, or 528 without rope, converted alike
-  v4,      ///< sparse only: V4's 584 bytes, converted alike
-  v41      ///< sparse only: V4.1's 528 bytes, or its 288 in fp4, converted alike
-};
-
+/// Stored tilings spell this struct out in the names of their kernels, so its members keep their order.
 struct Tiling {
-  bool bf16;  ///< the type that wgmma multiplies; otherwise fp16
+  bool bf16;  ///< wgmma multiplies bf16 if this is set, and otherwise fp16.
   Source source;
   int latent;
   int rope;
-  int rows;             ///< query rows of a block: 64 lie on wgmma's M, fewer on its N
-  int tokens;           ///< of a tile
-  int stages;           ///< tiles in the ring
-  int cluster;          ///< blocks that share each tile by multicast
-  int q_atoms;          ///< with 64 rows: how many 64-column atoms of the queries stay in registers
-  bool sparse = false;  ///< each query token has lists of slots, where a request has a page table
+  int rows;             ///< Query rows per block: 64 lie on wgmma's M, fewer on its N.
+  int tokens;           ///< Tokens per tile.
+  int stages;           ///< Tiles in the ring.
+  int cluster;          ///< This many blocks share each tile by multicast.
+  int q_atoms;          ///< With 64 rows, this many 64-column atoms of the queries stay in registers.
+  bool sparse = false;  ///< Each query token has lists of slots, in place of a request's page table.
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool wide() const { return rows == kMmaRows; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool quantised() const { return source >= Source::fp8; }
@@ -52,7 +37,7 @@ struct Tiling {
     return source == Source::gather || sparse || loaders() > 1;
   }
 
-  /// In the cache.
+  /// A token's size in the cache.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int token_bytes() const {
     if (source == Source::v32) return rope > 0 ? formats::V32::kBytes : formats::V32NoRope::kBytes;
     if (source == Source::v4) return formats::V4::kBytes;
@@ -64,7 +49,7 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int atoms() const { return ceil_div(latent + rope, kAtomColumns); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int steps() const { return (latent + rope) / kStepColumns; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int band_bytes() const { return (latent_atoms() + 1) * kAtomBytes; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int weights_offset() const { return latent_atoms() * kAtomBytes; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int rope_offset() const { return latent_atoms() * kAtomBytes; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const { return tokens / kBandRows * band_bytes(); }
 
   /// With 64 rows the queries pass through the ring on their way to registers, in this many stages.
@@ -78,11 +63,11 @@ struct Tiling {
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_bytes() const { return rows / kBandRows * query_band_bytes(); }
 
-  /// An odd count of chunks, which spreads neighbouring tokens over the banks.
+  /// A staged token takes an odd count of chunks, which spreads neighbouring tokens over the banks.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int staged_token_bytes() const {
     return staged() ? round_up(token_bytes(), kChunkBytes) | kChunkBytes : 0;
   }
-  /// Barriers, segments and per-row values. A staged tile leaves no room to round this up.
+  /// This holds barriers, splits and per-row values. A staged tile leaves no room to round this up.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int control_bytes() const { return staged() ? 1536 + 256 * stages : 3072; }
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int queries_offset() const { return stages * stage_bytes(); }
@@ -101,19 +86,19 @@ struct Tiling {
     return (loaders() + (wide() ? 3 : 1)) * kGroupThreads;
   }
 
-  /// Whether the warpgroups, which start with as many registers each, then share them out.
+  /// Whether the warpgroups, which start with as many registers each, then redistribute them.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trades_registers() const {
     return wide() || (loaders() > 1 && rows == kMmaRows / 2);
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const { return wide() ? 128 : 168; }
-  static constexpr int kAttenderRegisters = 232;
+  static constexpr int kConsumerRegisters = 232;
   static constexpr int kSpareRegisters = 32;  ///< ptxas keeps wgmma's operands out of the first 24 and the last 2
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int summer_registers() const { return latent / 4 + kSpareRegisters; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int scorer_registers() const {
     return q_atoms * kAtomColumns / 4 + tokens / 2 + kSpareRegisters;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const {
-    if (!wide()) return (3 * launch_registers() - kAttenderRegisters) / 2;
+    if (!wide()) return (3 * launch_registers() - kConsumerRegisters) / 2;
     return lesser(4 * launch_registers() - 2 * summer_registers() - scorer_registers(), launch_registers());
   }
   /// Below this the loader spills. One that converts holds a whole tile, unless that is staged.
@@ -125,10 +110,10 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
-inline constexpr int kMergeRows = 16;  ///< of a block of the merge kernel
+inline constexpr int kMergeRows = 16;  ///< A block of the merge kernel covers this many rows.
 inline constexpr int kMergeThreads = 256;
 
-/// Of an item, and so the most workers.
+/// A work tile has at most this many splits, and so a launch at most this many teams.
 inline constexpr int kMaxParts = 144;
 
 }  // namespace ridgeline::mla

@@ -11,7 +11,7 @@ using sm90::u64;
 inline constexpr int kThreads = 256;
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kLoadsInFlight = 4;
-/// That the kernels which read no whole buffer may touch.
+/// A kernel that does not read a whole buffer touches at most this many chunks.
 inline constexpr int kOperandChunks = 2 * kThreads;
 
 // The steps of one thread in a round.

@@ -54,7 +54,16 @@ RIDGELINE_DEVICE uint2 load_once(const uint2* from, u64 l2_policy) {
 
 RIDGELINE_DEVICE void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
-/// The box of a five-dimensional tensor map at these coordinates.
+RIDGELINE_DEVICE void prefetch_descriptor(const TensorMap& map) {
+  cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
+}
+
+/// Prefetches the box of a tensor map at these coordinates.
+RIDGELINE_DEVICE void prefetch_to_l2(const TensorMap& map, u64 l2_policy, int a, int b, int c) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%2, %3, %4}], %1;" ::"l"(&map),
+               "l"(l2_policy), "r"(a), "r"(b), "r"(c));
+}
+
 RIDGELINE_DEVICE void prefetch_to_l2(const TensorMap& map, u64 l2_policy, int a, int b, int c, int d, int e) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint [%0, {%2, %3, %4, %5, %6}], %1;" ::"l"(&map),
                "l"(l2_policy), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e));
@@ -70,11 +79,23 @@ RIDGELINE_DEVICE void store_matrices(void* row, const u32 (&from)[4]) {
   cute::SM90_U32x4_STSM_N::copy(from[0], from[1], from[2], from[3], *static_cast<cute::uint128_t*>(row));
 }
 
+template <int Count>
+RIDGELINE_DEVICE void load_matrices_transposed(u32 (&to)[Count], const void* row) {
+  static_assert(Count == 1 || Count == 2);
+  const auto& from = *static_cast<const cute::uint128_t*>(row);
+  if constexpr (Count == 1) cute::SM75_U16x2_LDSM_T::copy(from, to[0]);
+  if constexpr (Count == 2) cute::SM75_U16x4_LDSM_T::copy(from, to[0], to[1]);
+}
+
+RIDGELINE_DEVICE void store_matrices_transposed(void* row, u32 a) {
+  cute::SM90_U16x2_STSM_T::copy(a, *static_cast<cute::uint128_t*>(row));
+}
+
 RIDGELINE_DEVICE void store_matrices_transposed(void* row, u32 a, u32 b) {
   cute::SM90_U16x4_STSM_T::copy(a, b, *static_cast<cute::uint128_t*>(row));
 }
 
-/// Word w of lane l in each four lanes becomes word l of lane w.
+/// Word w of lane l in each quad becomes word l of lane w.
 RIDGELINE_DEVICE uint4 transpose_in_quad(uint4 words) {
   const auto trade = [](u32& low, u32& high, int distance) {
     const bool upper = (lane_index() & distance) != 0;

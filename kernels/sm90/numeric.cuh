@@ -26,7 +26,17 @@ RIDGELINE_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
-/// As bf16, or else as fp16.
+struct Max {
+  RIDGELINE_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+struct Add {
+  template <class Value>
+  RIDGELINE_DEVICE Value operator()(Value a, Value b) const {
+    return a + b;
+  }
+};
+
+/// Rounds two floats to a pair of bf16, or else of fp16.
 RIDGELINE_DEVICE u32 pack(float first, float second, bool bf16) {
   u32 pair;
   if (bf16) {
@@ -45,12 +55,17 @@ RIDGELINE_DEVICE float2 unpack_fp16(u32 pair) {
   return values;
 }
 
+template <bool Bf16>
+RIDGELINE_DEVICE float2 unpack(u32 pair) {
+  return Bf16 ? float2{__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)} : unpack_fp16(pair);
+}
+
 RIDGELINE_DEVICE u32 multiply_bf16(u32 a, u32 b) {
   asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
 
-/// Half `half` of a pair, twice. Written so, it costs nothing: the multiplication that follows picks the half.
+/// Copies one half of a pair to both. Written so, it costs nothing: the multiplication that follows picks the half.
 RIDGELINE_DEVICE u32 twice(u32 pair, int half) {
   if (half == 0) {
     asm("{.reg .b16 a, b; mov.b32 {a, b}, %0; mov.b32 %0, {a, a};}" : "+r"(pair));
@@ -87,7 +102,7 @@ RIDGELINE_DEVICE uint4 e4m3_to_fp16(uint2 eight) {
   return {low.x, low.y, high.x, high.y};
 }
 
-/// Two floats that bf16 holds exactly.
+/// Packs two floats that bf16 holds exactly.
 RIDGELINE_DEVICE u32 pack_exact(float2 values) {
   return __byte_perm(__float_as_uint(values.x), __float_as_uint(values.y), 0x7632);
 }

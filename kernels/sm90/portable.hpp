@@ -20,12 +20,20 @@ namespace integers = std;
 using i32 = integers::int32_t;
 using i64 = integers::int64_t;
 using u8 = integers::uint8_t;
+using u16 = integers::uint16_t;
 using u32 = integers::uint32_t;
 using u64 = integers::uint64_t;
 
+// A group, with no other word to it, is a warpgroup.
 inline constexpr int kWarp = 32;
-inline constexpr int kGroupWarps = 4;  ///< of a warpgroup
+inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = kWarp * kGroupWarps;
+
+// A swizzle atom is 8 rows of 128 bytes, whose 16-byte chunks trade places within each row.
+inline constexpr int kChunkBytes = 16;
+inline constexpr int kSwizzleBytes = 128;
+inline constexpr int kBandRows = 8;
+inline constexpr int kAtomBytes = kBandRows * kSwizzleBytes;
 
 template <class T>
 RIDGELINE_PORTABLE constexpr T lesser(T a, T b) {

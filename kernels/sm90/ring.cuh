@@ -8,7 +8,7 @@
 
 namespace ridgeline::sm90 {
 
-/// A place in the ring, and whether the lap is odd. Each role keeps its own.
+/// A slot of the ring and the phase of its barriers. Each role keeps its own.
 template <int Slots>
 class Cursor {
  public:

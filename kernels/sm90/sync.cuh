@@ -21,7 +21,7 @@ RIDGELINE_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0
 RIDGELINE_DEVICE int group_index() { return uniform(static_cast<int>(threadIdx.x / kGroupThreads)); }
 
 /// Keeps the compiler from working out what follows from `value` early, and holding it in registers until it is used.
-RIDGELINE_DEVICE u32 afresh(u32 value) {
+RIDGELINE_DEVICE u32 opaque(u32 value) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(value));
   return value;
 }
@@ -75,7 +75,7 @@ RIDGELINE_DEVICE void warm_constants(const Parameter& parameter) {
   if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
 }
 
-/// Changes a warpgroup's registers a thread from `From`, with which the kernel was launched, to `To`.
+/// Changes a warpgroup's registers per thread from `From`, with which the kernel was launched, to `To`.
 template <int From, int To>
 RIDGELINE_DEVICE void set_registers() {
   if constexpr (To < From) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(To));

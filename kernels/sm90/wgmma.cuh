@@ -1,8 +1,7 @@
-// CuTe's 16-bit wgmma atoms, called on plain register arrays.
+// CuTe's wgmma atoms, chosen by element type and called on plain register arrays. tile.cuh has the typed form that
+// kernels use, and fragment.cuh says which thread holds what.
 //
-// A 64 x N accumulator is `float[N / 2]`. Entry 4j + 2h + e of a thread is
-//   row     16 * warp + 8h + lane / 4
-//   column  8j + 2 * (lane % 4) + e
+// An N other than 96, 192 or a power of two needs CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED.
 #pragma once
 
 #include <cute/arch/mma_sm90_desc.hpp>
@@ -15,7 +14,23 @@ namespace ridgeline::sm90 {
 
 using Major = cute::SM90::GMMA::Major;
 
-/// Describes an operand in shared memory.
+/// The type of the values that wgmma multiplies.
+struct Element {
+  enum Kind { fp16, bf16, e4m3 };
+  Kind kind;
+
+  RIDGELINE_PORTABLE constexpr Element(Kind kind) : kind(kind) {}
+  /// Tilings and `pack` choose between the 16-bit types with a flag.
+  RIDGELINE_PORTABLE constexpr Element(bool is_bf16) : kind(is_bf16 ? bf16 : fp16) {}
+
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int bytes() const { return kind == e4m3 ? 1 : 2; }
+  /// The K of one wgmma.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int k() const { return 32 / bytes(); }
+
+  bool operator==(const Element&) const = default;
+};
+
+/// The descriptor of an operand in shared memory.
 class Operand {
  public:
   /// Atoms of 8 rows of 128 swizzled bytes. A K-major operand needs only `next_rows`; an MN-major one goes on to
@@ -24,7 +39,7 @@ class Operand {
     return {start, cute::SM90::GMMA::LayoutType::B128, next_columns, next_rows};
   }
 
-  /// K-major blocks of 8 rows of 16 bytes, not swizzled.
+  /// K-major core matrices of 8 rows of 16 bytes, not swizzled.
   RIDGELINE_DEVICE static Operand blocked(const void* start, int next_rows, int next_columns) {
     return {start, cute::SM90::GMMA::LayoutType::INTERLEAVE, next_columns, next_rows};
   }
@@ -58,66 +73,86 @@ class Operand {
 
 namespace detail {
 
-template <bool Bf16, int N, Major A, Major B>
+template <Element::Kind Kind, int N, Major A, Major B>
 struct Atoms;
 
-#define RIDGELINE_ATOMS(BF16, N, TYPES)                                            \
+#define RIDGELINE_16_BIT_ATOMS(KIND, N, TYPES)                                     \
   template <Major A, Major B>                                                      \
-  struct Atoms<BF16, N, A, B> {                                                    \
+  struct Atoms<Element::KIND, N, A, B> {                                           \
     using FromShared = cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPES##_SS<A, B>;    \
     using FromRegisters = cute::SM90::GMMA::MMA_64x##N##x16_F32##TYPES##_RS<A, B>; \
   };
-#define RIDGELINE_BOTH_ATOMS(N) RIDGELINE_ATOMS(true, N, BF16BF16) RIDGELINE_ATOMS(false, N, F16F16)
-RIDGELINE_BOTH_ATOMS(8)
-RIDGELINE_BOTH_ATOMS(16)
-RIDGELINE_BOTH_ATOMS(32)
-RIDGELINE_BOTH_ATOMS(64)
-RIDGELINE_BOTH_ATOMS(128)
+#define RIDGELINE_ATOMS(N)                                                       \
+  RIDGELINE_16_BIT_ATOMS(fp16, N, F16F16)                                        \
+  RIDGELINE_16_BIT_ATOMS(bf16, N, BF16BF16)                                      \
+  template <>                                                                    \
+  struct Atoms<Element::e4m3, N, Major::K, Major::K> {                           \
+    using FromShared = cute::SM90::GMMA::MMA_64x##N##x32_F32E4M3E4M3_SS_TN<>;    \
+    using FromRegisters = cute::SM90::GMMA::MMA_64x##N##x32_F32E4M3E4M3_RS_TN<>; \
+  };
+RIDGELINE_ATOMS(8)
+RIDGELINE_ATOMS(16)
+RIDGELINE_ATOMS(32)
+RIDGELINE_ATOMS(64)
+RIDGELINE_ATOMS(96)
+RIDGELINE_ATOMS(128)
+RIDGELINE_ATOMS(192)
+RIDGELINE_ATOMS(256)
 #if defined(CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED)
-RIDGELINE_BOTH_ATOMS(48)
+RIDGELINE_ATOMS(48)
+RIDGELINE_ATOMS(80)
+RIDGELINE_ATOMS(112)
+RIDGELINE_ATOMS(144)
+RIDGELINE_ATOMS(160)
+RIDGELINE_ATOMS(176)
+RIDGELINE_ATOMS(208)
+RIDGELINE_ATOMS(224)
+RIDGELINE_ATOMS(240)
 #endif
-#undef RIDGELINE_BOTH_ATOMS
 #undef RIDGELINE_ATOMS
+#undef RIDGELINE_16_BIT_ATOMS
 
 template <class Atom, int... I, class... Inputs>
-RIDGELINE_DEVICE void issue(float (&sums)[sizeof...(I)], cute::int_sequence<I...>, bool add, const Inputs&... inputs) {
+RIDGELINE_DEVICE void issue(float (&acc)[sizeof...(I)], cute::int_sequence<I...>, bool add, const Inputs&... inputs) {
   using cute::SM90::GMMA::ScaleOut;
-  Atom::fma(inputs..., sums[I]..., add ? ScaleOut::One : ScaleOut::Zero);
+  Atom::fma(inputs..., acc[I]..., add ? ScaleOut::One : ScaleOut::Zero);
 }
 
 }  // namespace detail
 
-/// Issues sums = a . b, or sums += a . b, over 16 values of K. The operands are bf16 or fp16.
-template <bool Bf16, Major A, Major B, int Count>
-RIDGELINE_DEVICE void wgmma(float (&sums)[Count], Operand a, Operand b, bool add) {
-  using Atom = typename detail::Atoms<Bf16, 2 * Count, A, B>::FromShared;
-  detail::issue<Atom>(sums, cute::make_int_sequence<Count>{}, add, a.bits(), b.bits());
+/// Issues acc = a . b, or acc += a . b, over `E.k()` values of K. Only 16-bit operands may be MN-major. Hopper keeps
+/// fewer bits than fp32's when it accumulates e4m3 products, so add those to a second accumulator every few steps.
+template <Element E, Major A, Major B, int Count>
+RIDGELINE_DEVICE void wgmma(float (&acc)[Count], Operand a, Operand b, bool add) {
+  using Atom = typename detail::Atoms<E.kind, 2 * Count, A, B>::FromShared;
+  detail::issue<Atom>(acc, cute::make_int_sequence<Count>{}, add, a.bits(), b.bits());
 }
 
-template <bool Bf16, Major A, Major B, int Count>
-RIDGELINE_DEVICE void wgmma(float (&sums)[Count], const u32 (&a)[4], Operand b, bool add) {
-  using Atom = typename detail::Atoms<Bf16, 2 * Count, A, B>::FromRegisters;
-  detail::issue<Atom>(sums, cute::make_int_sequence<Count>{}, add, a[0], a[1], a[2], a[3], b.bits());
+template <Element E, Major A, Major B, int Count>
+RIDGELINE_DEVICE void wgmma(float (&acc)[Count], const u32 (&a)[4], Operand b, bool add) {
+  using Atom = typename detail::Atoms<E.kind, 2 * Count, A, B>::FromRegisters;
+  detail::issue<Atom>(acc, cute::make_int_sequence<Count>{}, add, a[0], a[1], a[2], a[3], b.bits());
 }
 
-/// Keeps the compiler from moving accesses to `registers` into a run of wgmma, which would serialise it.
+/// Keeps the compiler from moving accesses to a register into a run of wgmma, which would serialise it.
 RIDGELINE_DEVICE void pin(float& value) { cute::warpgroup_fence_operand(value); }
+RIDGELINE_DEVICE void pin(u32& value) { cute::warpgroup_fence_operand(value); }
 
-template <class Element, int Count>
-RIDGELINE_DEVICE void pin(Element (&registers)[Count]) {
+template <class Value, int Count>
+RIDGELINE_DEVICE void pin(Value (&registers)[Count]) {
 #pragma unroll
-  for (Element& element : registers) pin(element);
+  for (Value& value : registers) pin(value);
 }
 
-/// Runs the wgmma that `issue` issues into `sums`, and waits for them.
-template <class Sums, class Issue>
-RIDGELINE_DEVICE void multiply(Sums& sums, Issue issue) {
-  pin(sums);
+/// Runs the wgmma that `issue` issues into `acc`, and waits for them.
+template <class Acc, class Issue>
+RIDGELINE_DEVICE void multiply(Acc& acc, Issue issue) {
+  pin(acc);
   cute::warpgroup_arrive();
   issue();
   cute::warpgroup_commit_batch();
   cute::warpgroup_wait<0>();
-  pin(sums);
+  pin(acc);
 }
 
 }  // namespace ridgeline::sm90

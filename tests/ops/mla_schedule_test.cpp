@@ -122,14 +122,14 @@ TEST(MlaSchedule, NoWorkerGetsMuchMoreThanTheMean) {
 }
 
 TEST(MlaSchedule, EachCutInsideAnItemKnowsAllItsParts) {
-  int splits = 0;
+  int inside = 0;
   for (int seed = 0; seed < kBatches; ++seed) {
     SCOPED_TRACE(seed);
     const Simulation run = random_batch(seed, false);
     for (int worker = 0; worker < run.schedule.workers.value; ++worker) {
       const Cut cut = run.cuts[worker];
       if (cut.token == 0) continue;
-      ++splits;
+      ++inside;
       const std::vector<Done>& parts = run.items.at({cut.request, cut.item});
       const Split split = run.schedule.split(worker, run.share, run.requests[cut.request].length, cut.token);
       ASSERT_EQ(split.parts, std::ssize(parts));
@@ -139,7 +139,7 @@ TEST(MlaSchedule, EachCutInsideAnItemKnowsAllItsParts) {
       }
     }
   }
-  EXPECT_GT(splits, kBatches);
+  EXPECT_GT(inside, kBatches);
 }
 
 TEST(MlaSchedule, FixedPartsAreThoseOfTheRequestAlone) {

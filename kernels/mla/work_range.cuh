@@ -1,4 +1,4 @@
-// Finding a worker's share of the schedule. Nothing loads until this is done, and a lone warp runs an instruction
+// Finding a team's work range. Nothing loads until this is done, and a lone warp runs an instruction
 // about every three cycles, so it is written to be short.
 #pragma once
 
@@ -6,9 +6,9 @@
 
 namespace ridgeline::mla {
 
-// The grid is [block of a team, worker].
-RIDGELINE_DEVICE i32 member_index() { return static_cast<i32>(blockIdx.x); }
-RIDGELINE_DEVICE i32 worker_index() { return static_cast<i32>(blockIdx.y); }
+// The grid is [block of a team, team].
+RIDGELINE_DEVICE i32 rank_in_team() { return static_cast<i32>(blockIdx.x); }
+RIDGELINE_DEVICE i32 own_team() { return static_cast<i32>(blockIdx.y); }
 
 /// The sum of `value` over the warpgroup's earlier threads, and over all of them.
 struct Prefix {
@@ -31,12 +31,12 @@ struct Prefix {
   }
 };
 
-/// The first two warpgroups each find one of the worker's cuts. A loader returns once both are in shared
+/// The first two warpgroups each find one of the range's boundaries. A loader returns once both are in shared
 /// memory. The second finds the start, and has time to spare for a note to the merge about it.
 template <Tiling T>
-RIDGELINE_DEVICE void find_share(const ParamsOf<T>& params, Shared<T> shared, int group) {
+RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> shared, int group) {
   constexpr int kGroups = 1 + T.loaders();
-  if (T.loaders() > 1 && group == 2) return wait_for_other_groups<kGroups>(kShareBarrier);
+  if (T.loaders() > 1 && group == 2) return wait_for_other_groups<kGroups>(kRangeBarrier);
   const int side = 1 - group;
   const Schedule& schedule = params.schedule;
   const u32 each = ceil_div<u32>(params.batch, kGroupThreads);
@@ -49,7 +49,7 @@ RIDGELINE_DEVICE void find_share(const ParamsOf<T>& params, Shared<T> shared, in
 
   const Prefix prefix = Prefix::of(cost, shared->warp_costs[side], kFirstGroupBarrier + group);
   const i32 share = schedule.share(prefix.total);
-  const i32 place = (worker_index() + side) * share;
+  const i32 place = (own_team() + side) * share;
   i32 offset = place - prefix.before;
   const bool found = offset >= 0 && offset < cost;
   const bool mine = found || (place >= prefix.total && thread_in_group() == 0);
@@ -64,16 +64,16 @@ RIDGELINE_DEVICE void find_share(const ParamsOf<T>& params, Shared<T> shared, in
   }
   if (mine) shared->cuts[side] = cut;
   __syncwarp();
-  if (group == 0) return wait_for_other_groups<kGroups>(kShareBarrier);
-  signal_other_groups<kGroups>(kShareBarrier);
+  if (group == 0) return wait_for_other_groups<kGroups>(kRangeBarrier);
+  signal_other_groups<kGroups>(kRangeBarrier);
 
-  if (mine && member_index() == 0) {
+  if (mine && rank_in_team() == 0) {
     MergeNote note{};
     if (cut.token != 0) {
       note = {row_block(params, cut.request, cut.item, 0),
-              schedule.split(worker_index(), share, request.length, cut.token)};
+              schedule.split(own_team(), share, request.length, cut.token)};
     }
-    params.notes[worker_index()] = note;
+    params.notes[own_team()] = note;
   }
   __syncwarp();
 }

@@ -2,23 +2,23 @@
 // then the one for a 16-bit cache. That is bf16 unless q is fp16, which is quicker to reach but has too little range.
 #pragma once
 
-#include "mla/layouts.cuh"
-#include "mla/sources.cuh"
+#include "attention/paged_sources.cuh"
+#include "sm90/numeric.cuh"
 
-namespace ridgeline::mla {
+namespace ridgeline::attention {
 
-/// 16 bytes of e4m3 for each thread of an octet: two atoms, and one scale of the V3.2 layout.
+/// An octet loads this many e4m3 values at once. They fill two atoms, and have one scale in the V3.2 layout.
 inline constexpr int kBlockValues = kOctet * kChunkBytes;
 
-/// One thread's share of a token as it is stored. Zeros until it is read.
-template <Tiling T>
+/// One thread's part of a token as it is stored. It is zeros until it is read.
+template <auto T>
 struct StoredToken {
   static constexpr int kBlocks = T.latent / kBlockValues;
   static constexpr bool kV32 = T.source == Source::v32;
 
   uint4 latent[kBlocks] = {};
   cute::conditional_t<kV32, uint4, uint2> rope = {};
-  float scale = 0;  ///< V3.2: of block `lane % kBlocks`
+  float scale = 0;  ///< In the V3.2 layout, a lane holds the scale of block `lane % kBlocks`.
 
   RIDGELINE_DEVICE void read(const char* token, u64 policy) {
     const int chunk = thread_in_group() % kOctet;
@@ -33,11 +33,11 @@ struct StoredToken {
 
   RIDGELINE_DEVICE static uint4 widen(uint2 eight) { return T.bf16 ? e4m3_to_bf16(eight) : e4m3_to_fp16(eight); }
 
-  RIDGELINE_DEVICE void write(char* bands, int row) const {
+  RIDGELINE_DEVICE void write(KvTile<T> tile, int row) const {
     const int chunk = thread_in_group() % kOctet;
     // The octet's halves write to two atoms. One starts with its odd chunks, or they would meet in the same banks.
     const int upper = chunk / 4;
-    const int first = chunk_offset(T.band_bytes(), row, chunk % 4 * 2 + upper) + upper * kAtomBytes;
+    const int first = tile.chunk_offset(row, chunk % 4 * 2 + upper) + upper * kAtomBytes;
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       const uint2 low{latent[block].x, latent[block].y};
@@ -45,10 +45,10 @@ struct StoredToken {
       const float block_scale = kV32 ? __shfl_sync(kAllLanes, scale, block, kOctet) : 1;
       const auto convert = [&](uint2 eight) { return kV32 ? e4m3_to_bf16(eight, block_scale) : widen(eight); };
       const uint4 values[2] = {convert(upper ? high : low), convert(upper ? low : high)};
-      *reinterpret_cast<uint4*>(bands + first + 2 * block * kAtomBytes) = values[0];
-      *reinterpret_cast<uint4*>(bands + (first ^ kChunkBytes) + 2 * block * kAtomBytes) = values[1];
+      *reinterpret_cast<uint4*>(tile.data + first + 2 * block * kAtomBytes) = values[0];
+      *reinterpret_cast<uint4*>(tile.data + (first ^ kChunkBytes) + 2 * block * kAtomBytes) = values[1];
     }
-    auto* const to = reinterpret_cast<uint4*>(bands + chunk_offset(T.band_bytes(), row, chunk) + T.weights_offset());
+    auto* const to = reinterpret_cast<uint4*>(tile.data + tile.chunk_offset(row, chunk) + T.rope_offset());
     if constexpr (kV32) {
       *to = rope;
     } else if constexpr (T.rope > 0) {
@@ -58,17 +58,17 @@ struct StoredToken {
 };
 
 /// Registers hold only one tile, so the one after it is asked into L2 meanwhile.
-template <Tiling T>
+template <auto T>
 class QuantisedSource {
  public:
-  RIDGELINE_DEVICE QuantisedSource(const Params& params, Span span)
-      : span_(span), page_(look_up(params, 0)), next_page_(look_up(params, 1)) {}
+  RIDGELINE_DEVICE QuantisedSource(const auto& params, TokenRange range)
+      : range_(range), page_(look_up(params, 0)), next_page_(look_up(params, 1)) {}
 
-  RIDGELINE_DEVICE void start(const Params& params, Shared<T>) {
+  RIDGELINE_DEVICE void start(const auto& params, auto) {
     if constexpr (kReadsAhead) read_tile(params);
   }
 
-  RIDGELINE_DEVICE void load(const Params& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
+  RIDGELINE_DEVICE void load(const auto& params, const TensorMap&, auto shared, Cursor<T.stages> at) {
     const char* next = nullptr;
     if constexpr (kReadsAhead) {
       next = lane_address(params);
@@ -91,33 +91,33 @@ class QuantisedSource {
   /// Whether a round's registers take the next tile as soon as they are converted. With 64 rows that is slower.
   static constexpr bool kReadsAhead = !T.wide();
 
-  [[nodiscard]] RIDGELINE_DEVICE const char* lane_address(const Params& params) const {
-    return span_.address(params, page_, span_.next + lane_row());
+  [[nodiscard]] RIDGELINE_DEVICE const char* lane_address(const auto& params) const {
+    return range_.address(params, page_, range_.next + lane_row());
   }
 
-  RIDGELINE_DEVICE void read(const Params& params, const char* address, int turn) {
+  RIDGELINE_DEVICE void read(const auto& params, const char* address, int turn) {
     tokens_[turn] = {};
     const char* const from = octet_address(address, Rounds<T>::first() + turn);
     if (from != nullptr) tokens_[turn].read(from, params.cache_policy);
   }
 
-  RIDGELINE_DEVICE void read_tile(const Params& params) {
+  RIDGELINE_DEVICE void read_tile(const auto& params) {
     const char* const address = lane_address(params);
 #pragma unroll
     for (int turn = 0; turn < kRounds; ++turn) read(params, address, turn);
     advance(params);
   }
 
-  RIDGELINE_DEVICE void advance(const Params& params) {
-    span_.next += T.tokens;
+  RIDGELINE_DEVICE void advance(const auto& params) {
+    range_.next += T.tokens;
     page_ = next_page_;
     next_page_ = look_up(params, 1);
     if (Rounds<T>::has(lane_row())) prefetch(lane_address(params));
   }
 
-  [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const Params& params, int tiles_ahead) const {
-    return lane_row() < T.tokens ? span_.page_of(params, span_.next + tiles_ahead * T.tokens + lane_row())
-                                 : Span::kNoPage;
+  [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const auto& params, int tiles_ahead) const {
+    return lane_row() < T.tokens ? range_.page_of(params, range_.next + tiles_ahead * T.tokens + lane_row())
+                                 : TokenRange::kNoPage;
   }
 
   /// The two lanes that know a token's address take every other line of it.
@@ -129,15 +129,15 @@ class QuantisedSource {
     }
   }
 
-  Span span_;
+  TokenRange range_;
   i32 page_;
   i32 next_page_;
   StoredToken<T> tokens_[kRounds];
 };
 
-/// Writes this thread's share of its octet's e4m3 query row as bf16, or zeros if `latent` is null.
-template <Tiling T>
-RIDGELINE_DEVICE void convert_query_row(char* bands, int row, const char* latent, const char* rope) {
+/// Writes this thread's part of its octet's e4m3 query row as bf16, or zeros if `latent` is null.
+template <auto T>
+RIDGELINE_DEVICE void convert_query_row(KvTile<T> tile, int row, const char* latent, const char* rope) {
   const int chunk = thread_in_group() % kOctet;
   uint2 values[T.latent_atoms() + 1] = {};
   if (latent != nullptr) {
@@ -147,11 +147,11 @@ RIDGELINE_DEVICE void convert_query_row(char* bands, int row, const char* latent
     }
     if (chunk * kOctet < T.rope) values[T.latent_atoms()] = reinterpret_cast<const uint2*>(rope)[chunk];
   }
-  char* const to = bands + chunk_offset(T.band_bytes(), row, chunk);
+  char* const to = tile.data + tile.chunk_offset(row, chunk);
 #pragma unroll
   for (int atom = 0; atom < T.atoms(); ++atom) {
     *reinterpret_cast<uint4*>(to + atom * kAtomBytes) = e4m3_to_bf16(values[atom]);
   }
 }
 
-}  // namespace ridgeline::mla
+}  // namespace ridgeline::attention

@@ -1,13 +1,16 @@
 // The quantised layouts, as the loader converts them. formats.hpp says where their parts lie.
 //
-// A layout is made from a token in shared memory, and reads this thread's share of it: one chunk of eight columns in
+// A layout is made from a token in shared memory, and reads this thread's part of it: one chunk of eight columns in
 // each atom, and their scales, which there always follow the row. `chunk` then gives those columns in bf16.
 #pragma once
 
+#include "attention/rows.cuh"
 #include "mla/formats.hpp"
-#include "mla/shared.cuh"
+#include "sm90/numeric.cuh"
 
-namespace ridgeline::mla {
+namespace ridgeline::attention {
+
+namespace formats = mla::formats;
 
 RIDGELINE_DEVICE uint4 scaled(uint4 values, u32 factors) {
   return {multiply_bf16(values.x, factors), multiply_bf16(values.y, factors), multiply_bf16(values.z, factors),
@@ -25,7 +28,7 @@ RIDGELINE_DEVICE uint4 times_ue8m0(uint2 values, u32 word, u32 byte) {
 
 /// Eight e2m1 values as bf16. Hopper has no instruction for that, so each byte of the result is looked up in a table.
 RIDGELINE_DEVICE uint4 e2m1_to_bf16(u32 values) {
-  // Of 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+  // These are the bytes of 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
   constexpr uint2 kHighBytes{0x3F3F3F00, 0x40404040};
   constexpr uint2 kLowBytes{0xC0800000, 0xC0804000};
   constexpr u32 kSigns = 0x80808080;
@@ -40,9 +43,6 @@ RIDGELINE_DEVICE uint4 e2m1_to_bf16(u32 values) {
   return {first.x, first.y, second.x, second.y};
 }
 
-/// The thread's place in its octet.
-RIDGELINE_DEVICE u32 own_chunk() { return threadIdx.x % kOctet; }
-
 template <class Stored, int Atoms>
 RIDGELINE_DEVICE void read_chunks(Stored (&chunks)[Atoms], const char* values) {
 #pragma unroll
@@ -51,7 +51,7 @@ RIDGELINE_DEVICE void read_chunks(Stored (&chunks)[Atoms], const char* values) {
   }
 }
 
-/// Words that the whole octet reads.
+/// A token's scales, all of which every thread of the octet reads.
 template <class Word, int Count>
 struct alignas(lesser<int>(sizeof(Word) * Count, kChunkBytes)) Scales {
   Word words[Count];
@@ -129,4 +129,4 @@ class V41Fp4Layout : public formats::V41Fp4 {
   u32 scaled_[kScaled / kAtomColumns];
 };
 
-}  // namespace ridgeline::mla
+}  // namespace ridgeline::attention

@@ -1,0 +1,147 @@
+// Sources, which bring the tokens of a paged 16-bit cache into a ring of tiles.
+//
+// A source is made for one range of tokens, which starts its first page look-ups, and then `load` is called for each
+// tile. Rows without a token of the range get zeros or other tokens of the same request, never what lies beyond its
+// end: those rows have probability 0, but 0 times a NaN would still spoil the output.
+//
+// A kernel's `params` must describe the cache with these members: table, table_stride, page_size, pages, cache,
+// page_stride, token_stride, head_stride and cache_policy. Its `shared` must have `->ring`, and a KvTile `stage(at)`.
+#pragma once
+
+#include "attention/rows.cuh"
+#include "sm90/ring.cuh"
+
+namespace ridgeline::attention {
+
+/// The tokens that a source has still to load.
+struct TokenRange {
+  static constexpr i32 kNoPage = -1;
+
+  i32 request;
+  i32 kv_head;
+  i32 begin;
+  i32 end;
+  i32 next;  ///< The next tile starts here.
+
+  /// The result may be anything, as it comes from the caller.
+  [[nodiscard]] RIDGELINE_DEVICE i32 page_of(const auto& params, i32 token) const {
+    return token >= begin && token < end
+               ? params.table[request * params.table_stride + params.page_size.quotient(token)]
+               : kNoPage;
+  }
+
+  RIDGELINE_DEVICE static bool in_pool(const auto& params, i32 page) { return static_cast<u32>(page) < params.pages; }
+
+  /// Null if the page is not in the pool.
+  [[nodiscard]] RIDGELINE_DEVICE const char* address(const auto& params, i32 page, i32 token) const {
+    const u32 in_page = params.page_size.remainder(token);
+    const char* const row = params.cache + static_cast<u32>(page) * params.page_stride + in_page * params.token_stride +
+                            static_cast<u32>(kv_head) * params.head_stride;
+    return in_pool(params, page) ? row : nullptr;
+  }
+};
+
+/// One TMA box for each 8 tokens, over [64 columns, token of a page, atom, KV head, page]. TMA gives zeros outside
+/// those extents, which takes care of bad pages and of boxes past the end. A last, partial box is moved back so that it
+/// ends with the last token; `token_of_row` undoes that.
+template <auto T>
+class TmaSource {
+ public:
+  RIDGELINE_DEVICE TmaSource(const auto& params, TokenRange range) : range_(range), page_(look_up(params, 0)) {
+    if constexpr (kPrefetches) next_page_ = look_up(params, 1);
+  }
+
+  RIDGELINE_DEVICE void load(const auto& params, const TensorMap& map, auto shared, Cursor<T.stages> at) {
+    const i32 token = range_.next + box() * kBandRows;
+    const i32 in_page = params.page_size.remainder(token) - clamp(token + kBandRows - range_.end, 0, kBandRows);
+    if constexpr (kPrefetches) prefetch(params, map, token + T.tokens);
+    shared->ring.wait_free(at);
+    Barrier& full = shared->ring.full(at);
+    full.arrive_expecting(kBoxes * T.atoms() * kAtomBytes / kGroupWarps);
+    if (box() < kBoxes) {
+      char* const to = shared.stage(at).data + box() * T.band_bytes();
+      const i32 page = TokenRange::in_pool(params, page_) ? page_ : TokenRange::kNoPage;
+      if constexpr (T.cluster == 1) {
+        cute::SM90_TMA_LOAD_5D::copy(&map, full.address(), params.cache_policy, to, 0, in_page, 0, range_.kv_head,
+                                     page);
+      } else {
+        cute::SM90_TMA_LOAD_MULTICAST_5D::copy(&map, full.address(), (1 << T.cluster) - 1, params.cache_policy, to, 0,
+                                               in_page, 0, range_.kv_head, page);
+      }
+    }
+    __syncwarp();
+    range_.next += T.tokens;
+    page_ = kPrefetches ? next_page_ : look_up(params, 0);
+    if constexpr (kPrefetches) next_page_ = look_up(params, 1);
+  }
+
+ private:
+  static constexpr int kBoxes = T.tokens / kBandRows;
+  /// A cluster uses up a tile faster than DRAM answers, and its ring has room for only one on the way. So it asks for
+  /// the next one to be brought as far as L2.
+  static constexpr bool kPrefetches = T.cluster > 1;
+
+  /// Each warp has two boxes. Its first two lanes take them, or its first lane in each of two blocks.
+  RIDGELINE_DEVICE static int box() {
+    const int in_pair = lane_index() * T.cluster + static_cast<int>(blockIdx.x % T.cluster);
+    return in_pair < 2 ? thread_in_group() / kWarp * 2 + in_pair : kBoxes;
+  }
+
+  /// A team's clusters take turns.
+  RIDGELINE_DEVICE void prefetch(const auto& params, const TensorMap& map, i32 token) {
+    if (turn_ == 0 && TokenRange::in_pool(params, next_page_)) {
+      prefetch_to_l2(map, params.cache_policy, 0, params.page_size.remainder(token), 0, range_.kv_head, next_page_);
+    }
+    __syncwarp();
+    turn_ = (turn_ == 0 ? gridDim.x / T.cluster : turn_) - 1;
+  }
+
+  [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const auto& params, int tiles_ahead) const {
+    const i32 token = range_.next + tiles_ahead * T.tokens + box() * kBandRows;
+    return box() < kBoxes ? range_.page_of(params, token) : TokenRange::kNoPage;
+  }
+
+  TokenRange range_;
+  i32 page_;
+  i32 next_page_ = TokenRange::kNoPage;
+  u32 turn_ = blockIdx.x / T.cluster;
+};
+
+/// cp.async, an octet for each token, for pages of any size.
+template <auto T>
+class GatherSource {
+ public:
+  RIDGELINE_DEVICE GatherSource(const auto& params, TokenRange range)
+      : range_(range), page_(range.page_of(params, range.next + lane_row())) {}
+
+  RIDGELINE_DEVICE void load(const auto& params, const TensorMap&, auto shared, Cursor<T.stages> at) {
+    const char* const address = range_.address(params, page_, range_.next + lane_row());
+    range_.next += T.tokens;
+    page_ = range_.page_of(params, range_.next + lane_row());
+    shared->ring.wait_free(at);
+#pragma unroll
+    for (int round = 0; round < T.tokens / kGroupOctets; ++round) {
+      const char* const from = octet_address(address, round);
+      copy_row<T>(shared.stage(at), octet_row(round), from, from + 2 * T.latent, params.cache_policy);
+    }
+    shared->ring.full(at).arrive_after_copies();
+  }
+
+ private:
+  TokenRange range_;
+  i32 page_;
+};
+
+/// Which token row `row` of the box that starts at `box_start` holds: `end` or more if none that counts.
+template <auto T>
+RIDGELINE_DEVICE i32 token_of_row(i32 box_start, int row, i32 begin, i32 end) {
+  if (box_start < begin) return end;
+  if constexpr (T.source == Source::tma) {
+    const i32 moved_back = greater(box_start + kBandRows - end, 0);
+    return row < moved_back ? end : box_start + row - moved_back;
+  } else {
+    return box_start + row;
+  }
+}
+
+}  // namespace ridgeline::attention

@@ -1,0 +1,102 @@
+// The persistent, warp-specialised kernel that every GEMM is made from. tiling.hpp has the vocabulary.
+//
+//   role      warps        waits for  signals
+//   consumer  4 each       ring full  ring free, in both blocks with multicast
+//   loader    1, the last  ring free  ring full
+//
+//   part       decides
+//   Mainloop   what a stage holds, how it is loaded and how it is multiplied (mainloop.cuh)
+//   Scheduler  which tiles and which range of K a block takes (scheduler.cuh)
+//   Epilogue   what becomes of the accumulators (epilogue.cuh)
+//
+// A cluster either shares an operand by multicast, or splits K (split_k.cuh), or is one block.
+#pragma once
+
+#include "gemm/split_k.cuh"
+
+namespace ridgeline::matmul {
+
+/// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
+template <Tiling T, class Mainloop, class Epilogue, class Scheduler>
+RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
+  const KRange range = loader.scheduler.k_range();
+  const u32 bytes = Mainloop::stage_bytes(loader);
+
+  // The first stages start on their way to L2 while the earlier kernel ends. That kernel may still write them, since
+  // L2 is coherent. More stages would leave memory idle while the ring catches up.
+  constexpr int kPrefetchedStages = 2;
+  const Tile first = loader.scheduler.first_tile();
+  if (cute::elect_one_sync()) {
+#pragma unroll 1
+    for (i32 step = range.begin; step < lesser(range.end, range.begin + kPrefetchedStages); ++step) {
+      Mainloop::prefetch(loader, first, step);
+    }
+  }
+  __syncwarp();
+
+  loader.scheduler.for_each_tile([&](Tile tile) {
+#pragma unroll 1
+    for (i32 step = range.begin; step < range.end; ++step) {
+      loader.fill(bytes, [&](u64* full) { Mainloop::load(loader, full, tile, step); });
+    }
+    Epilogue::load(loader, tile);
+  });
+}
+
+/// A consumer's work on one tile, of which it has the m64 tiles `I`.
+template <class Mainloop, Tiling T, class Scheduler, class Epilogue, int... I>
+RIDGELINE_DEVICE void consume_tile(Consumer<T, Scheduler, Epilogue>& consumer, Tile tile, cute::int_sequence<I...>) {
+  const typename Epilogue::Elementwise outputs[] = {{consumer.params, m64_tiles_at<T>(tile, I)}...};
+  typename Mainloop::Accumulators acc = {};
+  Mainloop::multiply(acc, consumer, tile);
+  if constexpr (T.can_split()) {
+    if (consumer.scheduler.is_split()) {
+      return reduce_and_store<T>(split_k(consumer.params, consumer.shared, consumer.scheduler.rank(), tile), acc,
+                                 outputs);
+    }
+  }
+  (Epilogue::store(consumer, acc[I], outputs[I], m64_tiles_at<T>(tile, I)), ...);
+}
+
+template <class Mainloop, Tiling T, class Scheduler, class Epilogue>
+RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
+  consumer.scheduler.for_each_tile(
+      [&](Tile tile) { consume_tile<Mainloop>(consumer, tile, cute::make_int_sequence<T.panels>{}); });
+  Epilogue::drain();
+  __syncwarp();
+}
+
+template <class Mainloop, class Scheduler, class Epilogue, Tiling T = Mainloop::kTiling>
+RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
+  extern __shared__ __align__(kAtomBytes) char memory[];
+  // Left to itself, the assembler works the address out again at every stage, from a slow special register.
+  const int address = uniform(static_cast<int>(cute::cast_smem_ptr_to_uint(memory)));
+  const Shared<T> shared{static_cast<char*>(__cvta_shared_to_generic(address))};
+  const Scheduler scheduler(params);
+
+  if (threadIdx.x == 0) {
+    shared.ring().init(1, T.workers() * kGroupWarps);
+    shared.inbox_full().init(1);
+  }
+  if (threadIdx.x == kWarp && params.schedule.steps > 0) {
+    Mainloop::prefetch_descriptors(maps);
+    if (params.out_by_tma) prefetch_descriptor(maps.out);
+  }
+  warm_constants(params);
+  publish_barriers<T.multicast>();
+  if (scheduler.is_split()) SplitK<T>::announce();
+
+  const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
+  if (warp >= T.workers() * kGroupWarps) {
+    if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.loader_registers()>();
+    if (warp == T.workers() * kGroupWarps) load<T, Mainloop, Epilogue, Scheduler>({params, maps, shared});
+    if (scheduler.is_split()) split_k(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
+  } else {
+    if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.worker_registers()>();
+    consume<Mainloop, T, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
+  }
+  // A block's shared memory must outlast the others' use of it.
+  if constexpr (T.multicast > 1) sync_cluster_relaxed();
+}
+
+}  // namespace ridgeline::matmul

@@ -1,0 +1,171 @@
+// What the main loops are built from. A main loop has
+//   kTiling, Accumulators               a consumer has an accumulator for each of its m64 tiles
+//   prefetch_descriptors                for the tensor maps that it uses
+//   stage_bytes, prefetch, load         the loader's side, for one step over K
+//   multiply                            a consumer's side: the loop over the block's range of K
+#pragma once
+
+#include "gemm/shared.cuh"
+
+namespace ridgeline::matmul {
+
+/// A stage starts with its tile of A. 1-bit rows lie as 16-bit ones do, and are addressed as such.
+template <Tiling T>
+using TileA = BoxTile<T.bf16, T.tokens>;
+template <Tiling T>
+using TileB = BoxTile<T.bf16, T.features>;
+
+inline constexpr int kWgmmaK = 16;
+
+/// The loader's side of a main loop whose stages come by TMA. `Stage::for_each_b_box(loader, column, k_block, load)`
+/// calls `load(map, destination, x, y, z)` for each box of weights that this block asks for.
+template <Tiling T, class Stage>
+struct TmaMainloop {
+  static constexpr Tiling kTiling = T;
+
+  RIDGELINE_DEVICE static void prefetch_descriptors(const TensorMaps& maps) {
+    prefetch_descriptor(maps.weights);
+    prefetch_descriptor(maps.tokens);
+    if constexpr (T.stage_groups() > 0) prefetch_descriptor(maps.scales);
+  }
+
+  RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader) {
+    return T.loaded_bytes() - T.slabs * (T.tokens - loader.scheduler.tile_rows()) * kSlabBytes;
+  }
+
+  /// Of the blocks that use an operand, only one asks for it.
+  RIDGELINE_DEVICE static void prefetch(const auto& loader, Tile tile, i32 step) {
+    const auto box = [&](const TensorMap& map, char*, i32 x, i32 y, i32 z) {
+      prefetch_to_l2(map, loader.params.weights_policy, x, y, z);
+    };
+    if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.slabs, box);
+#pragma unroll
+    for (int k_block = 0; k_block < T.slabs && tile.column == 0; ++k_block) {
+      cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&loader.maps.tokens, (step * T.slabs + k_block) * T.k_block_elements(),
+                                             tile.row);
+    }
+  }
+
+  RIDGELINE_DEVICE static void load(const auto& loader, u64* full, Tile tile, i32 step) {
+    const auto box = [&](const TensorMap& map, char* to, i32 x, i32 y, i32 z) {
+      if constexpr (T.weights_multicast() > 1) {
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, full, kAllBlocks, loader.params.weights_policy, to, x, y, z);
+      } else {
+        cute::SM90_TMA_LOAD_3D::copy(&map, full, loader.params.weights_policy, to, x, y, z);
+      }
+    };
+    Stage::for_each_b_box(loader, tile.column, step * T.slabs, box);
+    load_a(loader, full, tile.row, step * T.slabs);
+  }
+
+ private:
+  static constexpr u16 kAllBlocks = (1 << T.multicast) - 1;
+
+  RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, i32 row, i32 first_k_block) {
+    const auto& scheduler = loader.scheduler;
+    const int skipped = T.tokens_multicast() > 1 ? scheduler.rank() * (scheduler.tile_rows() / T.multicast) : 0;
+#pragma unroll
+    for (int k_block = 0; k_block < T.slabs; ++k_block) {
+      char* const to = loader.shared.stage(loader.at) + (k_block * T.tokens + skipped) * kSlabBytes;
+      const i32 k = (first_k_block + k_block) * T.k_block_elements();
+      if constexpr (T.tokens_multicast() > 1) {
+        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&loader.maps.tokens, full, kAllBlocks, loader.params.tokens_policy, to,
+                                               k, row + skipped);
+      } else {
+        cute::SM90_TMA_LOAD_2D::copy(&loader.maps.tokens, full, loader.params.tokens_policy, to, k, row);
+      }
+    }
+  }
+};
+
+/// A stage of two swizzled tiles: A, then B.
+template <Tiling T>
+struct SwizzledStage {
+  RIDGELINE_DEVICE static TileB<T> b(Shared<T> shared, Cursor<T.stages> at) {
+    return {shared.stage(at) + T.tokens_bytes()};
+  }
+
+  RIDGELINE_DEVICE static void for_each_b_box(const auto& loader, i32 column, i32 first_k_block, auto load) {
+    constexpr int kOwnRows = T.features / T.weights_multicast();
+    constexpr int kBoxRows = T.gated() ? 2 * kBandRows : kOwnRows;
+    const int skipped = T.weights_multicast() > 1 ? loader.scheduler.rank() * kOwnRows : 0;
+#pragma unroll
+    for (int k_block = 0; k_block < T.slabs; ++k_block) {
+#pragma unroll
+      for (int box = 0; box < kOwnRows / kBoxRows; ++box) {
+        const int row = skipped + box * kBoxRows;
+        load(loader.maps.weights, b(loader.shared, loader.at).data + (k_block * T.features + row) * kSlabBytes,
+             (first_k_block + k_block) * T.k_block_elements(), column + row / (T.gated() ? 2 : 1), 0);
+      }
+    }
+  }
+};
+
+/// Pins in one flat loop, since `pin`'s nested ones make the compiler reorder the code around the main loop.
+template <class Value, int Tiles, int Count>
+RIDGELINE_DEVICE void pin_all(Value (&acc)[Tiles][Count]) {
+#pragma unroll
+  for (int index = 0; index < Tiles * Count; ++index) pin(acc[index / Count][index % Count]);
+}
+
+/// A consumer's loop over K. `mainloop.multiply_stage(acc, shared, at, release_previous)` issues a stage's wgmma, and
+/// returns with only its last batch in flight. It calls `release_previous` as soon as the stage before is no longer
+/// read. Without wgmma, it has read its own stage when it returns.
+template <class Mainloop, Tiling T = Mainloop::kTiling>
+RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accumulators& acc, auto& consumer) {
+  const KRange range = consumer.scheduler.k_range();
+  Cursor<T.stages> previous = consumer.at;
+  pin_all(acc);
+#pragma unroll 1
+  for (i32 step = range.begin; step < range.end; ++step) {
+    consumer.shared.ring().wait_full(consumer.at);
+    mainloop.multiply_stage(acc, consumer.shared, consumer.at, [&] {
+      if (step > range.begin) consumer.shared.ring().release(previous);
+    });
+    if constexpr (!T.uses_wgmma()) consumer.shared.ring().release(consumer.at);
+    previous = consumer.at;
+    ++consumer.at;
+  }
+  if constexpr (T.uses_wgmma()) {
+    cute::warpgroup_wait<0>();
+    pin_all(acc);
+    if (range.end > range.begin) consumer.shared.ring().release(previous);
+  }
+}
+
+/// Double-buffers weights that pass through registers: one batch of fragments is made while wgmma reads the other.
+template <Tiling T>
+class FragmentPipeline {
+ public:
+  /// `make(m64, k, fragment)` writes a fragment of B, and `issue(m64, fragment, view of A)` starts its wgmma.
+  template <class Make, class Issue, class Release>
+  RIDGELINE_DEVICE void multiply(char* stage, Make make, Issue issue, Release release_previous) {
+    const auto a = TileA<T>{stage}.view();
+#pragma unroll
+    for (int batch = 0; batch < 2; ++batch) {
+      auto& fragments = fragments_[batch];
+      const auto k = [&](int index) { return (batch * kBatchSteps + index / T.panels) * kWgmmaK; };
+#pragma unroll
+      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
+        make(index % T.panels, k(index), fragments[index]);
+        pin(fragments[index].words);
+      }
+      cute::warpgroup_arrive();
+#pragma unroll
+      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
+        issue(index % T.panels, fragments[index], a.at(0, k(index)));
+      }
+      cute::warpgroup_commit_batch();
+      cute::warpgroup_wait<1>();
+      if (batch == 0) release_previous();
+    }
+  }
+
+ private:
+  /// With more than two batches per stage, the assembler serialises the wgmma.
+  static constexpr int kBatchSteps = T.slabs * kSlabValues / kWgmmaK / 2;
+
+  Fragment<T.bf16> fragments_[2][kBatchSteps * T.panels];
+};
+
+}  // namespace ridgeline::matmul
