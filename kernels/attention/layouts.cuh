@@ -22,7 +22,7 @@ RIDGELINE_DEVICE uint4 times_ue8m0(uint2 values, u32 word, u32 byte) {
   constexpr u32 kToBothHalves = 0x00800080;
   // An exponent field of 0 would be the number 0. This is 2^-127.
   constexpr u32 kSmallest = kToBothHalves / 2;
-  const u32 factors = greater(permute(word, 0, 0x4440 | byte) * kToBothHalves, kSmallest);
+  const u32 factors = max(permute(word, 0, 0x4440 | byte) * kToBothHalves, kSmallest);
   return scaled(e4m3_to_bf16(values), factors);
 }
 
@@ -53,7 +53,7 @@ RIDGELINE_DEVICE void read_chunks(Stored (&chunks)[Atoms], const char* values) {
 
 /// A token's scales, all of which every thread of the octet reads.
 template <class Word, int Count>
-struct alignas(lesser<int>(sizeof(Word) * Count, kChunkBytes)) Scales {
+struct alignas(min<int>(sizeof(Word) * Count, kChunkBytes)) Scales {
   Word words[Count];
 
   RIDGELINE_DEVICE static Scales at(const char* address) { return *reinterpret_cast<const Scales*>(address); }

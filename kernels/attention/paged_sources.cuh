@@ -52,14 +52,14 @@ class TmaSource {
   }
 
   RIDGELINE_DEVICE void load(const auto& params, const TensorMap& map, auto shared, Cursor<T.stages> at) {
-    const i32 token = range_.next + box() * kBandRows;
-    const i32 in_page = params.page_size.remainder(token) - clamp(token + kBandRows - range_.end, 0, kBandRows);
+    const i32 token = range_.next + box() * kAtomRows;
+    const i32 in_page = params.page_size.remainder(token) - clamp(token + kAtomRows - range_.end, 0, kAtomRows);
     if constexpr (kPrefetches) prefetch(params, map, token + T.tokens);
     shared->ring.wait_free(at);
     Barrier& full = shared->ring.full(at);
     full.arrive_expecting(kBoxes * T.atoms() * kAtomBytes / kGroupWarps);
     if (box() < kBoxes) {
-      char* const to = shared.stage(at).data + box() * T.band_bytes();
+      char* const to = shared.stage(at).data + box() * T.box_bytes();
       const i32 page = TokenRange::in_pool(params, page_) ? page_ : TokenRange::kNoPage;
       if constexpr (T.cluster == 1) {
         cute::SM90_TMA_LOAD_5D::copy(&map, full.address(), params.cache_policy, to, 0, in_page, 0, range_.kv_head,
@@ -76,7 +76,7 @@ class TmaSource {
   }
 
  private:
-  static constexpr int kBoxes = T.tokens / kBandRows;
+  static constexpr int kBoxes = T.tokens / kAtomRows;
   /// A cluster uses up a tile faster than DRAM answers, and its ring has room for only one on the way. So it asks for
   /// the next one to be brought as far as L2.
   static constexpr bool kPrefetches = T.cluster > 1;
@@ -97,7 +97,7 @@ class TmaSource {
   }
 
   [[nodiscard]] RIDGELINE_DEVICE i32 look_up(const auto& params, int tiles_ahead) const {
-    const i32 token = range_.next + tiles_ahead * T.tokens + box() * kBandRows;
+    const i32 token = range_.next + tiles_ahead * T.tokens + box() * kAtomRows;
     return box() < kBoxes ? range_.page_of(params, token) : TokenRange::kNoPage;
   }
 
@@ -137,7 +137,7 @@ template <auto T>
 RIDGELINE_DEVICE i32 token_of_row(i32 box_start, int row, i32 begin, i32 end) {
   if (box_start < begin) return end;
   if constexpr (T.source == Source::tma) {
-    const i32 moved_back = greater(box_start + kBandRows - end, 0);
+    const i32 moved_back = max(box_start + kAtomRows - end, 0);
     return row < moved_back ? end : box_start + row - moved_back;
   } else {
     return box_start + row;

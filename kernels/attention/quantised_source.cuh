@@ -125,7 +125,7 @@ class QuantisedSource {
     constexpr int kLast = T.token_bytes() - 1;
 #pragma unroll
     for (int offset = 0; offset < kLast + kLineBytes; offset += 2 * kLineBytes) {
-      if (token != nullptr) prefetch_to_l2(token + lesser(offset + lane_index() / kHalfWarp * kLineBytes, kLast));
+      if (token != nullptr) prefetch_to_l2(token + min(offset + lane_index() / kHalfWarp * kLineBytes, kLast));
     }
   }
 

@@ -15,7 +15,7 @@ namespace ridgeline::attention {
 
 /// Tokens or queries, with all their columns.
 template <auto T>
-using KvTile = SharedTile<T.bf16, kSwizzleBytes, T.band_bytes(), kAtomBytes>;
+using KvTile = SharedTile<T.bf16, kSwizzleBytes, T.box_bytes(), kAtomBytes>;
 
 inline constexpr int kOctet = 8;
 inline constexpr int kGroupOctets = kGroupThreads / kOctet;

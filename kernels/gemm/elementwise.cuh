@@ -66,7 +66,7 @@ class FloatElementwise {
       : params_(params), tile_(tile), column_(thread_column<T>(tile)) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const i32 column = T.gated() ? column_ : column_ + half * kBandRows;
+      const i32 column = T.gated() ? column_ : column_ + half * kAtomRows;
       if (params.bias != nullptr && column < params.n) bias_[half] = params.bias[column + T.gated() * half * params.n];
     }
   }
@@ -76,9 +76,8 @@ class FloatElementwise {
   [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* acc, int n8, int half, u32 residuals) const {
     const float2 residual = HasResidual ? unpack<T.bf16>(residuals) : float2{};
     const auto result = [&](int second) {
-      const Place at{lesser(thread_row(tile_, n8) + second, params_.m - 1),
-                     lesser(column_ + half * kBandRows, params_.n - 1), second == 0 ? residual.x : residual.y,
-                     params_.user_data};
+      const Place at{min(thread_row(tile_, n8) + second, params_.m - 1), min(column_ + half * kAtomRows, params_.n - 1),
+                     second == 0 ? residual.x : residual.y, params_.user_data};
       return Last::template apply<HasResidual>(activated(acc + second, half), at);
     };
     return pack(result(0), result(1), T.bf16);
@@ -88,10 +87,10 @@ class FloatElementwise {
   RIDGELINE_DEVICE void store(const float* acc, int n8) const {
     const i32 row = thread_row(tile_, n8);
     const auto exists = [&](int half, int second) {
-      return column_ + half * kBandRows < params_.n && row + second < params_.m;
+      return column_ + half * kAtomRows < params_.n && row + second < params_.m;
     };
     const auto place = [&](i64 stride, int half, int second) {
-      return (row + second) * stride + column_ + half * kBandRows;
+      return (row + second) * stride + column_ + half * kAtomRows;
     };
     u32 residuals[kColumns][2] = {};
 #pragma unroll
@@ -135,7 +134,7 @@ class IntegerElementwise {
       const i32 row = thread_row(tile_, n8) + second;
       u32* const to = static_cast<u32*>(params_.out) + row * params_.out_stride + column;
       if (row < params_.m && column < params_.n) to[0] = acc[second];
-      if (row < params_.m && column + kBandRows < params_.n) to[kBandRows] = acc[2 + second];
+      if (row < params_.m && column + kAtomRows < params_.n) to[kAtomRows] = acc[2 + second];
     }
   }
 

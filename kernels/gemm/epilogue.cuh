@@ -18,9 +18,9 @@ struct IntegerEpilogue {
 
   RIDGELINE_DEVICE static void load(auto&, Tile) {}
 
-  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.tokens, u32>& acc, const Elementwise& outputs, Tile) {
+  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.block_m, u32>& acc, const Elementwise& outputs, Tile) {
 #pragma unroll
-    for (int n8 = 0; n8 < T.tokens / kBandRows; ++n8) outputs.store(&acc[4 * n8], n8);
+    for (int n8 = 0; n8 < T.block_m / kAtomRows; ++n8) outputs.store(&acc[4 * n8], n8);
   }
 
   RIDGELINE_DEVICE static void drain() {}
@@ -40,7 +40,7 @@ class FloatEpilogue {
   RIDGELINE_DEVICE static void load(auto& loader, Tile tile) {
     if (loader.params.residual == nullptr || loader.scheduler.is_split()) return;
 #pragma unroll 1
-    for (int m64 = 0; m64 < T.workers() * T.panels; ++m64) {
+    for (int m64 = 0; m64 < T.consumers() * T.m64_tiles; ++m64) {
       loader.fill(loader.scheduler.tile_rows() * T.out_row_bytes(), [&](u64* full) {
         cute::SM90_TMA_LOAD_2D::copy(&loader.maps.residual, full,
                                      static_cast<u64>(cute::TMA::CacheHintSm90::EVICT_NORMAL),
@@ -49,7 +49,7 @@ class FloatEpilogue {
     }
   }
 
-  RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.tokens>& acc, const Elementwise& outputs,
+  RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.block_m>& acc, const Elementwise& outputs,
                                      Tile tile) {
     if (consumer.params.residual == nullptr) {
       consumer.epilogue.template write<false>(acc, outputs, tile, nullptr);
@@ -66,7 +66,7 @@ class FloatEpilogue {
 
  private:
   static constexpr int kFirstBarrier = 1;  ///< Each consumer has a named barrier.
-  static constexpr int kN8Bytes = kBandRows * T.out_row_bytes();
+  static constexpr int kN8Bytes = kAtomRows * T.out_row_bytes();
   /// The layout of a store buffer and of a residual. The swizzle is as wide as a row.
   using OutTile = SharedTile<T.bf16, T.out_row_bytes(), kN8Bytes, 0>;
 
@@ -74,7 +74,7 @@ class FloatEpilogue {
   RIDGELINE_DEVICE static Cursor<T.stages> wait_for_residual(auto& consumer) {
     Cursor<T.stages> own = consumer.at;
 #pragma unroll
-    for (int index = 0; index < T.workers(); ++index, ++consumer.at) {
+    for (int index = 0; index < T.consumers(); ++index, ++consumer.at) {
       consumer.shared.ring().wait_full(consumer.at);
       if (index == consumer.index) {
         own = consumer.at;
@@ -86,7 +86,7 @@ class FloatEpilogue {
   }
 
   template <bool HasResidual>
-  RIDGELINE_DEVICE void write(const Accumulator<T.tokens>& acc, const Elementwise& outputs, Tile tile,
+  RIDGELINE_DEVICE void write(const Accumulator<T.block_m>& acc, const Elementwise& outputs, Tile tile,
                               const char* residual) {
     // This is decided once, since jumping over the other path for every buffer misses the instruction cache.
     if (params_.out_by_tma) {
@@ -97,14 +97,14 @@ class FloatEpilogue {
   }
 
   template <bool HasResidual, bool ByTma>
-  RIDGELINE_DEVICE void write_buffers(const Accumulator<T.tokens>& acc, const Elementwise& outputs, Tile tile,
+  RIDGELINE_DEVICE void write_buffers(const Accumulator<T.block_m>& acc, const Elementwise& outputs, Tile tile,
                                       const char* residual) {
     constexpr int kColumns = Elementwise::kColumns;
-    constexpr int kN8Tiles = T.buffer_rows() / kBandRows;
+    constexpr int kN8Tiles = T.buffer_rows() / kAtomRows;
     const int lane_offset = OutTile::chunk_offset(
-        lane_index() % kBandRows, thread_in_group() / kWarp * kColumns + lane_index() / kBandRows % kColumns);
+        lane_index() % kAtomRows, thread_in_group() / kWarp * kColumns + lane_index() / kAtomRows % kColumns);
 #pragma unroll
-    for (int turn = 0; turn < T.tokens / T.buffer_rows(); ++turn) {
+    for (int turn = 0; turn < T.block_m / T.buffer_rows(); ++turn) {
       const int skipped = turn * T.buffer_rows();
       if (skipped >= tile.rows) break;
       char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
@@ -141,7 +141,7 @@ class FloatEpilogue {
       sync_group(kFirstBarrier + consumer_);
       if (leads) {
         cute::SM90_TMA_STORE_2D::copy(&map_, buffer, rest.column, rest.row);
-        if (const int done = T.store_tokens(params_.tokens); done < T.buffer_rows() && done < rest.rows) {
+        if (const int done = T.store_rows(params_.block_m); done < T.buffer_rows() && done < rest.rows) {
           cute::SM90_TMA_STORE_2D::copy(&map_, buffer + done * T.out_row_bytes(), rest.column, rest.row + done);
         }
         cute::tma_store_arrive();
@@ -170,7 +170,7 @@ class FloatEpilogue {
     u16* to = static_cast<u16*>(params_.out) + (rest.row + first) * params_.out_stride + rest.column + 2 * lane;
     // Rows that are an even number apart start alike.
     const bool odd = reinterpret_cast<u64>(to) % sizeof(u32) != 0;
-    const int left = lesser(params_.n - rest.column, T.m64_columns()) - 2 * lane;
+    const int left = min(params_.n - rest.column, T.m64_columns()) - 2 * lane;
     const bool whole = left >= 2 + odd;
     const bool low_alone = odd ? lane == 0 && left > 0 : left == 1;
     const bool high_alone = odd && left == 2;

@@ -28,27 +28,29 @@ struct Int4Layout {
 
   /// Scale groups of a multiple of 128, or of a whole row, are stored as groups of 128 that repeat the scale.
   RIDGELINE_PORTABLE static constexpr Int4Layout of(i64 n, i64 k, i64 group_size) {
-    return {n, k, group_size == kBlockValues || group_size == kSlabValues ? group_size : kLargestGroup};
+    return {n, k, group_size == kBlockValues || group_size == kBlockK ? group_size : kLargestGroup};
   }
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 bands() const { return ceil_div<i64>(n, kBandRows); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 row_blocks() const { return ceil_div<i64>(n, kAtomRows); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 groups() const { return ceil_div(k, group); }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 band_codes() const { return ceil_div<i64>(k, kBlockValues) * kWarp; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 band_scales() const { return groups() * kBandRows; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 row_block_codes() const {
+    return ceil_div<i64>(k, kBlockValues) * kWarp;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 row_block_scales() const { return groups() * kAtomRows; }
 
   // All of these count words from the start of the buffer.
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 scales_start() const { return bands() * band_codes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 scales_start() const { return row_blocks() * row_block_codes(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 order_start() const {
-    return scales_start() + bands() * band_scales();
+    return scales_start() + row_blocks() * row_block_scales();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 words() const { return order_start() + k; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 code_word(i64 row, i64 place) const {
-    const i64 lane = row % kBandRows * 4 + quad_lane(place);
-    return row / kBandRows * band_codes() + place / kBlockValues * kWarp + lane;
+    const i64 lane = row % kAtomRows * 4 + quad_lane(place);
+    return row / kAtomRows * row_block_codes() + place / kBlockValues * kWarp + lane;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i64 scale_word(i64 row, i64 place) const {
-    return scales_start() + row / kBandRows * band_scales() + place / group * kBandRows + row % kBandRows;
+    return scales_start() + row / kAtomRows * row_block_scales() + place / group * kAtomRows + row % kAtomRows;
   }
 
   /// Which lane of a row's quad holds index `place` of K.

@@ -28,7 +28,7 @@ RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
   const Tile first = loader.scheduler.first_tile();
   if (cute::elect_one_sync()) {
 #pragma unroll 1
-    for (i32 step = range.begin; step < lesser(range.end, range.begin + kPrefetchedStages); ++step) {
+    for (i32 step = range.begin; step < min(range.end, range.begin + kPrefetchedStages); ++step) {
       Mainloop::prefetch(loader, first, step);
     }
   }
@@ -61,7 +61,7 @@ RIDGELINE_DEVICE void consume_tile(Consumer<T, Scheduler, Epilogue>& consumer, T
 template <class Mainloop, Tiling T, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
   consumer.scheduler.for_each_tile(
-      [&](Tile tile) { consume_tile<Mainloop>(consumer, tile, cute::make_int_sequence<T.panels>{}); });
+      [&](Tile tile) { consume_tile<Mainloop>(consumer, tile, cute::make_int_sequence<T.m64_tiles>{}); });
   Epilogue::drain();
   __syncwarp();
 }
@@ -75,7 +75,7 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
   const Scheduler scheduler(params);
 
   if (threadIdx.x == 0) {
-    shared.ring().init(1, T.workers() * kGroupWarps);
+    shared.ring().init(1, T.consumers() * kGroupWarps);
     shared.inbox_full().init(1);
   }
   if (threadIdx.x == kWarp && params.schedule.steps > 0) {
@@ -87,12 +87,12 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
   if (scheduler.is_split()) SplitK<T>::announce();
 
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
-  if (warp >= T.workers() * kGroupWarps) {
+  if (warp >= T.consumers() * kGroupWarps) {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.loader_registers()>();
-    if (warp == T.workers() * kGroupWarps) load<T, Mainloop, Epilogue, Scheduler>({params, maps, shared});
+    if (warp == T.consumers() * kGroupWarps) load<T, Mainloop, Epilogue, Scheduler>({params, maps, shared});
     if (scheduler.is_split()) split_k(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
   } else {
-    if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.worker_registers()>();
+    if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.consumer_registers()>();
     consume<Mainloop, T, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
   }
   // A block's shared memory must outlast the others' use of it.

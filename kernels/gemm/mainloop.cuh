@@ -11,9 +11,9 @@ namespace ridgeline::matmul {
 
 /// A stage starts with its tile of A. 1-bit rows lie as 16-bit ones do, and are addressed as such.
 template <Tiling T>
-using TileA = BoxTile<T.bf16, T.tokens>;
+using TileA = BoxTile<T.bf16, T.block_m>;
 template <Tiling T>
-using TileB = BoxTile<T.bf16, T.features>;
+using TileB = BoxTile<T.bf16, T.block_n>;
 
 inline constexpr int kWgmmaK = 16;
 
@@ -24,38 +24,38 @@ struct TmaMainloop {
   static constexpr Tiling kTiling = T;
 
   RIDGELINE_DEVICE static void prefetch_descriptors(const TensorMaps& maps) {
-    prefetch_descriptor(maps.weights);
-    prefetch_descriptor(maps.tokens);
+    prefetch_descriptor(maps.b);
+    prefetch_descriptor(maps.a);
     if constexpr (T.stage_groups() > 0) prefetch_descriptor(maps.scales);
   }
 
   RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader) {
-    return T.loaded_bytes() - T.slabs * (T.tokens - loader.scheduler.tile_rows()) * kSlabBytes;
+    return T.loaded_bytes() - T.k_blocks * (T.block_m - loader.scheduler.tile_rows()) * kBlockKBytes;
   }
 
   /// Of the blocks that use an operand, only one asks for it.
   RIDGELINE_DEVICE static void prefetch(const auto& loader, Tile tile, i32 step) {
     const auto box = [&](const TensorMap& map, char*, i32 x, i32 y, i32 z) {
-      prefetch_to_l2(map, loader.params.weights_policy, x, y, z);
+      prefetch_to_l2(map, loader.params.b_policy, x, y, z);
     };
-    if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.slabs, box);
+    if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
 #pragma unroll
-    for (int k_block = 0; k_block < T.slabs && tile.column == 0; ++k_block) {
-      cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&loader.maps.tokens, (step * T.slabs + k_block) * T.k_block_elements(),
+    for (int k_block = 0; k_block < T.k_blocks && tile.column == 0; ++k_block) {
+      cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&loader.maps.a, (step * T.k_blocks + k_block) * T.k_block_elements(),
                                              tile.row);
     }
   }
 
   RIDGELINE_DEVICE static void load(const auto& loader, u64* full, Tile tile, i32 step) {
     const auto box = [&](const TensorMap& map, char* to, i32 x, i32 y, i32 z) {
-      if constexpr (T.weights_multicast() > 1) {
-        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, full, kAllBlocks, loader.params.weights_policy, to, x, y, z);
+      if constexpr (T.b_multicast() > 1) {
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, full, kAllBlocks, loader.params.b_policy, to, x, y, z);
       } else {
-        cute::SM90_TMA_LOAD_3D::copy(&map, full, loader.params.weights_policy, to, x, y, z);
+        cute::SM90_TMA_LOAD_3D::copy(&map, full, loader.params.b_policy, to, x, y, z);
       }
     };
-    Stage::for_each_b_box(loader, tile.column, step * T.slabs, box);
-    load_a(loader, full, tile.row, step * T.slabs);
+    Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
+    load_a(loader, full, tile.row, step * T.k_blocks);
   }
 
  private:
@@ -63,16 +63,16 @@ struct TmaMainloop {
 
   RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, i32 row, i32 first_k_block) {
     const auto& scheduler = loader.scheduler;
-    const int skipped = T.tokens_multicast() > 1 ? scheduler.rank() * (scheduler.tile_rows() / T.multicast) : 0;
+    const int skipped = T.a_multicast() > 1 ? scheduler.rank() * (scheduler.tile_rows() / T.multicast) : 0;
 #pragma unroll
-    for (int k_block = 0; k_block < T.slabs; ++k_block) {
-      char* const to = loader.shared.stage(loader.at) + (k_block * T.tokens + skipped) * kSlabBytes;
+    for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
+      char* const to = loader.shared.stage(loader.at) + (k_block * T.block_m + skipped) * kBlockKBytes;
       const i32 k = (first_k_block + k_block) * T.k_block_elements();
-      if constexpr (T.tokens_multicast() > 1) {
-        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&loader.maps.tokens, full, kAllBlocks, loader.params.tokens_policy, to,
-                                               k, row + skipped);
+      if constexpr (T.a_multicast() > 1) {
+        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&loader.maps.a, full, kAllBlocks, loader.params.a_policy, to, k,
+                                               row + skipped);
       } else {
-        cute::SM90_TMA_LOAD_2D::copy(&loader.maps.tokens, full, loader.params.tokens_policy, to, k, row);
+        cute::SM90_TMA_LOAD_2D::copy(&loader.maps.a, full, loader.params.a_policy, to, k, row);
       }
     }
   }
@@ -81,20 +81,18 @@ struct TmaMainloop {
 /// A stage of two swizzled tiles: A, then B.
 template <Tiling T>
 struct SwizzledStage {
-  RIDGELINE_DEVICE static TileB<T> b(Shared<T> shared, Cursor<T.stages> at) {
-    return {shared.stage(at) + T.tokens_bytes()};
-  }
+  RIDGELINE_DEVICE static TileB<T> b(Shared<T> shared, Cursor<T.stages> at) { return {shared.stage(at) + T.a_bytes()}; }
 
   RIDGELINE_DEVICE static void for_each_b_box(const auto& loader, i32 column, i32 first_k_block, auto load) {
-    constexpr int kOwnRows = T.features / T.weights_multicast();
-    constexpr int kBoxRows = T.gated() ? 2 * kBandRows : kOwnRows;
-    const int skipped = T.weights_multicast() > 1 ? loader.scheduler.rank() * kOwnRows : 0;
+    constexpr int kOwnRows = T.block_n / T.b_multicast();
+    constexpr int kBoxRows = T.gated() ? 2 * kAtomRows : kOwnRows;
+    const int skipped = T.b_multicast() > 1 ? loader.scheduler.rank() * kOwnRows : 0;
 #pragma unroll
-    for (int k_block = 0; k_block < T.slabs; ++k_block) {
+    for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
 #pragma unroll
       for (int box = 0; box < kOwnRows / kBoxRows; ++box) {
         const int row = skipped + box * kBoxRows;
-        load(loader.maps.weights, b(loader.shared, loader.at).data + (k_block * T.features + row) * kSlabBytes,
+        load(loader.maps.b, b(loader.shared, loader.at).data + (k_block * T.block_n + row) * kBlockKBytes,
              (first_k_block + k_block) * T.k_block_elements(), column + row / (T.gated() ? 2 : 1), 0);
       }
     }
@@ -144,16 +142,16 @@ class FragmentPipeline {
 #pragma unroll
     for (int batch = 0; batch < 2; ++batch) {
       auto& fragments = fragments_[batch];
-      const auto k = [&](int index) { return (batch * kBatchSteps + index / T.panels) * kWgmmaK; };
+      const auto k = [&](int index) { return (batch * kBatchSteps + index / T.m64_tiles) * kWgmmaK; };
 #pragma unroll
-      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
-        make(index % T.panels, k(index), fragments[index]);
+      for (int index = 0; index < kBatchSteps * T.m64_tiles; ++index) {
+        make(index % T.m64_tiles, k(index), fragments[index]);
         pin(fragments[index].words);
       }
       cute::warpgroup_arrive();
 #pragma unroll
-      for (int index = 0; index < kBatchSteps * T.panels; ++index) {
-        issue(index % T.panels, fragments[index], a.at(0, k(index)));
+      for (int index = 0; index < kBatchSteps * T.m64_tiles; ++index) {
+        issue(index % T.m64_tiles, fragments[index], a.at(0, k(index)));
       }
       cute::warpgroup_commit_batch();
       cute::warpgroup_wait<1>();
@@ -163,9 +161,9 @@ class FragmentPipeline {
 
  private:
   /// With more than two batches per stage, the assembler serialises the wgmma.
-  static constexpr int kBatchSteps = T.slabs * kSlabValues / kWgmmaK / 2;
+  static constexpr int kBatchSteps = T.k_blocks * kBlockK / kWgmmaK / 2;
 
-  Fragment<T.bf16> fragments_[2][kBatchSteps * T.panels];
+  Fragment<T.bf16> fragments_[2][kBatchSteps * T.m64_tiles];
 };
 
 }  // namespace ridgeline::matmul

@@ -6,16 +6,16 @@
 namespace ridgeline::matmul {
 
 /// Only the first `Width` rows of A are multiplied.
-template <Tiling T, int Width = T.tokens>
+template <Tiling T, int Width = T.block_m>
 struct Mainloop16Bit : TmaMainloop<T, SwizzledStage<T>> {
-  using Accumulators = Accumulator<T.tokens>[T.panels];
+  using Accumulators = Accumulator<T.block_m>[T.m64_tiles];
 
   /// Uses the narrowest wgmma of the kernel that covers the tile's rows.
   RIDGELINE_DEVICE static void multiply(Accumulators& acc, auto& consumer, Tile tile) {
-    if constexpr (T.room_for(Width - kTokenStep) == T.tokens) {
-      if (tile.rows <= Width - kTokenStep) return Mainloop16Bit<T, Width - kTokenStep>::multiply(acc, consumer, tile);
+    if constexpr (T.room_for(Width - kBlockMStep) == T.block_m) {
+      if (tile.rows <= Width - kBlockMStep) return Mainloop16Bit<T, Width - kBlockMStep>::multiply(acc, consumer, tile);
     }
-    const Mainloop16Bit mainloop{.own_offset = consumer.index * TileB<T>::offset(kPanelFeatures, 0)};
+    const Mainloop16Bit mainloop{.own_offset = consumer.index * TileB<T>::offset(kWgmmaM, 0)};
     for_each_stage(mainloop, acc, consumer);
   }
 
@@ -23,13 +23,13 @@ struct Mainloop16Bit : TmaMainloop<T, SwizzledStage<T>> {
                                        auto release_previous) const {
     const auto a = TileA<T>{shared.stage(at)}.view();
     // Deriving B's descriptor from A's saves masking a second address.
-    const typename TileB<T>::template View<Major::K> b{a.operand + (T.tokens_bytes() + own_offset)};
+    const typename TileB<T>::template View<Major::K> b{a.operand + (T.a_bytes() + own_offset)};
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int k = 0; k < T.slabs * kSlabValues; k += kWgmmaK) {
+    for (int k = 0; k < T.k_blocks * kBlockK; k += kWgmmaK) {
 #pragma unroll
-      for (int m64 = 0; m64 < T.panels; ++m64) {
-        wgmma(reinterpret_cast<Accumulator<Width>&>(acc[m64]), b.at(m64 * T.workers() * kPanelFeatures, k), a.at(0, k),
+      for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
+        wgmma(reinterpret_cast<Accumulator<Width>&>(acc[m64]), b.at(m64 * T.consumers() * kWgmmaM, k), a.at(0, k),
               true);
       }
     }

@@ -11,8 +11,8 @@ namespace ridgeline::matmul {
 template <Tiling T>
 class Mainloop1Bit : public TmaMainloop<T, SwizzledStage<T>> {
  public:
-  static_assert(T.panels == 1);
-  using Accumulators = Accumulator<T.tokens, u32>[1];
+  static_assert(T.m64_tiles == 1);
+  using Accumulators = Accumulator<T.block_m, u32>[1];
 
   RIDGELINE_DEVICE static void multiply(Accumulators& acc, auto& consumer, Tile tile) {
     Mainloop1Bit mainloop;
@@ -41,15 +41,15 @@ class Mainloop1Bit : public TmaMainloop<T, SwizzledStage<T>> {
 
   /// `b_counts` are the set bits of the thread's two rows of B in the block's range of K. The ranges' results are added
   /// up, so only the first takes the terms that belong to whole rows.
-  RIDGELINE_DEVICE static void apply_formula(Accumulator<T.tokens, u32>& acc, const Params& params, Tile tile,
+  RIDGELINE_DEVICE static void apply_formula(Accumulator<T.block_m, u32>& acc, const Params& params, Tile tile,
                                              uint2 b_counts, bool is_first) {
     const auto [both, each, constant] = params.formula;
-    if (params.token_counts == nullptr) return;
+    if (params.a_counts == nullptr) return;
     const u32 fixed[2] = {each * b_counts.x + (is_first ? constant : 0), each * b_counts.y + (is_first ? constant : 0)};
 #pragma unroll
-    for (int e = 0; e < T.tokens / 2; ++e) {
-      const i32 row = lesser(thread_row(tile, e / 4) + e % 2, params.m - 1);
-      acc[e] = both * acc[e] + fixed[e / 2 % 2] + (is_first ? each : 0) * params.token_counts[row];
+    for (int e = 0; e < T.block_m / 2; ++e) {
+      const i32 row = min(thread_row(tile, e / 4) + e % 2, params.m - 1);
+      acc[e] = both * acc[e] + fixed[e / 2 % 2] + (is_first ? each : 0) * params.a_counts[row];
     }
   }
 

@@ -13,26 +13,24 @@ namespace ridgeline::matmul {
 
 template <Tiling T>
 struct Int4Stage {
-  RIDGELINE_DEVICE static char* codes(Shared<T> shared, Cursor<T.stages> at) {
-    return shared.stage(at) + T.tokens_bytes();
-  }
+  RIDGELINE_DEVICE static char* codes(Shared<T> shared, Cursor<T.stages> at) { return shared.stage(at) + T.a_bytes(); }
   RIDGELINE_DEVICE static char* scales(Shared<T> shared, Cursor<T.stages> at) {
-    return codes(shared, at) + T.weights_bytes();
+    return codes(shared, at) + T.b_bytes();
   }
 
   RIDGELINE_DEVICE static void for_each_b_box(const auto& loader, i32 column, i32 first_k_block, auto load) {
     // A row block has as many words of codes as K has values.
-    const u32 k = first_k_block * kSlabValues;
-    const i32 row_block = static_cast<u32>(column) / kBandRows;
-    load(loader.maps.weights, codes(loader.shared, loader.at), k, 0, row_block);
-    load(loader.maps.scales, scales(loader.shared, loader.at), k / T.group * kBandRows, 0, row_block);
+    const u32 k = first_k_block * kBlockK;
+    const i32 row_block = static_cast<u32>(column) / kAtomRows;
+    load(loader.maps.b, codes(loader.shared, loader.at), k, 0, row_block);
+    load(loader.maps.scales, scales(loader.shared, loader.at), k / T.group * kAtomRows, 0, row_block);
   }
 };
 
 template <Tiling T>
 class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
  public:
-  using Accumulators = Accumulator<T.tokens>[T.panels];
+  using Accumulators = Accumulator<T.block_m>[T.m64_tiles];
 
   RIDGELINE_DEVICE static void multiply(Accumulators& acc, auto& consumer, Tile) {
     MainloopInt4 mainloop;
@@ -41,20 +39,20 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
 
   RIDGELINE_DEVICE void multiply_stage(Accumulators& acc, Shared<T> shared, Cursor<T.stages> at,
                                        auto release_previous) {
-    u32 codes[T.panels][T.slabs][4];            // (m64 tile, K block, 2 * half of the K block + row)
-    u32 scales[T.panels][2][T.stage_groups()];  // (m64 tile, row, scale group)
+    u32 codes[T.m64_tiles][T.k_blocks][4];         // (m64 tile, K block, 2 * half of the K block + row)
+    u32 scales[T.m64_tiles][2][T.stage_groups()];  // (m64 tile, row, scale group)
 #pragma unroll
-    for (int m64 = 0; m64 < T.panels; ++m64) {
-      const int skipped = m64 * T.workers() * kPanelFeatures / kBandRows;
+    for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
+      const int skipped = m64 * T.consumers() * kWgmmaM / kAtomRows;
 #pragma unroll
-      for (int k_block = 0; k_block < T.slabs; ++k_block) {
+      for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
         load_matrices(codes[m64][k_block], Int4Stage<T>::codes(shared, at) + codes_offset_ + skipped * kRowBlockBytes +
                                                k_block * 2 * kMatrixBytes);
       }
 #pragma unroll
       for (int index = 0; index < 2 * T.stage_groups(); ++index) {
         scales[m64][index / T.stage_groups()][index % T.stage_groups()] = reinterpret_cast<const u32*>(
-            Int4Stage<T>::scales(shared, at))[scales_index_ + (skipped * T.stage_groups() + index) * kBandRows];
+            Int4Stage<T>::scales(shared, at))[scales_index_ + (skipped * T.stage_groups() + index) * kAtomRows];
       }
     }
     const auto make = [&](int m64, int first_k, Fragment<T.bf16>& b) {
@@ -62,7 +60,7 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
       for (int word = 0; word < 4; ++word) {
         const int row = word % 2;
         const int k = first_k + word / 2 * 8;
-        const u32 eight = codes[m64][k / kSlabValues][k % kSlabValues / kBlockValues * 2 + row];
+        const u32 eight = codes[m64][k / kBlockK][k % kBlockK / kBlockValues * 2 + row];
         b.words[word] = widen<T.bf16>(eight, Int4Layout::code_shift(k), scales[m64][row][k / T.group]);
       }
     };
@@ -76,33 +74,33 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
 
  private:
   static constexpr int kMatrixBytes = kWarp * sizeof(u32);
-  static constexpr int kRowBlockBytes = T.slabs * 2 * kMatrixBytes;
+  static constexpr int kRowBlockBytes = T.k_blocks * 2 * kMatrixBytes;
 
   RIDGELINE_DEVICE MainloopInt4() {
     const int row_block = 2 * static_cast<int>(threadIdx.x / kWarp);
-    const int matrix = lane_index() / kBandRows;
+    const int matrix = lane_index() / kAtomRows;
     codes_offset_ =
-        (row_block + matrix % 2) * kRowBlockBytes + matrix / 2 * kMatrixBytes + lane_index() % kBandRows * kChunkBytes;
-    scales_index_ = row_block * T.stage_groups() * kBandRows + lane_index() / 4;
+        (row_block + matrix % 2) * kRowBlockBytes + matrix / 2 * kMatrixBytes + lane_index() % kAtomRows * kChunkBytes;
+    scales_index_ = row_block * T.stage_groups() * kAtomRows + lane_index() / 4;
   }
 
   /// Multiplies with mma.sync, whose fragments lie in the registers as wgmma's do. The odd steps have accumulators of
   /// their own, so that an mma need not wait for the one before.
   template <class Make>
   RIDGELINE_DEVICE static void multiply_by_warp(Accumulators& even, TileA<T> tile, Make make) {
-    static_assert(T.tokens == kBandRows);
-    constexpr int kSteps = kSlabValues / kWgmmaK;
+    static_assert(T.block_m == kAtomRows);
+    constexpr int kSteps = kBlockK / kWgmmaK;
     using Atom = cute::conditional_t<T.bf16, cute::SM80_16x8x16_F32BF16BF16F32_TN, cute::SM80_16x8x16_F32F16F16F32_TN>;
-    const int lane_offset = tile.chunk_offset(lane_index() % kBandRows, lane_index() / kBandRows);
+    const int lane_offset = tile.chunk_offset(lane_index() % kAtomRows, lane_index() / kAtomRows);
     Accumulators odd = {};
     u32 a[4];  // One load serves two steps.
 #pragma unroll
-    for (int step = 0; step < T.slabs * kSteps; ++step) {
+    for (int step = 0; step < T.k_blocks * kSteps; ++step) {
       if (step % 2 == 0) {
         load_matrices(a, tile.chunk_after(lane_offset, step % kSteps * kWgmmaK) + step / kSteps * kAtomBytes);
       }
 #pragma unroll
-      for (int m64 = 0; m64 < T.panels; ++m64) {
+      for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
         Fragment<T.bf16> b;
         make(m64, step * kWgmmaK, b);
         float(&acc)[4] = (step % 2 == 0 ? even : odd)[m64];
@@ -111,7 +109,7 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
       }
     }
 #pragma unroll
-    for (int index = 0; index < T.panels * 4; ++index) even[index / 4][index % 4] += odd[index / 4][index % 4];
+    for (int index = 0; index < T.m64_tiles * 4; ++index) even[index / 4][index % 4] += odd[index / 4][index % 4];
   }
 
   FragmentPipeline<T> pipeline_;

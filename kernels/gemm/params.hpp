@@ -8,8 +8,8 @@ namespace ridgeline::matmul {
 /// Dimensions are listed from the contiguous one. A half is the gate or the value of SwiGLU; others have one half.
 template <class Map>
 struct Maps {
-  Map tokens;    ///< [K, M]
-  Map weights;   ///< [K, N, half]; at 4 bits [word, half, row block]
+  Map a;         ///< [K, M]
+  Map b;         ///< [K, N, half]; at 4 bits [word, half, row block]
   Map scales;    ///< [word, half, row block]
   Map out;       ///< [column, M]
   Map residual;  ///< [column, M]
@@ -25,10 +25,10 @@ struct BitFormula {
 struct Params {
   Schedule schedule;
   i32 m;
-  i32 n;       ///< The output has this many columns.
-  i32 tokens;  ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
-  u64 weights_policy;
-  u64 tokens_policy;
+  i32 n;        ///< The output has this many columns.
+  i32 block_m;  ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
+  u64 b_policy;
+  u64 a_policy;
 
   void* out;
   i64 out_stride;
@@ -41,7 +41,7 @@ struct Params {
   const void* user_data;
 
   BitFormula formula;
-  const u32* token_counts;  ///< The set bits of each row of A, or null if the result is popc(a & b) itself.
+  const u32* a_counts;  ///< The set bits of each row of A, or null if the result is popc(a & b) itself.
 };
 
 inline constexpr int kRowThreads = 256;

@@ -100,7 +100,7 @@ struct Reference {
   [[nodiscard]] RIDGELINE_PORTABLE double element(const void* matrix, i32 row, i32 place) const {
     const i64 index = i64{row} * depth() + place;
     if (weights != Weights::bits) return number(static_cast<const u16*>(matrix)[index]);
-    const int stray = greater(8 * (place + 1) - k, 0);
+    const int stray = max(8 * (place + 1) - k, 0);
     return static_cast<const u8*>(matrix)[index] >> stray;
   }
 };

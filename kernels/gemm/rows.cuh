@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kRowThreads) restage(const __grid_constant__ R
     i32 columns[kCount];
 #pragma unroll
     for (int index = 0; index < kCount; ++index) {
-      const i32 column = lesser(chunk * kCount + index, elements - 1);
+      const i32 column = min(chunk * kCount + index, elements - 1);
       // Whatever `order` holds, no read leaves the row.
       columns[index] = !kBits && pass.order != nullptr ? clamp(pass.order[column], 0, elements - 1) : column;
     }
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kRowThreads) count_bits(const __grid_constant_
 /// A value is read as the integer `Bits`, and is above 0 if that is from 1 to `Largest`: beyond lie NaN and negatives.
 template <class Bits, u32 Largest>
 __global__ void __launch_bounds__(kRowThreads) pack_bits(const __grid_constant__ RowPass pass) {
-  struct alignas(lesser<int>(8 * sizeof(Bits), kChunkBytes)) Eight {
+  struct alignas(min<int>(8 * sizeof(Bits), kChunkBytes)) Eight {
     Bits values[8];
   };
   for_each_in_rows(pass, ceil_div(pass.width, 8), [&](i32 row, i32 byte) {

@@ -21,7 +21,7 @@ struct KRange {
 /// rows, so that those in flight cover a near square and share their operands in L2. Every other raster group runs
 /// backwards, and so starts on the weights that L2 still holds.
 struct Schedule {
-  i32 units = 0;
+  i32 work_tiles = 0;
   i32 columns = 0;
   i32 clusters = 0;
   i32 steps = 0;  ///< The whole of K fills this many stages.
@@ -32,20 +32,21 @@ struct Schedule {
   i32 whole_rasters = 0;
 
   /// Split-K needs the stages for its partial sums, so its clusters take one work tile each, however many `fit`.
-  RIDGELINE_PORTABLE static constexpr Schedule of(i32 rows, i32 columns, i32 steps, i32 strip, i32 split, i32 fit) {
-    strip = sm90::clamp(rows, 1, strip);
-    return {.units = rows * columns,
+  RIDGELINE_PORTABLE static constexpr Schedule of(i32 rows, i32 columns, i32 steps, i32 raster_rows, i32 split,
+                                                  i32 fit) {
+    raster_rows = sm90::clamp(rows, 1, raster_rows);
+    return {.work_tiles = rows * columns,
             .columns = columns,
-            .clusters = split > 1 ? rows * columns : lesser(rows * columns, fit),
+            .clusters = split > 1 ? rows * columns : min(rows * columns, fit),
             .steps = steps,
             .split = Divisor::of(split),
-            .raster_tiles = Divisor::of(greater(strip * columns, 1)),
-            .whole_rows = Divisor::of(strip),
-            .last_rows = Divisor::of(greater(rows % strip, 1)),
-            .whole_rasters = rows / strip};
+            .raster_tiles = Divisor::of(max(raster_rows * columns, 1)),
+            .whole_rows = Divisor::of(raster_rows),
+            .last_rows = Divisor::of(max(rows % raster_rows, 1)),
+            .whole_rasters = rows / raster_rows};
   }
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr WorkTile unit(i32 index) const {
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr WorkTile work_tile(i32 index) const {
     const i32 raster = raster_tiles.quotient(index);
     const i32 within = index - raster * raster_tiles.value;
     const Divisor rows = raster < whole_rasters ? whole_rows : last_rows;
@@ -53,7 +54,7 @@ struct Schedule {
     return {raster * whole_rows.value + within - column * rows.value, raster % 2 == 0 ? column : columns - 1 - column};
   }
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr KRange part(i32 rank) const {
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr KRange k_range(i32 rank) const {
     return {split.quotient(steps * rank), split.quotient(steps * (rank + 1))};
   }
 };

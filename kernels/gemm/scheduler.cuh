@@ -16,17 +16,17 @@ class TileScheduler {
     return T.multicast > 1 ? blockIdx.x % T.multicast : schedule_.split.remainder(blockIdx.x);
   }
   [[nodiscard]] RIDGELINE_DEVICE KRange k_range() const {
-    return T.can_split() ? schedule_.part(rank()) : KRange{0, schedule_.steps};
+    return T.can_split() ? schedule_.k_range(rank()) : KRange{0, schedule_.steps};
   }
   [[nodiscard]] RIDGELINE_DEVICE int tile_rows() const {
-    return T.weights == Weights::plain ? params_.tokens : T.tokens;
+    return T.weights == Weights::plain ? params_.block_m : T.block_m;
   }
   [[nodiscard]] RIDGELINE_DEVICE Tile first_tile() const { return tile(cluster()); }
 
   /// Only `visit` may touch global memory, so finding the first tile overlaps the earlier kernel.
   template <class Visit>
   RIDGELINE_DEVICE void for_each_tile(Visit visit) const {
-    for (i32 index = cluster(); index < schedule_.units; index += schedule_.clusters) {
+    for (i32 index = cluster(); index < schedule_.work_tiles; index += schedule_.clusters) {
       const Tile next = tile(index);
       wait_for_earlier_kernels();
       visit(next);
@@ -40,9 +40,9 @@ class TileScheduler {
 
   [[nodiscard]] RIDGELINE_DEVICE Tile tile(i32 index) const {
     const auto own = [&](i32 place, int blocks) { return blocks > 1 ? place * blocks + rank() : place; };
-    const WorkTile work = schedule_.unit(index);
-    const i32 row = own(work.row, T.weights_multicast()) * tile_rows();
-    return {row, own(work.column, T.tokens_multicast()) * T.columns(), lesser(tile_rows(), params_.m - row)};
+    const WorkTile work = schedule_.work_tile(index);
+    const i32 row = own(work.row, T.b_multicast()) * tile_rows();
+    return {row, own(work.column, T.a_multicast()) * T.columns(), min(tile_rows(), params_.m - row)};
   }
 
   const Params& params_;

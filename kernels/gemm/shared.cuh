@@ -20,11 +20,11 @@ struct Tile {
 /// Where the m64 tiles number `index` of all the consumers start. They lie side by side.
 template <Tiling T>
 RIDGELINE_DEVICE Tile m64_tiles_at(Tile tile, int index) {
-  return {tile.row, tile.column + index * T.workers() * T.m64_columns(), tile.rows};
+  return {tile.row, tile.column + index * T.consumers() * T.m64_columns(), tile.rows};
 }
 
 /// The first of the thread's two rows of the output in n8 tile `n8`.
-RIDGELINE_DEVICE i32 thread_row(Tile tile, int n8) { return tile.row + n8 * kBandRows + quad_column(); }
+RIDGELINE_DEVICE i32 thread_row(Tile tile, int n8) { return tile.row + n8 * kAtomRows + quad_column(); }
 
 /// A block's shared memory, as tiling.hpp lays it out.
 template <Tiling T>

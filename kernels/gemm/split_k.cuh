@@ -9,25 +9,26 @@ namespace ridgeline::matmul {
 
 /// A small inbox takes the place of the store buffers, and a large one that of the stages.
 template <Tiling T>
-using SplitK = ClusterReduction<kMaxSplit, T.features / 16, T.buffers_offset(), T.ring_offset() - T.buffers_offset()>;
+using SplitK = ClusterReduction<kMaxSplit, T.block_n / 16, T.buffers_offset(), T.ring_offset() - T.buffers_offset()>;
 
 template <Tiling T>
 RIDGELINE_DEVICE SplitK<T> split_k(const Params& params, Shared<T> shared, int rank, Tile tile) {
-  return {params.schedule.split, rank, ceil_div(tile.rows, kBandRows), shared.base, shared.inbox_full()};
+  return {params.schedule.split, rank, ceil_div(tile.rows, kAtomRows), shared.base, shared.inbox_full()};
 }
 
 template <Tiling T, class Value, class Elementwise>
-RIDGELINE_DEVICE void reduce_and_store(const SplitK<T>& reduction, const Accumulator<T.tokens, Value> (&acc)[T.panels],
-                                       const Elementwise (&outputs)[T.panels]) {
+RIDGELINE_DEVICE void reduce_and_store(const SplitK<T>& reduction,
+                                       const Accumulator<T.block_m, Value> (&acc)[T.m64_tiles],
+                                       const Elementwise (&outputs)[T.m64_tiles]) {
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
   reduction.begin(warp);
 #pragma unroll
-  for (int m64 = 0; m64 < T.panels; ++m64) reduction.send(acc[m64], warp * T.panels + m64);
+  for (int m64 = 0; m64 < T.m64_tiles; ++m64) reduction.send(acc[m64], warp * T.m64_tiles + m64);
   reduction.wait();
 #pragma unroll
-  for (int m64 = 0; m64 < T.panels; ++m64) {
-    reduction.template reduce<Value, clamp(T.tokens / 32, 1, 4)>(
-        warp * T.panels + m64, [&](const Value* sums, int n8) { outputs[m64].store(sums, n8); });
+  for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
+    reduction.template reduce<Value, clamp(T.block_m / 32, 1, 4)>(
+        warp * T.m64_tiles + m64, [&](const Value* sums, int n8) { outputs[m64].store(sums, n8); });
   }
   __syncwarp();
 }

@@ -18,7 +18,7 @@ RIDGELINE_DEVICE QueryRange query_range(const Params& params, i32 request) {
   if (params.q_starts == nullptr) return {0, params.q_len};
   const i32 start = clamp(params.q_starts[request], 0, params.q_tokens);
   const i32 end = clamp(params.q_starts[request + 1], start, params.q_tokens);
-  return {start, lesser(end - start, params.q_len)};
+  return {start, min(end - start, params.q_len)};
 }
 
 RIDGELINE_DEVICE i32 length_of(const Params& params, i32 request) {
@@ -27,25 +27,25 @@ RIDGELINE_DEVICE i32 length_of(const Params& params, i32 request) {
 
 RIDGELINE_DEVICE Request request_at(const Params& params, i32 request) {
   const i32 length = length_of(params, request);
-  if (params.q_starts == nullptr) return {length, params.schedule.max_items};
-  const i32 rows = query_range(params, request).count * params.group_heads.value;
-  return {length, params.item_rows.quotient(rows + params.item_rows.value - 1) * params.kv_heads.value};
+  if (params.q_starts == nullptr) return {length, params.schedule.max_work_tiles};
+  const i32 rows = query_range(params, request).count * params.heads_per_kv.value;
+  return {length, params.work_tile_rows.quotient(rows + params.work_tile_rows.value - 1) * params.kv_heads.value};
 }
 
-RIDGELINE_DEVICE RowBlock row_block(const Params& params, i32 request, i32 item, i32 rank) {
+RIDGELINE_DEVICE RowBlock row_block(const Params& params, i32 request, i32 work_tile, i32 rank) {
   const QueryRange queries = query_range(params, request);
-  const i32 first_row = params.kv_heads.quotient(item) * params.item_rows.value + rank * params.block_rows;
-  return {request, queries.start, params.kv_heads.remainder(item), first_row,
-          queries.count * params.group_heads.value - first_row};
+  const i32 first_row = params.kv_heads.quotient(work_tile) * params.work_tile_rows.value + rank * params.block_rows;
+  return {request, queries.start, params.kv_heads.remainder(work_tile), first_row,
+          queries.count * params.heads_per_kv.value - first_row};
 }
 
 RIDGELINE_DEVICE i32 query_token(const Params& params, const RowBlock& block, int row) {
-  return params.group_heads.quotient(block.first_row + row);
+  return params.heads_per_kv.quotient(block.first_row + row);
 }
 
 RIDGELINE_DEVICE char* row_address(const Params& params, const RowTensor& tensor, const RowBlock& block, int row) {
   const u32 token = block.q_start + query_token(params, block, row);
-  const u32 head = block.kv_head * params.group_heads.value + params.group_heads.remainder(block.first_row + row);
+  const u32 head = block.kv_head * params.heads_per_kv.value + params.heads_per_kv.remainder(block.first_row + row);
   return tensor.data + static_cast<u32>(block.request) * tensor.request_stride + token * tensor.token_stride +
          head * tensor.head_stride;
 }
@@ -63,8 +63,8 @@ struct Tiles {
   i32 start;  ///< the token at which the first would begin if it were full; may be negative
 
   RIDGELINE_DEVICE static Tiles of(i32 begin, i32 end, u32 tile_tokens) {
-    const u32 tokens = round_up<u32>(end - begin, kBandRows);
-    const u32 count = greater(1U, ceil_div(tokens, tile_tokens));
+    const u32 tokens = round_up<u32>(end - begin, kAtomRows);
+    const u32 count = max(1U, ceil_div(tokens, tile_tokens));
     return {static_cast<i32>(count), static_cast<i32>(begin + tokens - count * tile_tokens)};
   }
 };
@@ -87,7 +87,7 @@ struct SplitInfo {
 
   /// The row sees the split's tokens before this one.
   [[nodiscard]] RIDGELINE_DEVICE i32 limit(const Params& params, int row) const {
-    return lesser(end, params.shards.quotient(greater(horizon + query_token(params, block, row), 0)));
+    return min(end, params.shards.quotient(max(horizon + query_token(params, block, row), 0)));
   }
 };
 

@@ -45,10 +45,10 @@ __global__ void __launch_bounds__(T.threads(), 1)
     if constexpr (T.trades_registers()) set_registers<kLaunch, Tiling::kConsumerRegisters>();
     run_consumer(params, shared);
   } else if (group == 1) {
-    set_registers<kLaunch, T.scorer_registers()>();
+    set_registers<kLaunch, T.qk_registers()>();
     QkWarpgroup<T>(params, shared).run();
   } else {
-    set_registers<kLaunch, T.summer_registers()>();
+    set_registers<kLaunch, T.pv_registers()>();
     PvWarpgroup<T>(params, shared, group - 2).run();
   }
   if constexpr (T.cluster > 1) {

@@ -15,9 +15,9 @@ class Loader {
   RIDGELINE_DEVICE Loader(const ParamsOf<T>& params, Shared<T> shared) : params_(params), shared_(shared) {}
 
   RIDGELINE_DEVICE void run(const TensorMap& map) {
-    params_.schedule.for_each_piece(
-        own_team(), shared_->cuts[0], shared_->cuts[1], [&](i32 request) { return request_at(params_, request); },
-        [&](const Piece& piece) { load(piece, map); });
+    params_.schedule.for_each_split(
+        own_team(), shared_->boundaries[0], shared_->boundaries[1],
+        [&](i32 request) { return request_at(params_, request); }, [&](const KvSplit& split) { load(split, map); });
     if (!is_first()) return;
     // A last split has no tiles. With 64 rows the PV warpgroups learn of it where its first tile would be.
     for (int stage = 0; stage < (T.wide() ? T.query_stages() + 1 : 1); ++stage) {
@@ -38,10 +38,10 @@ class Loader {
 
   RIDGELINE_DEVICE static bool is_first() { return Rounds<T>::first() == 0; }
 
-  RIDGELINE_DEVICE void load(const Piece& piece, const TensorMap& map) {
-    const Tiles tiles = Tiles::of(piece.begin, piece.end, T.tokens);
-    TileSource source(params_,
-                      {piece.request, params_.kv_heads.remainder(piece.item), piece.begin, piece.end, tiles.start});
+  RIDGELINE_DEVICE void load(const KvSplit& split, const TensorMap& map) {
+    const Tiles tiles = Tiles::of(split.begin, split.end, T.tokens);
+    TileSource source(
+        params_, {split.request, params_.kv_heads.remainder(split.work_tile), split.begin, split.end, tiles.start});
     if constexpr (T.quantised()) source.start(params_, shared_);
     i32 tile = 0;
     if (kCanDelayQueries && splits_ == 0) {
@@ -49,7 +49,7 @@ class Loader {
       ++at_;
       ++tile;
     }
-    if (is_first()) post_split(piece, tiles);
+    if (is_first()) post_split(split, tiles);
 #pragma unroll 1
     for (; tile < tiles.count; ++tile, ++at_) {
       if (!T.wide() && params_.paced && tile > 0) shared_->ring.wait_full(at_.previous());
@@ -57,8 +57,8 @@ class Loader {
     }
   }
 
-  RIDGELINE_DEVICE void post_split(const Piece& piece, Tiles tiles) {
-    const RowBlock block = row_block(params_, piece.request, piece.item, rank_in_team());
+  RIDGELINE_DEVICE void post_split(const KvSplit& split, Tiles tiles) {
+    const RowBlock block = row_block(params_, split.request, split.work_tile, rank_in_team());
     // One half of the warp knows where the rows' latent values are, and the other their rope values.
     const RowTensor& tensor = lane_index() < kHalfWarp ? params_.q : params_.q_rope;
     const char* const address = lane_row() < block.rows ? row_address(params_, tensor, block, lane_row()) : nullptr;
@@ -67,9 +67,9 @@ class Loader {
     start_query_stage(address, 0);
     if (thread_in_group() == 0) {
       const i32 partial =
-          piece.slot == Piece::kWhole ? Piece::kWhole : rank_in_team() * T.rows * params_.slots + piece.slot;
+          split.slot == KvSplit::kWhole ? KvSplit::kWhole : rank_in_team() * T.rows * params_.slots + split.slot;
       shared_.split_info(splits_) = {
-          block, piece.begin, piece.end, tiles, SplitInfo::horizon_of(params_, piece.request), partial};
+          block, split.begin, split.end, tiles, SplitInfo::horizon_of(params_, split.request), partial};
     }
     ++splits_;
     end_query_stage();

@@ -13,20 +13,24 @@ namespace ridgeline::mla {
 /// One block's part in the merge of one work tile, which `ranks` blocks do together.
 struct MergeJob {
   RowBlock block;
-  i32 parts = 0;
+  i32 splits = 0;
   i32 first_slot;
   i32 other_slots;  ///< Split s, from 1 on, is in this slot + s.
   i32 rank;
   i32 ranks;
 
   RIDGELINE_DEVICE static MergeJob at_boundary(const Params& params) {
-    const i32 worker = static_cast<i32>(blockIdx.x);
-    MergeNote note = params.notes[worker];
+    const i32 team_index = static_cast<i32>(blockIdx.x);
+    MergeNote note = params.notes[team_index];
     note.block.first_row += static_cast<i32>(blockIdx.z) * params.block_rows;
     note.block.rows -= static_cast<i32>(blockIdx.z) * params.block_rows;
-    const auto [first, parts] = note.teams;
-    return {note.block,         parts,    params.schedule.slot(first, true), params.schedule.slot(first, false),
-            worker - first - 1, parts - 1};
+    const auto [first, splits] = note.teams;
+    return {note.block,
+            splits,
+            params.schedule.slot(first, true),
+            params.schedule.slot(first, false),
+            team_index - first - 1,
+            splits - 1};
   }
 
   /// With fixed splits the grid's first dimension is [request, rank, work tile].
@@ -36,16 +40,16 @@ struct MergeJob {
     const i32 index = static_cast<i32>(blockIdx.x) / schedule.fixed_merges();
     const i32 place = static_cast<i32>(blockIdx.x) % schedule.fixed_merges();
     const Request request = request_at(params, index);
-    if (request.items == 0) return {};
-    const i32 item = place % request.items;
-    const i32 ranks = schedule.fixed_merges() / request.items;
-    if (place / request.items >= ranks) return {};
-    const i32 slot = schedule.fixed_slot(index, request, item);
-    return {row_block(params, index, item, static_cast<i32>(blockIdx.z)),
-            ceil_div(request.length, schedule.fixed_part_tokens(request)),
+    if (request.work_tiles == 0) return {};
+    const i32 work_tile = place % request.work_tiles;
+    const i32 ranks = schedule.fixed_merges() / request.work_tiles;
+    if (place / request.work_tiles >= ranks) return {};
+    const i32 slot = schedule.fixed_slot(index, request, work_tile);
+    return {row_block(params, index, work_tile, static_cast<i32>(blockIdx.z)),
+            ceil_div(request.length, schedule.fixed_split_tokens(request)),
             slot,
             slot,
-            place / request.items,
+            place / request.work_tiles,
             ranks};
   }
 };
@@ -91,7 +95,7 @@ class Merger {
 #pragma unroll
     for (int i = 0; i < Splits; ++i) {
       scales[i].log2_sum = -kInfinity;
-      if (i >= kCertainSplits && lane_set() + i * Sets >= job_.parts) continue;
+      if (i >= kCertainSplits && lane_set() + i * Sets >= job_.splits) continue;
       const u64 index = u64{i == 0 ? first : others} + i * Sets;
       scales[i] = scale_base[index * 2];
 #pragma unroll
@@ -135,10 +139,11 @@ class Merger {
   }
 
   RIDGELINE_DEVICE void merge_max(u32 row, u32 slots) const {
-    const float* const maxima = params_.partial_peaks + slots;
+    const float* const maxima = params_.partial_max + slots;
     float row_max = maxima[job_.first_slot];
 #pragma unroll 4
-    for (i32 part = 1; part < job_.parts; ++part) row_max = fmaxf(row_max, maxima[job_.other_slots + part]);
+    for (i32 split_index = 1; split_index < job_.splits; ++split_index)
+      row_max = fmaxf(row_max, maxima[job_.other_slots + split_index]);
     write_max_logit(params_, job_.block, row, row_max);
   }
 
@@ -169,18 +174,18 @@ class Merger {
 template <int Latent, int Sets = 1, class P>
 RIDGELINE_DEVICE bool take_turn_of_many(const P& params, const MergeJob& job, u32 turn) {
   constexpr int kLoads = 9;
-  if constexpr (Sets * kLoads < kMaxParts) {
-    if (job.parts > Sets * kLoads) return take_turn_of_many<Latent, 2 * Sets>(params, job, turn);
+  if constexpr (Sets * kLoads < kMaxSplits) {
+    if (job.splits > Sets * kLoads) return take_turn_of_many<Latent, 2 * Sets>(params, job, turn);
   }
   return Merger<P, Latent, kLoads, 1, kWarp / Sets, Sets>(params, job).take(turn);
 }
 
 template <int Latent, class P>
 RIDGELINE_DEVICE bool take_turn(const P& params, const MergeJob& job, u32 turn) {
-  if (job.parts < 2) return false;
-  if (job.parts == 2) return Merger<P, Latent, 2, Latent / 128, 8, 1>(params, job).take(turn);
-  if (job.parts == 3) return Merger<P, Latent, 3, Latent / 256, 16, 1>(params, job).take(turn);
-  if (job.parts == 4) return Merger<P, Latent, 4, Latent / 256, 16, 1>(params, job).take(turn);
+  if (job.splits < 2) return false;
+  if (job.splits == 2) return Merger<P, Latent, 2, Latent / 128, 8, 1>(params, job).take(turn);
+  if (job.splits == 3) return Merger<P, Latent, 3, Latent / 256, 16, 1>(params, job).take(turn);
+  if (job.splits == 4) return Merger<P, Latent, 4, Latent / 256, 16, 1>(params, job).take(turn);
   return take_turn_of_many<Latent>(params, job, turn);
 }
 

@@ -125,7 +125,7 @@ class Consumer {
 #pragma unroll
       for (int box = 0; box < 2; ++box) {
         const i32 token =
-            token_of_row<T>(first_token + (2 * warp() + box) * kBandRows, lane_index() / 4, split_.begin, split_.end);
+            token_of_row<T>(first_token + (2 * warp() + box) * kAtomRows, lane_index() / 4, split_.begin, split_.end);
         if (token >= limit) hidden |= 1U << entry(i, box);
       }
     }
@@ -136,7 +136,7 @@ class Consumer {
     u32 hidden = 0;
 #pragma unroll
     for (int box = 0; box < 2; ++box) {
-      if (!gaps.has((2 * warp() + box) * kBandRows + lane_index() / 4)) continue;
+      if (!gaps.has((2 * warp() + box) * kAtomRows + lane_index() / 4)) continue;
 #pragma unroll
       for (int i = 0; i < kRowsPerThread; ++i) hidden |= 1U << entry(i, box);
     }
@@ -152,7 +152,7 @@ class Consumer {
       const int kept = kRowsPerThread * distance / kWarp;
       const bool upper = (lane_index() & distance) != 0;
 #pragma unroll
-      for (int i = 0; i < greater(kept, 1); ++i) {
+      for (int i = 0; i < max(kept, 1); ++i) {
         const float given = upper ? values[i] : values[i + kept];
         values[i] = combine(upper ? values[i + kept] : values[i], __shfl_xor_sync(kAllLanes, given, distance));
       }
@@ -219,7 +219,7 @@ class Consumer {
       probs[e] = fast_exp2(exponents[e]);
       row_sums[i] += probs[e];
     });
-    char* const to = tile.data + T.rope_offset() + (2 * warp() + lane_index() / 8 % 2) * T.band_bytes() +
+    char* const to = tile.data + T.rope_offset() + (2 * warp() + lane_index() / 8 % 2) * T.box_bytes() +
                      lane_index() % 8 * kChunkBytes;
 #pragma unroll
     for (int e = 0; e < kEntries; e += 4) {
@@ -256,7 +256,7 @@ class Consumer {
         const auto pair = [&](int box) {
           return pack(acc_[atom][entry(i, box)] * factor[i], acc_[atom][entry(i + 1, box)] * factor[i + 1], Bf16);
         };
-        store_matrices_transposed(to + i / 2 * T.band_bytes() + atom * kAtomBytes, pair(0), pair(1));
+        store_matrices_transposed(to + i / 2 * T.box_bytes() + atom * kAtomBytes, pair(0), pair(1));
       }
     }
   }

@@ -27,7 +27,7 @@ struct Destination {
   const ParamsOf<T>& params;
   const SplitInfo& split;
 
-  [[nodiscard]] RIDGELINE_DEVICE bool whole() const { return split.partial == Piece::kWhole; }
+  [[nodiscard]] RIDGELINE_DEVICE bool whole() const { return split.partial == KvSplit::kWhole; }
   [[nodiscard]] RIDGELINE_DEVICE bool has(int row) const { return row < split.block.rows; }
   [[nodiscard]] RIDGELINE_DEVICE bool bf16() const { return whole() && T.bf16; }
 
@@ -60,7 +60,7 @@ struct Destination {
       if (whole()) {
         write_max_logit(params, split.block, row, row_max);
       } else {
-        params.partial_peaks[partial(row)] = row_max;
+        params.partial_max[partial(row)] = row_max;
       }
     }
   }

@@ -36,8 +36,8 @@ struct RowBlock {
 
 /// What the decode kernel tells the merge about the boundary at the start of a team's work range.
 struct alignas(16) MergeNote {
-  RowBlock block;  ///< These are the rows of the team's first block.
-  Split teams;     ///< It has no splits if the boundary lies between work tiles.
+  RowBlock block;    ///< These are the rows of the team's first block.
+  SplitTeams teams;  ///< It has no splits if the boundary lies between work tiles.
 };
 
 // Members are in the order of their first use, as each line of them costs a miss in the constant cache.
@@ -49,9 +49,9 @@ struct Params {
   i32 q_len;
   i32 q_tokens;
   Schedule schedule;
-  Divisor item_rows;  ///< A team holds this many rows.
+  Divisor work_tile_rows;  ///< A team holds this many rows.
   Divisor kv_heads;
-  Divisor group_heads;  ///< A request's rows go by query token, then by these heads.
+  Divisor heads_per_kv;  ///< A request's rows go by query token, then by these heads.
   Divisor page_size;
 
   const i32* table;
@@ -119,7 +119,7 @@ struct SparseParams : Params {
 
   const float* sink;     ///< [heads], or null
   RowTensor max_logits;  ///< its data may be null
-  float* partial_peaks;  ///< [rows of a team, slots], written if `max_logits` is
+  float* partial_max;    ///< [rows of a team, slots], written if `max_logits` is
 };
 
 template <bool Sparse>

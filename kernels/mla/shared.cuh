@@ -14,7 +14,7 @@ inline constexpr int kRangeBarrier = 3;
 
 /// A tile's probabilities, [query row, token], which take the place of its rope values. They are not swizzled.
 template <Tiling T>
-using ProbabilityTile = SharedTile<T.bf16, kChunkBytes, kBandRows * kChunkBytes, T.band_bytes()>;
+using ProbabilityTile = SharedTile<T.bf16, kChunkBytes, kAtomRows * kChunkBytes, T.box_bytes()>;
 
 /// Fewer splits than this can be in flight at once, as each takes a query buffer or some stages of the ring.
 inline constexpr int kSplitsInFlight = 4;
@@ -39,14 +39,14 @@ struct Shared {
   struct Control : cute::conditional_t<T.wide(), WideControl<T>, NarrowControl<T>> {
     Ring<T.stages, T.cluster> ring;
     int4 warp_costs[2];
-    Cut cuts[2];
+    Boundary boundaries[2];
     SplitInfo split_infos[kSplitsInFlight];
     u64 gaps[T.stages];  ///< sparse only: see `Gaps`
   };
   static_assert(sizeof(Control) <= T.control_bytes());
   using At = Cursor<T.stages>;
   /// With 64 rows it has only the columns that do not stay in registers. Otherwise it is a KvTile.
-  using QueryTile = SharedTile<T.bf16, kSwizzleBytes, T.query_band_bytes(), kAtomBytes>;
+  using QueryTile = SharedTile<T.bf16, kSwizzleBytes, T.query_box_bytes(), kAtomBytes>;
 
   char* base;
 

@@ -29,18 +29,19 @@ struct Query {
 
 /// The second list starts on a multiple of 8, so the tokens that a warp converts together have one layout.
 RIDGELINE_DEVICE i32 second_list_start(i32 first_length) {
-  return static_cast<i32>(round_up<u32>(first_length, kBandRows));
+  return static_cast<i32>(round_up<u32>(first_length, kAtomRows));
 }
 
 RIDGELINE_DEVICE Request request_at(const SparseParams& params, i32 index) {
   const Query query = Query::at(params, index);
-  return {second_list_start(query.length(params.lists[0])) + query.length(params.lists[1]), params.schedule.max_items};
+  return {second_list_start(query.length(params.lists[0])) + query.length(params.lists[1]),
+          params.schedule.max_work_tiles};
 }
 
-RIDGELINE_DEVICE RowBlock row_block(const SparseParams& params, i32 index, i32 item, i32 rank) {
+RIDGELINE_DEVICE RowBlock row_block(const SparseParams& params, i32 index, i32 work_tile, i32 rank) {
   const Query query = Query::at(params, index);
-  const i32 first_row = item * params.item_rows.value + rank * params.block_rows;
-  return {query.request, query.token, 0, first_row, params.group_heads.value - first_row};
+  const i32 first_row = work_tile * params.work_tile_rows.value + rank * params.block_rows;
+  return {query.request, query.token, 0, first_row, params.heads_per_kv.value - first_row};
 }
 
 RIDGELINE_DEVICE Sink sink_of(const SparseParams& params, const RowBlock& block, int row) {

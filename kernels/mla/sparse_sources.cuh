@@ -263,7 +263,7 @@ class StagedSource {
 
   template <class Token>
   RIDGELINE_DEVICE static void write(KvTile<T> tile, int round, const Token& token) {
-    constexpr int kRoundBytes = kGroupOctets / kBandRows * T.band_bytes();
+    constexpr int kRoundBytes = kGroupOctets / kAtomRows * T.box_bytes();
     char* const row = tile.data + round * kRoundBytes + tile.chunk_offset(octet_row(0), own_chunk());
 #pragma unroll
     for (int atom = 0; atom < T.atoms(); ++atom) *reinterpret_cast<uint4*>(row + atom * kAtomBytes) = token.chunk(atom);

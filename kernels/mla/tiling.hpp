@@ -48,9 +48,9 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int latent_atoms() const { return latent / kAtomColumns; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int atoms() const { return ceil_div(latent + rope, kAtomColumns); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int steps() const { return (latent + rope) / kStepColumns; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int band_bytes() const { return (latent_atoms() + 1) * kAtomBytes; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int box_bytes() const { return (latent_atoms() + 1) * kAtomBytes; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int rope_offset() const { return latent_atoms() * kAtomBytes; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const { return tokens / kBandRows * band_bytes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const { return tokens / kAtomRows * box_bytes(); }
 
   /// With 64 rows the queries pass through the ring on their way to registers, in this many stages.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_stages() const { return wide() ? ceil_div(rows, tokens) : 1; }
@@ -58,10 +58,10 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_buffers() const {
     return wide() || (staged() && rows == kMmaRows / 2) ? 1 : 2;
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_band_bytes() const {
-    return wide() ? (atoms() - q_atoms) * kAtomBytes : band_bytes();
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_box_bytes() const {
+    return wide() ? (atoms() - q_atoms) * kAtomBytes : box_bytes();
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_bytes() const { return rows / kBandRows * query_band_bytes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_bytes() const { return rows / kAtomRows * query_box_bytes(); }
 
   /// A staged token takes an odd count of chunks, which spreads neighbouring tokens over the banks.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int staged_token_bytes() const {
@@ -93,13 +93,13 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const { return wide() ? 128 : 168; }
   static constexpr int kConsumerRegisters = 232;
   static constexpr int kSpareRegisters = 32;  ///< ptxas keeps wgmma's operands out of the first 24 and the last 2
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int summer_registers() const { return latent / 4 + kSpareRegisters; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int scorer_registers() const {
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int pv_registers() const { return latent / 4 + kSpareRegisters; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int qk_registers() const {
     return q_atoms * kAtomColumns / 4 + tokens / 2 + kSpareRegisters;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const {
     if (!wide()) return (3 * launch_registers() - kConsumerRegisters) / 2;
-    return lesser(4 * launch_registers() - 2 * summer_registers() - scorer_registers(), launch_registers());
+    return min(4 * launch_registers() - 2 * pv_registers() - qk_registers(), launch_registers());
   }
   /// Below this the loader spills. One that converts holds a whole tile, unless that is staged.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int least_loader_registers() const {
@@ -114,6 +114,6 @@ inline constexpr int kMergeRows = 16;  ///< A block of the merge kernel covers t
 inline constexpr int kMergeThreads = 256;
 
 /// A work tile has at most this many splits, and so a launch at most this many teams.
-inline constexpr int kMaxParts = 144;
+inline constexpr int kMaxSplits = 144;
 
 }  // namespace ridgeline::mla

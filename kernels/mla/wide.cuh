@@ -67,7 +67,7 @@ class QkWarpgroup {
   friend Softmax;
   static constexpr int kStageRows = T.rows / T.query_stages();
   static constexpr int kAtomSteps = kAtomColumns / kStepColumns;
-  static constexpr int kRegisterSteps = lesser(T.q_atoms * kAtomSteps, T.steps());
+  static constexpr int kRegisterSteps = min(T.q_atoms * kAtomSteps, T.steps());
   /// The PV warpgroups need about as long to wake as the steps after this one take.
   static constexpr int kHandOverStep = T.steps() - 6;
 
@@ -140,7 +140,7 @@ class QkWarpgroup {
     const i32 limit[2] = {split.limit(params_, accumulator_row(0)), split.limit(params_, accumulator_row(1))};
 #pragma unroll
     for (int e = 0; e < kEntries; ++e) {
-      const i32 token = token_of_row<T>(first_token + e / 4 * kBandRows, quad_column() + e % 2, split.begin, end);
+      const i32 token = token_of_row<T>(first_token + e / 4 * kAtomRows, quad_column() + e % 2, split.begin, end);
       if (token >= limit[e / 2 % 2]) scores[e] = -kInfinity;
     }
   }
@@ -149,7 +149,7 @@ class QkWarpgroup {
     const Gaps own = gaps.from(quad_column());
 #pragma unroll
     for (int e = 0; e < kEntries; ++e) {
-      if (own.has(e / 4 * kBandRows + e % 2)) scores[e] = -kInfinity;
+      if (own.has(e / 4 * kAtomRows + e % 2)) scores[e] = -kInfinity;
     }
   }
 
@@ -160,7 +160,7 @@ class QkWarpgroup {
   /// Returns the sums of the thread's probabilities in its two rows.
   template <class Exponent>
   RIDGELINE_DEVICE float2 write_probs(Exponent exponent) const {
-    char* const to = shared_.stage(at_).data + T.rope_offset() + lane_index() / 16 * T.band_bytes() +
+    char* const to = shared_.stage(at_).data + T.rope_offset() + lane_index() / 16 * T.box_bytes() +
                      (thread_in_group() / kWarp * 16 + lane_index() % 16) * kChunkBytes;
     float sums[2] = {-0.0F, -0.0F};
 #pragma unroll
@@ -173,7 +173,7 @@ class QkWarpgroup {
         sums[i % 2] += first + second;
         pairs[i] = pack(first, second, T.bf16);
       }
-      store_matrices(to + e / 4 * T.band_bytes(), pairs);
+      store_matrices(to + e / 4 * T.box_bytes(), pairs);
     }
     return {sums[0], sums[1]};
   }

@@ -40,7 +40,7 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
   const int side = 1 - group;
   const Schedule& schedule = params.schedule;
   const u32 each = ceil_div<u32>(params.batch, kGroupThreads);
-  const u32 end = lesser<u32>(params.batch, (thread_in_group() + 1) * each);
+  const u32 end = min<u32>(params.batch, (thread_in_group() + 1) * each);
   u32 index = thread_in_group() * each;
   Request request = index < end ? request_at(params, index) : Request{};
   i32 cost = schedule.cost(request);
@@ -48,30 +48,30 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
   for (u32 other = index + 1; other < end; ++other) cost += schedule.cost(request_at(params, other));
 
   const Prefix prefix = Prefix::of(cost, shared->warp_costs[side], kFirstGroupBarrier + group);
-  const i32 share = schedule.share(prefix.total);
-  const i32 place = (own_team() + side) * share;
+  const i32 range_cost = schedule.range_cost(prefix.total);
+  const i32 place = (own_team() + side) * range_cost;
   i32 offset = place - prefix.before;
   const bool found = offset >= 0 && offset < cost;
   const bool mine = found || (place >= prefix.total && thread_in_group() == 0);
-  Cut cut{params.batch, 0, 0};
+  Boundary boundary{params.batch, 0, 0};
   if (found) {
 #pragma unroll 1
     while (offset >= schedule.cost(request)) {
       offset -= schedule.cost(request);
       request = request_at(params, ++index);
     }
-    cut = schedule.cut(share, index, request, offset);
+    boundary = schedule.boundary(range_cost, index, request, offset);
   }
-  if (mine) shared->cuts[side] = cut;
+  if (mine) shared->boundaries[side] = boundary;
   __syncwarp();
   if (group == 0) return wait_for_other_groups<kGroups>(kRangeBarrier);
   signal_other_groups<kGroups>(kRangeBarrier);
 
   if (mine && rank_in_team() == 0) {
     MergeNote note{};
-    if (cut.token != 0) {
-      note = {row_block(params, cut.request, cut.item, 0),
-              schedule.split(own_team(), share, request.length, cut.token)};
+    if (boundary.token != 0) {
+      note = {row_block(params, boundary.request, boundary.work_tile, 0),
+              schedule.teams_of(own_team(), range_cost, request.length, boundary.token)};
     }
     params.notes[own_team()] = note;
   }

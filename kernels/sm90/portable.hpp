@@ -32,22 +32,22 @@ inline constexpr int kGroupThreads = kWarp * kGroupWarps;
 // A swizzle atom is 8 rows of 128 bytes, whose 16-byte chunks trade places within each row.
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kSwizzleBytes = 128;
-inline constexpr int kBandRows = 8;
-inline constexpr int kAtomBytes = kBandRows * kSwizzleBytes;
+inline constexpr int kAtomRows = 8;
+inline constexpr int kAtomBytes = kAtomRows * kSwizzleBytes;
 
 template <class T>
-RIDGELINE_PORTABLE constexpr T lesser(T a, T b) {
+RIDGELINE_PORTABLE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-RIDGELINE_PORTABLE constexpr T greater(T a, T b) {
+RIDGELINE_PORTABLE constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 
 template <class T>
 RIDGELINE_PORTABLE constexpr T clamp(T value, T low, T high) {
-  return greater(lesser(value, high), low);
+  return max(min(value, high), low);
 }
 
 template <class T>

@@ -70,7 +70,7 @@ RIDGELINE_DEVICE void warm_constants(const Parameter& parameter) {
   u32 mixed = 0;
 #pragma unroll
   for (int word = 0; word < kWords + kLineWords - 1; word += kLineWords) {
-    mixed ^= reinterpret_cast<const u32*>(&parameter)[lesser(word, kWords - 1)];
+    mixed ^= reinterpret_cast<const u32*>(&parameter)[min(word, kWords - 1)];
   }
   if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
 }

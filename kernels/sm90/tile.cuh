@@ -14,9 +14,9 @@ struct SharedTile {
 
   /// The offset of a row's chunk within the first column of atoms. In the next it is `ColumnStride` bytes more.
   RIDGELINE_DEVICE static int chunk_offset(u32 row, u32 chunk) {
-    constexpr bool kContiguous = RowStride == kBandRows * AtomWidth;
-    const u32 in_run = kContiguous ? row : row % kBandRows;
-    const u32 start = (kContiguous ? 0 : row / kBandRows * RowStride) + in_run * AtomWidth;
+    constexpr bool kContiguous = RowStride == kAtomRows * AtomWidth;
+    const u32 in_run = kContiguous ? row : row % kAtomRows;
+    const u32 start = (kContiguous ? 0 : row / kAtomRows * RowStride) + in_run * AtomWidth;
     return static_cast<int>(start +
                             (chunk ^ in_run * AtomWidth / kSwizzleBytes % (AtomWidth / kChunkBytes)) * kChunkBytes);
   }
@@ -24,7 +24,7 @@ struct SharedTile {
   /// The offset of an element in an atom's first row, which the swizzle leaves in place.
   RIDGELINE_DEVICE static constexpr int offset(int row, int column) {
     const int bytes = column * E.bytes();
-    return row / kBandRows * RowStride + bytes / AtomWidth * ColumnStride + bytes % AtomWidth;
+    return row / kAtomRows * RowStride + bytes / AtomWidth * ColumnStride + bytes % AtomWidth;
   }
 
   /// The chunk that lies `column` elements after the one at `chunk_offset`, whose index shares no bit with that

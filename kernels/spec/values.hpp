@@ -40,7 +40,7 @@ RIDGELINE_PORTABLE double decode(Format format, u64 bits) {
   const u64 one = u64{1} << format.mantissa_bits();
   const int exponent = static_cast<int>(magnitude >> format.mantissa_bits());
   double value = ldexp(static_cast<double>(exponent == 0 ? magnitude : one + magnitude % one),
-                       sm90::greater(exponent, 1) - format.bias() - format.mantissa_bits());
+                       sm90::max(exponent, 1) - format.bias() - format.mantissa_bits());
   if (magnitude >= format.overflow()) value = magnitude % one == 0 ? ldexp(1.0, kBeyondAnyExponent) : nan("");
   return negative ? -value : value;
 }
@@ -56,10 +56,10 @@ RIDGELINE_PORTABLE u64 encode(Format format, double value) {
   const int exponent = value == 0 ? -format.bias() : ilogb(value);
   if (exponent > format.bias() + 1) return sign | format.overflow();
   // A mantissa that rounds up to the next power of two carries into the exponent by itself.
-  const int scale = sm90::greater(exponent, 1 - format.bias());
+  const int scale = sm90::max(exponent, 1 - format.bias());
   const auto mantissa = static_cast<u64>(rint(ldexp(fabs(value), format.mantissa_bits() - scale)));
   const u64 magnitude = (static_cast<u64>(scale + format.bias() - 1) << format.mantissa_bits()) + mantissa;
-  return sign | sm90::lesser(magnitude, format.overflow());
+  return sign | sm90::min(magnitude, format.overflow());
 }
 
 enum class Pattern : int { constant, uniform, normal, iota };

@@ -24,9 +24,9 @@ namespace {
 using ops::gemm::Problem;
 using Format = Int4Checkpoint::Format;
 
-std::string tile(int features, int tokens, int slabs, int stages, int multicast, int split = 1, int panels = 1) {
-  return fmt::format("features={},tokens={},panels={},slabs={},stages={},multicast={},split={},strip=2", features,
-                     tokens, panels, slabs, stages, multicast, split);
+std::string tile(int block_n, int block_m, int k_blocks, int stages, int multicast, int split = 1, int m64_tiles = 1) {
+  return fmt::format("features={},tokens={},panels={},slabs={},stages={},multicast={},split={},strip=2", block_n,
+                     block_m, m64_tiles, k_blocks, stages, multicast, split);
 }
 
 class GemmSmall : public GpuTest {
@@ -77,16 +77,16 @@ TEST_F(GemmSmall, EachDefaultKernelTakesRaggedTilesOfEachWidthInTurn) {
   check(options);
   options.n = 264;
   options.k = 136;
-  for (const auto& [features, room, stages, multicast] : {std::array{64, 128, 8, 1},
-                                                          {128, 128, 6, 1},
-                                                          {128, 192, 4, 1},
-                                                          {128, 256, 4, 2},
-                                                          {256, 128, 4, 2},
-                                                          {256, 192, 3, 2}}) {
+  for (const auto& [block_n, room, stages, multicast] : {std::array{64, 128, 8, 1},
+                                                         {128, 128, 6, 1},
+                                                         {128, 192, 4, 1},
+                                                         {128, 256, 4, 2},
+                                                         {256, 128, 4, 2},
+                                                         {256, 192, 3, 2}}) {
     // The last tile is a width narrower than the others. The second time, it has no neighbour below.
-    for (const auto& [tokens, tiles] : {std::pair{room - 16, 2}, {room - 32, 3}, {room, 1}}) {
-      options.m = tiles * tokens - (tiles > 1 ? 19 : 3);
-      options.tiling = tile(features, tokens, 1, stages, multicast, 1, features == 256 ? 2 : 1);
+    for (const auto& [block_m, tiles] : {std::pair{room - 16, 2}, {room - 32, 3}, {room, 1}}) {
+      options.m = tiles * block_m - (tiles > 1 ? 19 : 3);
+      options.tiling = tile(block_n, block_m, 1, stages, multicast, 1, block_n == 256 ? 2 : 1);
       check(options);
     }
   }

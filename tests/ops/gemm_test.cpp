@@ -33,17 +33,17 @@ TEST(GemmSchedule, CoversEachUnitAndStepOnce) {
     const int columns = up_to(40);
     const auto schedule = device::Schedule::of(rows, columns, up_to(50) - 1, up_to(20), up_to(8), up_to(200));
     std::set<std::pair<int, int>> seen;
-    for (int index = 0; index < schedule.units; ++index) {
-      const auto [row, column] = schedule.unit(index);
+    for (int index = 0; index < schedule.work_tiles; ++index) {
+      const auto [row, column] = schedule.work_tile(index);
       ASSERT_TRUE(row >= 0 && row < rows && column >= 0 && column < columns);
       seen.emplace(row, column);
     }
     EXPECT_EQ(seen.size(), rows * columns);
-    EXPECT_TRUE(schedule.split.value == 1 || schedule.clusters == schedule.units);
+    EXPECT_TRUE(schedule.split.value == 1 || schedule.clusters == schedule.work_tiles);
     int done = 0;
     for (int rank = 0; rank < schedule.split.value; ++rank) {
-      EXPECT_EQ(schedule.part(rank).begin, done);
-      done = schedule.part(rank).end;
+      EXPECT_EQ(schedule.k_range(rank).begin, done);
+      done = schedule.k_range(rank).end;
     }
     EXPECT_EQ(done, schedule.steps);
   }
@@ -70,11 +70,11 @@ TEST(GemmTilings, AllAreValidAndHoldTheDefault) {
 TEST(GemmTilings, NoValidOneHasTooWideAWgmma) {
   for (const device::Weights weights : {device::Weights::plain, device::Weights::int4, device::Weights::bits}) {
     const GemmClass problem{.weights = weights, .group = weights == device::Weights::int4 ? 128 : 0, .m = 8, .n = 64};
-    for (const auto& [features, panels] : {std::pair{64, 1}, {128, 1}, {128, 2}, {192, 1}, {256, 1}, {256, 2}}) {
-      for (int tokens = 16; tokens <= 256; tokens += 16) {
-        const GemmTiling tiling{problem.kernel({features, tokens, panels}), tokens};
+    for (const auto& [block_n, m64_tiles] : {std::pair{64, 1}, {128, 1}, {128, 2}, {192, 1}, {256, 1}, {256, 2}}) {
+      for (int block_m = 16; block_m <= 256; block_m += 16) {
+        const GemmTiling tiling{problem.kernel({block_n, block_m, m64_tiles}), block_m};
         if (tiling.refusal(problem)) continue;
-        EXPECT_LE(tiling.kernel.tokens / 2 + 32, tiling.kernel.launch_registers()) << tiling.named().to_string();
+        EXPECT_LE(tiling.kernel.block_m / 2 + 32, tiling.kernel.launch_registers()) << tiling.named().to_string();
       }
     }
   }
@@ -267,7 +267,7 @@ TEST(GemmEpilogue, ALongOneIsStillInlined) {
       float epilogue(float x, Place at) {
         return 30 * tanhf(x / 30) * at.data<float>()[at.column] + expf(-at.residual);
       })"},
-                       choose_tiling(GemmClass{.m = 4096, .n = 4096, .slabs = 64}, h100()), *h100().architecture)
+                       choose_tiling(GemmClass{.m = 4096, .n = 4096, .k_blocks = 64}, h100()), *h100().architecture)
           .variant;
   EXPECT_THAT(flaws(compile::obtain(variant, *h100().architecture).report), ::testing::IsEmpty());
 }

@@ -18,35 +18,36 @@ namespace {
 constexpr int kBatches = 400;
 
 struct Done {
-  Piece piece;
-  int worker;
+  KvSplit split;
+  int team_index;
 };
 
 // A batch as the workers do it. The device finds a cut's request by a prefix sum, and this by walking.
 struct Simulation {
   Schedule schedule;
   std::vector<Request> requests;
-  int share = 0;
-  std::vector<Cut> cuts{};
-  std::map<std::pair<int, int>, std::vector<Done>> items{};
+  int range_cost = 0;
+  std::vector<Boundary> boundaries{};
+  std::map<std::pair<int, int>, std::vector<Done>> work_tiles{};
 
   Simulation(const Schedule& with, std::vector<Request> batch) : schedule(with), requests(std::move(batch)) {
     int total = 0;
     for (const Request& request : requests) total += schedule.cost(request);
-    share = schedule.share(total);
-    for (int worker = 0; worker <= schedule.workers.value; ++worker) cuts.push_back(cut_at(worker * share));
-    for (int worker = 0; worker < schedule.workers.value; ++worker) {
-      schedule.for_each_piece(
-          worker, cuts[worker], cuts[worker + 1], [&](int index) { return requests.at(index); },
-          [&](const Piece& piece) {
-            items[{piece.request, piece.item}].push_back({piece, worker});
+    range_cost = schedule.range_cost(total);
+    for (int team_index = 0; team_index <= schedule.team_count.value; ++team_index)
+      boundaries.push_back(boundary_at(team_index * range_cost));
+    for (int team_index = 0; team_index < schedule.team_count.value; ++team_index) {
+      schedule.for_each_split(
+          team_index, boundaries[team_index], boundaries[team_index + 1], [&](int index) { return requests.at(index); },
+          [&](const KvSplit& split) {
+            work_tiles[{split.request, split.work_tile}].push_back({split, team_index});
           });
     }
   }
 
-  [[nodiscard]] Cut cut_at(int offset) const {
+  [[nodiscard]] Boundary boundary_at(int offset) const {
     for (int index = 0; index < std::ssize(requests); ++index) {
-      if (offset < schedule.cost(requests[index])) return schedule.cut(share, index, requests[index], offset);
+      if (offset < schedule.cost(requests[index])) return schedule.boundary(range_cost, index, requests[index], offset);
       offset -= schedule.cost(requests[index]);
     }
     return {static_cast<int>(requests.size()), 0, 0};
@@ -56,42 +57,43 @@ struct Simulation {
 Simulation random_batch(int seed, bool fixed) {
   std::mt19937 random(seed);
   const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
-  const int workers = seed % 3 == 0 ? 132 : between(1, kMaxParts);
-  const Schedule schedule{.workers = Divisor::of(workers),
+  const int team_count = seed % 3 == 0 ? 132 : between(1, kMaxSplits);
+  const Schedule schedule{.team_count = Divisor::of(team_count),
                           .granule_shift = seed % 5 == 0 ? between(3, 12) : 3,
                           .overhead = between(1, 32),
-                          .min_share = between(1, 24),
-                          .fixed_parts = fixed ? between(1, 66) : 0,
-                          .max_items = seed % 2 == 0 ? 1 : between(1, 9)};
+                          .min_range_cost = between(1, 24),
+                          .fixed_splits = fixed ? between(1, 66) : 0,
+                          .max_work_tiles = seed % 2 == 0 ? 1 : between(1, 9)};
   std::vector<Request> requests(between(1, 1 << between(0, 9)));
   const int longest = 1 << between(0, 18);
   const bool alike = seed % 7 == 0;
   for (Request& request : requests) {
-    request = alike ? Request{longest, schedule.max_items}
-                    : Request{between(0, longest) >> between(0, 6), between(seed % 4 == 1 ? 0 : 1, schedule.max_items)};
+    request =
+        alike ? Request{longest, schedule.max_work_tiles}
+              : Request{between(0, longest) >> between(0, 6), between(seed % 4 == 1 ? 0 : 1, schedule.max_work_tiles)};
   }
   return {schedule, requests};
 }
 
 void expect_every_token_once(const Simulation& run) {
-  std::size_t items = 0;
-  for (const Request& request : run.requests) items += request.items;
-  ASSERT_EQ(run.items.size(), items);
+  std::size_t work_tiles = 0;
+  for (const Request& request : run.requests) work_tiles += request.work_tiles;
+  ASSERT_EQ(run.work_tiles.size(), work_tiles);
   std::set<int> slots;
-  for (const auto& [key, parts] : run.items) {
+  for (const auto& [key, splits] : run.work_tiles) {
     const Request request = run.requests.at(key.first);
-    ASSERT_LT(key.second, request.items);
+    ASSERT_LT(key.second, request.work_tiles);
     int next = 0;
-    for (const auto& [piece, worker] : parts) {
-      ASSERT_EQ(piece.begin, next);
-      ASSERT_EQ(piece.begin % kBandRows, 0);
-      ASSERT_TRUE(piece.end > piece.begin || request.length == 0);
-      next = piece.end;
-      ASSERT_EQ(piece.slot == Piece::kWhole, parts.size() == 1);
-      if (piece.slot == Piece::kWhole) continue;
-      ASSERT_GE(piece.slot, 0);
-      ASSERT_LT(piece.slot, run.schedule.slots(static_cast<int>(run.requests.size())));
-      ASSERT_TRUE(slots.insert(piece.slot).second) << "slot " << piece.slot << " is written twice";
+    for (const auto& [split, team_index] : splits) {
+      ASSERT_EQ(split.begin, next);
+      ASSERT_EQ(split.begin % kAtomRows, 0);
+      ASSERT_TRUE(split.end > split.begin || request.length == 0);
+      next = split.end;
+      ASSERT_EQ(split.slot == KvSplit::kWhole, splits.size() == 1);
+      if (split.slot == KvSplit::kWhole) continue;
+      ASSERT_GE(split.slot, 0);
+      ASSERT_LT(split.slot, run.schedule.slots(static_cast<int>(run.requests.size())));
+      ASSERT_TRUE(slots.insert(split.slot).second) << "slot " << split.slot << " is written twice";
     }
     ASSERT_EQ(next, request.length);
   }
@@ -109,14 +111,14 @@ TEST(MlaSchedule, NoWorkerGetsMuchMoreThanTheMean) {
   for (int seed = 0; seed < kBatches; ++seed) {
     const Simulation run = random_batch(seed, false);
     const Schedule& schedule = run.schedule;
-    std::vector<int> loads(schedule.workers.value);
+    std::vector<int> loads(schedule.team_count.value);
     int total = 0;
-    for (const auto& [key, parts] : run.items) {
+    for (const auto& [key, splits] : run.work_tiles) {
       total += schedule.cost({run.requests[key.first].length, 1});
-      for (const auto& [piece, worker] : parts) loads[worker] += schedule.cost({piece.end - piece.begin, 1});
+      for (const auto& [split, team_index] : splits) loads[team_index] += schedule.cost({split.end - split.begin, 1});
     }
     // Beyond its share a worker starts one piece, and each of its two cuts may have moved by half an overhead.
-    const int even = std::max(schedule.min_share, ceil_div(total, schedule.workers.value));
+    const int even = std::max(schedule.min_range_cost, ceil_div(total, schedule.team_count.value));
     ASSERT_LE(std::ranges::max(loads), even + 2 * schedule.overhead) << "seed " << seed;
   }
 }
@@ -126,16 +128,17 @@ TEST(MlaSchedule, EachCutInsideAnItemKnowsAllItsParts) {
   for (int seed = 0; seed < kBatches; ++seed) {
     SCOPED_TRACE(seed);
     const Simulation run = random_batch(seed, false);
-    for (int worker = 0; worker < run.schedule.workers.value; ++worker) {
-      const Cut cut = run.cuts[worker];
-      if (cut.token == 0) continue;
+    for (int team_index = 0; team_index < run.schedule.team_count.value; ++team_index) {
+      const Boundary boundary = run.boundaries[team_index];
+      if (boundary.token == 0) continue;
       ++inside;
-      const std::vector<Done>& parts = run.items.at({cut.request, cut.item});
-      const Split split = run.schedule.split(worker, run.share, run.requests[cut.request].length, cut.token);
-      ASSERT_EQ(split.parts, std::ssize(parts));
-      for (int part = 0; part < split.parts; ++part) {
-        ASSERT_EQ(parts[part].worker, split.first_worker + part);
-        ASSERT_EQ(parts[part].piece.slot, run.schedule.slot(split.first_worker + part, part == 0));
+      const std::vector<Done>& splits = run.work_tiles.at({boundary.request, boundary.work_tile});
+      const SplitTeams teams =
+          run.schedule.teams_of(team_index, run.range_cost, run.requests[boundary.request].length, boundary.token);
+      ASSERT_EQ(teams.splits, std::ssize(splits));
+      for (int split_index = 0; split_index < teams.splits; ++split_index) {
+        ASSERT_EQ(splits[split_index].team_index, teams.first_team + split_index);
+        ASSERT_EQ(splits[split_index].split.slot, run.schedule.slot(teams.first_team + split_index, split_index == 0));
       }
     }
   }
@@ -146,21 +149,22 @@ TEST(MlaSchedule, FixedPartsAreThoseOfTheRequestAlone) {
   for (int seed = 0; seed < kBatches / 4; ++seed) {
     SCOPED_TRACE(seed);
     const Simulation run = random_batch(seed, true);
-    for (const auto& [key, parts] : run.items) {
+    for (const auto& [key, splits] : run.work_tiles) {
       const Request request = run.requests[key.first];
-      const int tokens = run.schedule.fixed_part_tokens(request);
-      ASSERT_EQ(std::ssize(parts), std::max(1, ceil_div(request.length, tokens)));
-      for (int part = 0; part < std::ssize(parts) && parts.size() > 1; ++part) {
-        ASSERT_EQ(parts[part].piece.begin, part * tokens);
-        ASSERT_EQ(parts[part].piece.slot, run.schedule.fixed_slot(key.first, request, key.second) + part);
+      const int tokens = run.schedule.fixed_split_tokens(request);
+      ASSERT_EQ(std::ssize(splits), std::max(1, ceil_div(request.length, tokens)));
+      for (int split_index = 0; split_index < std::ssize(splits) && splits.size() > 1; ++split_index) {
+        ASSERT_EQ(splits[split_index].split.begin, split_index * tokens);
+        ASSERT_EQ(splits[split_index].split.slot,
+                  run.schedule.fixed_slot(key.first, request, key.second) + split_index);
       }
     }
   }
 }
 
 TEST(MlaSchedule, HoldsAtTheLongestLength) {
-  for (const int fixed_parts : {0, 1, 66}) {
-    const Schedule schedule{Divisor::of(132), 3, 8, 8, fixed_parts, 1};
+  for (const int fixed_splits : {0, 1, 66}) {
+    const Schedule schedule{Divisor::of(132), 3, 8, 8, fixed_splits, 1};
     expect_every_token_once({schedule, {{kMaxLength, 1}, {0, 1}, {kMaxLength - 1, 1}}});
   }
 }

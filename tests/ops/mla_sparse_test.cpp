@@ -111,7 +111,7 @@ TEST(MlaSparse, EveryDefaultIsValidAndShippedAndItsScheduleFits) {
     ASSERT_LE(plan.workspace_bytes, std::size_t{call.batch_invariant ? 264U : 18U} << 20U);
     const DecodeTiling typed = DecodeTiling::of(shape.kind, tiling);
     const DecodeLayout sized = DecodeLayout::of(shape, typed, h100().sm_count / typed.team);
-    ASSERT_LE(std::int64_t{sized.wave} * sized.schedule.max_items * sized.schedule.cost({shape.max_length, 1}),
+    ASSERT_LE(std::int64_t{sized.wave} * sized.schedule.max_work_tiles * sized.schedule.cost({shape.max_length, 1}),
               device::Schedule::kMaxCost);
   }
 }
@@ -129,7 +129,7 @@ TEST(MlaSparse, BatchInvariantListsAreCutAlikeWhateverTopk) {
       call.batch = batch;
       const DecodeTiling tiling = choose_tiling(DecodeClass::of(call), h100());
       const device::Schedule schedule = DecodeLayout::of(call, tiling, h100().sm_count / tiling.team).schedule;
-      return std::pair{tiling.named().to_string(), schedule.fixed_part_tokens({length, schedule.max_items})};
+      return std::pair{tiling.named().to_string(), schedule.fixed_split_tokens({length, schedule.max_work_tiles})};
     };
     const auto alone = part_tokens(length, 1);
     ASSERT_EQ(part_tokens(length + static_cast<int>(random() % 50000), 999), alone);

@@ -76,16 +76,16 @@ TEST(MlaTiling, TheScheduleNeverOverflowsAndTheWorkspaceIgnoresTheContext) {
   for (int trial = 0; trial < 500; ++trial) {
     MlaDecode call = random_call(random);
     const DecodeTiling tiling = choose_tiling(DecodeClass::of(call), h100());
-    const int workers = h100().sm_count / tiling.team;
-    const DecodeLayout layout = DecodeLayout::of(call, tiling, workers);
+    const int team_count = h100().sm_count / tiling.team;
+    const DecodeLayout layout = DecodeLayout::of(call, tiling, team_count);
     const device::Schedule& schedule = layout.schedule;
     SCOPED_TRACE(decode_class(call));
     ASSERT_GE(layout.wave, 1);
-    ASSERT_LE(std::int64_t{layout.wave} * schedule.max_items * schedule.cost({max_length(call), 1}),
+    ASSERT_LE(std::int64_t{layout.wave} * schedule.max_work_tiles * schedule.cost({max_length(call), 1}),
               device::Schedule::kMaxCost);
     ASSERT_LE(layout.bytes, std::size_t{call.batch_invariant ? 264U : 18U} << 20U);
     call.table.width = 1;
-    ASSERT_EQ(DecodeLayout::of(call, tiling, workers).bytes, layout.bytes);
+    ASSERT_EQ(DecodeLayout::of(call, tiling, team_count).bytes, layout.bytes);
   }
 }
 
@@ -106,8 +106,7 @@ TEST(MlaTiling, TheCompiledKernelsMatchWhatTheirTilingsClaim) {
       // With fewer, a warpgroup would wait for its share of the registers for ever.
       EXPECT_EQ(report.registers, kernel.launch_registers());
       if (!kernel.wide()) continue;
-      EXPECT_LE(kernel.loader_registers() + kernel.scorer_registers() + 2 * kernel.summer_registers(),
-                4 * report.registers);
+      EXPECT_LE(kernel.loader_registers() + kernel.qk_registers() + 2 * kernel.pv_registers(), 4 * report.registers);
     }
   }
 }

@@ -119,7 +119,7 @@ void validate_dtype(std::string_view name, DataType dtype) {
 }
 
 void validate_group_size(std::int32_t group_size) {
-  if (group_size == -1 || group_size == device::kBlockValues || group_size == device::kSlabValues) return;
+  if (group_size == -1 || group_size == device::kBlockValues || group_size == device::kBlockK) return;
   if (group_size > 0 && group_size % device::kLargestGroup == 0) return;
   refuse(
       fmt::format("group_size is {}; it must be 32, 64, a multiple of 128, or -1 for one group to a row", group_size));
@@ -137,7 +137,7 @@ void validate_shape(const Call& call) {
   validate_choice("activation", call.activation, Activation::swiglu);
   if (call.bits) validate_choice("product", *call.bits, BitProduct::hamming);
   if (call.b_int4) validate_group_size(call.b_int4->group_size);
-  if (const int multiple = call.b_int4 ? 2 * device::kBandRows : 2; call.gated() && call.n % multiple != 0) {
+  if (const int multiple = call.b_int4 ? 2 * device::kAtomRows : 2; call.gated() && call.n % multiple != 0) {
     refuse(fmt::format("n is {}; SwiGLU needs a multiple of {}, with the gate's rows and then as many of the value",
                        call.n, multiple));
   }

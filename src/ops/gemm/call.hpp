@@ -16,7 +16,7 @@ namespace device = ridgeline::matmul;
 inline constexpr std::int32_t kMaxExtent = 1 << 30;
 
 /// Whether most slabs of rows that are so far apart lie in two lines of L2, and so cost two requests.
-constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kSlabBytes != 0; }
+constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kBlockKBytes != 0; }
 
 /// A matrix in memory, whatever its elements.
 struct Rows {
@@ -34,8 +34,8 @@ struct Rows {
   }
   /// The stride of a copy, whose slabs straddle no lines.
   [[nodiscard]] std::int64_t staged_bytes() const {
-    return width_bytes() < device::kSlabBytes ? padded_bytes()
-                                              : sm90::round_up<std::int64_t>(width_bytes(), device::kSlabBytes);
+    return width_bytes() < device::kBlockKBytes ? padded_bytes()
+                                                : sm90::round_up<std::int64_t>(width_bytes(), device::kBlockKBytes);
   }
   /// A lone row may come with any stride, even one that would overflow.
   [[nodiscard]] std::int64_t stride_bytes() const { return count > 1 ? stride * element_bytes : padded_bytes(); }

@@ -47,38 +47,38 @@ double longest(double overlap, std::initializer_list<double> times) {
 }
 
 double weights_rows(const device::Tiling& kernel) {
-  return 1.0 * (kernel.loaded_bytes() - kernel.tokens_bytes()) / (kernel.slabs * device::kSlabBytes);
+  return 1.0 * (kernel.loaded_bytes() - kernel.a_bytes()) / (kernel.k_blocks * device::kBlockKBytes);
 }
 
 double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& card) {
   const device::Tiling& kernel = tiling.kernel;
-  const int panels = kernel.features / device::kPanelFeatures;
-  const double per_token = kTensorPerToken * tensor_slowdown(card) * (kernel.panels > 1 ? 1 + kSecondPanel : 1);
+  const int m64_tiles = kernel.block_n / device::kWgmmaM;
+  const double per_token = kTensorPerToken * tensor_slowdown(card) * (kernel.m64_tiles > 1 ? 1 + kSecondPanel : 1);
   if (kernel.weights == Weights::int4) {
-    const double of_tokens = kWideningPerToken * tiling.tokens;
-    return std::max({panels * tiling.tokens * per_token, panels * (kWidening + of_tokens), kLoneWidening + of_tokens});
+    const double of_tokens = kWideningPerToken * tiling.block_m;
+    return std::max(
+        {m64_tiles * tiling.block_m * per_token, m64_tiles * (kWidening + of_tokens), kLoneWidening + of_tokens});
   }
   // A narrow wgmma waits for its weights from shared memory.
-  const int least = kernel.weights == Weights::plain ? (device::kPanelFeatures + tiling.tokens) / 2 : 0;
-  return panels * std::max(tiling.tokens, least) * per_token * (1 + kThrottling * busy);
+  const int least = kernel.weights == Weights::plain ? (device::kWgmmaM + tiling.block_m) / 2 : 0;
+  return m64_tiles * std::max(tiling.block_m, least) * per_token * (1 + kThrottling * busy);
 }
 
 // `busy` is the share of SMs that have a tile.
 double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, const arch::Card& card) {
   const device::Tiling& kernel = tiling.kernel;
   // Multicast saves requests, and only those for straddling rows are too many.
-  const double asked =
-      weights_rows(kernel) / kernel.weights_multicast() + 1.0 * tiling.tokens / kernel.tokens_multicast();
-  const int panels = kernel.features / device::kPanelFeatures;
-  const double received = weights_rows(kernel) + tiling.tokens * (panels == 1 ? kSharedToken : 1);
-  const double loads = kernel.slabs * (problem.straddles ? kStraddling * asked : received) * kRowFromL2 * busy;
-  const double arithmetic = kernel.slabs * arithmetic_us(tiling, busy, card) + kStageStart / panels;
+  const double asked = weights_rows(kernel) / kernel.b_multicast() + 1.0 * tiling.block_m / kernel.a_multicast();
+  const int m64_tiles = kernel.block_n / device::kWgmmaM;
+  const double received = weights_rows(kernel) + tiling.block_m * (m64_tiles == 1 ? kSharedToken : 1);
+  const double loads = kernel.k_blocks * (problem.straddles ? kStraddling * asked : received) * kRowFromL2 * busy;
+  const double arithmetic = kernel.k_blocks * arithmetic_us(tiling, busy, card) + kStageStart / m64_tiles;
   return longest(kSmOverlap, {arithmetic, loads, kLoadLatency / (kernel.stages - 1)}) *
          (tiling.split > 2 ? 1 + kLargeCluster : 1);
 }
 
 double end_us(const GemmClass& problem, const GemmTiling& tiling) {
-  const double outputs = tiling.kernel.features * std::min(tiling.tokens, problem.m);
+  const double outputs = tiling.kernel.block_n * std::min(tiling.block_m, problem.m);
   if (tiling.split > 1) return kSplitEnd + outputs * kPerSplitOutput;
   return kTileEnd + outputs * (problem.weights == Weights::bits ? kPerBitOutput : kPerOutput);
 }
@@ -86,15 +86,15 @@ double end_us(const GemmClass& problem, const GemmTiling& tiling) {
 }  // namespace
 
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card) {
-  const device::Schedule schedule = tiling.schedule(problem.m, problem.n, problem.slabs, card.sm_count);
-  const double blocks = 1.0 * schedule.units * tiling.cluster();
+  const device::Schedule schedule = tiling.schedule(problem.m, problem.n, problem.k_blocks, card.sm_count);
+  const double blocks = 1.0 * schedule.work_tiles * tiling.cluster();
   const double rounds = std::ceil(blocks * kH100Sms / (card.sm_count * kH100SmsInClusters.at(tiling.cluster() - 1)));
   const double sm = rounds * sm90::ceil_div(schedule.steps, tiling.split) *
                     stage_us(problem, tiling, blocks / rounds / card.sm_count, card);
 
-  const double rows = problem.n * weights_rows(tiling.kernel) / tiling.kernel.features + problem.m;
+  const double rows = problem.n * weights_rows(tiling.kernel) / tiling.kernel.block_n + problem.m;
   const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
-  const double memory = bytes_per_us > 0 ? rows * problem.slabs * device::kSlabBytes / bytes_per_us : 0;
+  const double memory = bytes_per_us > 0 ? rows * problem.k_blocks * device::kBlockKBytes / bytes_per_us : 0;
   return kStart + longest(kMemoryOverlap, {sm, memory}) + rounds * end_us(problem, tiling);
 }
 

@@ -48,15 +48,15 @@ class Staging {
     b = staged(call.b_rows(), call.k, stray_bits);
     residual = staged(call.residual_rows(), call.columns());
     if (call.bits && call.bits != BitProduct::ones && !a.empty()) {
-      token_counts = take(a.count * std::int64_t{sizeof(std::uint32_t)});
-      passes.push_back(count_pass(a, call.k, token_counts));
+      a_counts = take(a.count * std::int64_t{sizeof(std::uint32_t)});
+      passes.push_back(count_pass(a, call.k, a_counts));
     }
   }
 
   Rows a;
   Rows b;
   Rows residual;
-  void* token_counts = nullptr;
+  void* a_counts = nullptr;
   std::vector<Pass> passes;
   std::int64_t bytes = 0;
 
@@ -91,14 +91,14 @@ gpu::TensorMapSpec box_spec(const Rows& rows, int row_bytes, int box_rows) {
       .extents = {wide(rows.width), wide(rows.count)},
       .stride_bytes = {0, wide(rows.stride_bytes())},
       .box = {narrow(row_bytes / rows.element_bytes), narrow(box_rows)},
-      .swizzle = row_bytes == device::kSlabBytes ? gpu::Swizzle::bytes_128 : gpu::Swizzle::bytes_64,
+      .swizzle = row_bytes == device::kBlockKBytes ? gpu::Swizzle::bytes_128 : gpu::Swizzle::bytes_64,
       .l2_promotion = straddles_lines(rows.stride_bytes()) ? gpu::L2Promotion::bytes_128 : gpu::L2Promotion::bytes_256};
 }
 
 gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel) {
   const int halves = kernel.gated() ? 2 : 1;
-  gpu::TensorMapSpec spec = box_spec(rows, device::kSlabBytes,
-                                     kernel.gated() ? device::kBandRows : kernel.features / kernel.weights_multicast());
+  gpu::TensorMapSpec spec =
+      box_spec(rows, device::kBlockKBytes, kernel.gated() ? device::kAtomRows : kernel.block_n / kernel.b_multicast());
   spec.rank = 3;
   spec.extents[1] /= halves;
   spec.extents[2] = spec.box[2] = halves;
@@ -106,17 +106,17 @@ gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel) {
   return gpu::encode_tensor_map(spec);
 }
 
-gpu::TensorMap bands_map(const void* base, std::int64_t bands, std::int64_t band_words, int box_words,
-                         const device::Tiling& kernel) {
+gpu::TensorMap row_blocks_map(const void* base, std::int64_t row_blocks, std::int64_t row_block_words, int box_words,
+                              const device::Tiling& kernel) {
   const int halves = kernel.gated() ? 2 : 1;
-  const std::uint64_t band_bytes = band_words * sizeof(std::uint32_t);
+  const std::uint64_t box_bytes = row_block_words * sizeof(std::uint32_t);
   return gpu::encode_tensor_map(
       {.base = base,
        .element = DataType::uint32,
        .rank = 3,
-       .extents = {wide(band_words), wide(halves), wide(bands / halves)},
-       .stride_bytes = {0, band_bytes * (kernel.gated() ? bands / halves : 1), band_bytes},
-       .box = {narrow(box_words), narrow(halves), narrow(kernel.columns() / device::kBandRows)},
+       .extents = {wide(row_block_words), wide(halves), wide(row_blocks / halves)},
+       .stride_bytes = {0, box_bytes * (kernel.gated() ? row_blocks / halves : 1), box_bytes},
+       .box = {narrow(box_words), narrow(halves), narrow(kernel.columns() / device::kAtomRows)},
        .l2_promotion = gpu::L2Promotion::bytes_256});
 }
 
@@ -133,18 +133,18 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
     return gpu::encode_tensor_map(box_spec(rows, row_bytes, box_rows));
   };
   if (stores_by_tma(call))
-    maps.out = encode(call.out_rows(), kernel.out_row_bytes(), kernel.store_tokens(tiling.tokens));
-  if (!staging.residual.empty()) maps.residual = encode(staging.residual, kernel.out_row_bytes(), tiling.tokens);
+    maps.out = encode(call.out_rows(), kernel.out_row_bytes(), kernel.store_rows(tiling.block_m));
+  if (!staging.residual.empty()) maps.residual = encode(staging.residual, kernel.out_row_bytes(), tiling.block_m);
   if (call.k == 0) return maps;
-  maps.tokens = encode(staging.a, device::kSlabBytes, tiling.tokens / kernel.tokens_multicast());
+  maps.a = encode(staging.a, device::kBlockKBytes, tiling.block_m / kernel.a_multicast());
   if (call.b_int4) {
     const device::Int4Layout layout = int4_layout(call);
-    maps.weights =
-        bands_map(call.b_int4->data, layout.bands(), layout.band_codes(), kernel.slabs * device::kSlabValues, kernel);
-    maps.scales = bands_map(int4_words(call, layout.scales_start()), layout.bands(), layout.band_scales(),
-                            kernel.stage_groups() * device::kBandRows, kernel);
+    maps.b = row_blocks_map(call.b_int4->data, layout.row_blocks(), layout.row_block_codes(),
+                            kernel.k_blocks * device::kBlockK, kernel);
+    maps.scales = row_blocks_map(int4_words(call, layout.scales_start()), layout.row_blocks(),
+                                 layout.row_block_scales(), kernel.stage_groups() * device::kAtomRows, kernel);
   } else {
-    maps.weights = weights_map(staging.b, kernel);
+    maps.b = weights_map(staging.b, kernel);
   }
   return maps;
 }
@@ -157,7 +157,7 @@ device::BitFormula formula_of(const Call& call) {
 }
 
 device::Schedule schedule_of(const Call& call, const GemmTiling& tiling, int sm_count) {
-  return tiling.schedule(call.m, call.n, GemmClass::of(call).slabs, sm_count);
+  return tiling.schedule(call.m, call.n, GemmClass::of(call).k_blocks, sm_count);
 }
 
 void check_workspace(Workspace workspace, std::size_t needed) {
@@ -196,14 +196,14 @@ void launch_gemm(const Call& call, const Ready& ready, Workspace workspace, Stre
     const float share = gpu::persisting_share(data, stream);
     return share == 0 ? otherwise : share < 1 ? kEvictNormal : kEvictLast;
   };
-  const bool weights_read_once = call.m <= tiling.tokens;
+  const bool weights_read_once = call.m <= tiling.block_m;
   const device::Params params{.schedule = schedule_of(call, tiling, ready.sm_count),
                               .m = call.m,
                               .n = call.columns(),
-                              .tokens = tiling.tokens,
-                              .weights_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
-                                                       weights_read_once ? kEvictFirst : kEvictNormal),
-                              .tokens_policy = policy(staging.a.data, kEvictNormal),
+                              .block_m = tiling.block_m,
+                              .b_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
+                                                 weights_read_once ? kEvictFirst : kEvictNormal),
+                              .a_policy = policy(staging.a.data, kEvictNormal),
                               .out = call.out.data,
                               .out_stride = call.m > 1 ? call.out.stride : 0,
                               .out_by_tma = stores_by_tma(call),
@@ -213,7 +213,7 @@ void launch_gemm(const Call& call, const Ready& ready, Workspace workspace, Stre
                               .residual_stride = call.m > 1 ? staging.residual.stride : 0,
                               .user_data = call.epilogue.data,
                               .formula = formula_of(call),
-                              .token_counts = static_cast<const std::uint32_t*>(staging.token_counts)};
+                              .a_counts = static_cast<const std::uint32_t*>(staging.a_counts)};
   const Maps maps = maps_of(call, staging, tiling);
 
   for (const Pass& pass : staging.passes) pass.enqueue(stream);

@@ -35,10 +35,10 @@ using Ranked = std::vector<std::pair<double, GemmTiling>>;
 
 // Adds the kernel with each of its widths and splits.
 void rank(Ranked& ranked, const GemmClass& problem, const device::Tiling& kernel, const arch::Card& card) {
-  const int most = std::clamp(problem.slabs / kernel.slabs, 1, kernel.can_split() ? device::kMaxSplit : 1);
-  for (int tokens = kernel.tokens; kernel.room_for(tokens) == kernel.tokens; tokens -= device::kTokenStep) {
+  const int most = std::clamp(problem.k_blocks / kernel.k_blocks, 1, kernel.can_split() ? device::kMaxSplit : 1);
+  for (int block_m = kernel.block_m; kernel.room_for(block_m) == kernel.block_m; block_m -= device::kBlockMStep) {
     for (int split = 1; split <= most; ++split) {
-      const GemmTiling tiling{kernel, tokens, split};
+      const GemmTiling tiling{kernel, block_m, split};
       if (!tiling.refusal(problem)) ranked.emplace_back(estimate_us(problem, tiling, card), tiling);
     }
   }
@@ -54,16 +54,17 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
   std::vector<device::Tiling> kernels;
   const auto add = [&](Shape shape) {
     const device::Tiling whole = problem.kernel(shape);
-    if (whole.tokens != shape.tokens) return;
+    if (whole.block_m != shape.block_m) return;
     kernels.push_back(whole);
     shape.blocks = 2;
     const device::Tiling half = problem.kernel(shape);
     if (half.blocks_per_sm() == 2 && half != whole) kernels.push_back(half);
   };
-  for (const auto& [features, panels] : {std::pair{64, 1}, {128, 1}, {192, 1}, {256, 1}, {256, 2}}) {
-    for (int tokens = device::kBandRows; tokens <= 256 && tokens < problem.m + 64; tokens = tokens / 16 * 16 + 16) {
-      for (const auto& [slabs, multicast] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {4, 1}}) {
-        add({features, tokens, panels, slabs, multicast});
+  for (const auto& [block_n, m64_tiles] : {std::pair{64, 1}, {128, 1}, {192, 1}, {256, 1}, {256, 2}}) {
+    for (int block_m = device::kAtomRows; block_m <= 256 && block_m < problem.m + 64;
+         block_m = block_m / 16 * 16 + 16) {
+      for (const auto& [k_blocks, multicast] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {4, 1}}) {
+        add({block_n, block_m, m64_tiles, k_blocks, multicast});
       }
     }
   }
@@ -115,9 +116,9 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
     auto [time, tiling] = others[place];
     if (time > kHopeless * best) break;
     add(tiling);
-    if (place >= kWithOtherStrips || problem.m <= tiling.tokens * GemmTiling::kDefaultStrip / 2) continue;
-    for (const int strip : {GemmTiling::kDefaultStrip / 2, GemmTiling::kDefaultStrip * 2}) {
-      tiling.strip = strip;
+    if (place >= kWithOtherStrips || problem.m <= tiling.block_m * GemmTiling::kDefaultRasterRows / 2) continue;
+    for (const int raster_rows : {GemmTiling::kDefaultRasterRows / 2, GemmTiling::kDefaultRasterRows * 2}) {
+      tiling.raster_rows = raster_rows;
       add(tiling);
     }
   }

@@ -18,10 +18,10 @@ namespace ridgeline::ops::gemm {
 
 /// A kernel, whatever its types.
 struct Shape {
-  int features;
-  int tokens;
-  int panels = 1;
-  int slabs = 1;
+  int block_n;
+  int block_m;
+  int m64_tiles = 1;
+  int k_blocks = 1;
   int multicast = 1;
   int blocks = 1;  ///< that share an SM
 };
@@ -34,8 +34,8 @@ struct GemmClass {
   int group = 0;
   std::int32_t m = 0;
   std::int32_t n = 0;
-  std::int32_t slabs = 0;  ///< of K
-  bool straddles = false;  ///< 16-bit rows that are read where they lie, across lines of L2
+  std::int32_t k_blocks = 0;  ///< of K
+  bool straddles = false;     ///< 16-bit rows that are read where they lie, across lines of L2
 
   static GemmClass of(const Call& call);
   auto operator<=>(const GemmClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -46,12 +46,12 @@ struct GemmClass {
 };
 
 struct GemmTiling {
-  static constexpr int kDefaultStrip = 8;
+  static constexpr int kDefaultRasterRows = 8;
 
   device::Tiling kernel;
-  int tokens = kernel.tokens;  ///< of a tile, for which the kernel has room
+  int block_m = kernel.block_m;  ///< of a tile, for which the kernel has room
   int split = 1;
-  int strip = kDefaultStrip;
+  int raster_rows = kDefaultRasterRows;
 
   bool operator==(const GemmTiling&) const = default;
 
@@ -66,7 +66,7 @@ struct GemmTiling {
   /// `last` names the type that ends the epilogue, if it is not the built-in one.
   [[nodiscard]] compile::Variant variant(std::string_view last = {}) const;
   [[nodiscard]] int cluster() const { return split * kernel.multicast; }
-  [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t slabs, int sm_count) const;
+  [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, int sm_count) const;
   [[nodiscard]] gpu::LaunchShape shape(const device::Schedule& schedule) const;
 };
 

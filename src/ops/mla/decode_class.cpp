@@ -26,7 +26,7 @@ std::int32_t planned_q_len(const MlaDecode& call) {
 }
 
 bool fits_tma(const MlaDecode& call) {
-  return call.cache.layout == CacheLayout::plain && call.cache.page_size % ridgeline::mla::kBandRows == 0 &&
+  return call.cache.layout == CacheLayout::plain && call.cache.page_size % ridgeline::mla::kAtomRows == 0 &&
          call.rope % ridgeline::mla::kAtomColumns == 0;
 }
 
@@ -42,7 +42,7 @@ DecodeClass DecodeClass::of(const MlaDecode& call) {
           .layout = call.cache.layout,
           .latent = call.latent,
           .rope = call.rope,
-          .group_heads = call.heads / call.kv_heads,
+          .heads_per_kv = call.heads / call.kv_heads,
           .kv_heads = call.kv_heads,
           .q_len = call.batch_invariant ? 1 : planned_q_len(call),
           .batch = batch_class(call.batch, call.batch_invariant),
@@ -56,7 +56,7 @@ DecodeClass DecodeClass::of(const MlaSparse& call) {
           .layout = family_of(call.selection.cache.layout),
           .latent = kSparseLatent,
           .rope = call.rope,
-          .group_heads = call.heads,
+          .heads_per_kv = call.heads,
           .kv_heads = 1,
           .q_len = 1,
           .batch = batch_class(call.batch * call.q_len, call.batch_invariant),
@@ -67,26 +67,26 @@ DecodeClass DecodeClass::of(const MlaSparse& call) {
 DecodeShape::DecodeShape(const MlaDecode& call)
     : kind(DecodeClass::of(call)),
       requests(call.batch),
-      most_rows(call.q_len * kind.group_heads),
+      most_rows(call.q_len * kind.heads_per_kv),
       max_length(mla::max_length(call)) {}
 
 DecodeShape::DecodeShape(const MlaSparse& call)
     : kind(DecodeClass::of(call)),
       requests(call.batch * call.q_len),
       most_rows(call.heads),
-      max_length(sm90::round_up(call.selection.topk, ridgeline::mla::kBandRows) + call.extra.topk) {}
+      max_length(sm90::round_up(call.selection.topk, ridgeline::mla::kAtomRows) + call.extra.topk) {}
 
 std::string DecodeClass::to_string() const {
   constexpr std::array kTypes{"bf16", "fp16", "e4m3"};
   if (sparse()) {
     return fmt::format("{} q, {} cache, {}+{} wide, {} heads, {}", kTypes.at(static_cast<std::size_t>(dtype)),
-                       name_of(layout), latent, rope, group_heads,
+                       name_of(layout), latent, rope, heads_per_kv,
                        batch_invariant() ? "batch-invariant"
                                          : fmt::format("topk up to {}, up to {} query tokens, {} a request", topk,
                                                        batch, rereads ? "several" : "one"));
   }
   return fmt::format("{} q, {} cache, {}+{} wide, {}x{} heads, {}, {}", kTypes.at(static_cast<std::size_t>(dtype)),
-                     name_of(layout), latent, rope, kv_heads, group_heads, fits_tma ? "boxes" : "rows",
+                     name_of(layout), latent, rope, kv_heads, heads_per_kv, fits_tma ? "boxes" : "rows",
                      batch_invariant() ? "batch-invariant" : fmt::format("q_len {}, batch up to {}", q_len, batch));
 }
 

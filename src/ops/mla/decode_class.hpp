@@ -17,7 +17,7 @@ struct DecodeClass {
   CacheLayout layout = CacheLayout::plain;
   std::int32_t latent = 0;
   std::int32_t rope = 0;
-  std::int32_t group_heads = 0;  ///< query heads for each KV head
+  std::int32_t heads_per_kv = 0;  ///< query heads for each KV head
   std::int32_t kv_heads = 0;
   std::int32_t q_len = 0;  ///< what to plan for; 1 for batch-invariant calls, whose tiling must not follow it
   std::int32_t batch = 0;  ///< rounded up to a power of two; 0 for batch-invariant calls
@@ -32,7 +32,7 @@ struct DecodeClass {
   [[nodiscard]] std::string_view op_name() const { return sparse() ? "mla-sparse" : "mla-decode"; }
   [[nodiscard]] bool batch_invariant() const { return batch == 0; }
   /// Query rows that read the same tokens.
-  [[nodiscard]] std::int32_t rows() const { return q_len * group_heads; }
+  [[nodiscard]] std::int32_t rows() const { return q_len * heads_per_kv; }
   [[nodiscard]] std::string to_string() const;
 
   auto operator<=>(const DecodeClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14

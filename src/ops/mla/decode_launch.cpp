@@ -16,7 +16,7 @@ void bind_queries(device::Params& params, const MlaDecode& call) {
   params.q_len = call.q_len;
   params.q_tokens = call.q_tokens;
   params.kv_heads = Divisor::of(call.kv_heads);
-  params.group_heads = Divisor::of(call.heads / call.kv_heads);
+  params.heads_per_kv = Divisor::of(call.heads / call.kv_heads);
   params.q_scale = call.dtype == DataType::e4m3 ? call.q_scale : nullptr;
   bind_rows(params, call, row_extents(call), call.latent);
 }
@@ -69,7 +69,7 @@ gpu::TensorMap cache_map(const device::Params& params, const device::Tiling& ker
                                              wide(params.kv_heads.value), std::max(params.pages, 1U)},
                                  .stride_bytes = {0, wide(params.token_stride), wide(2 * device::kAtomColumns),
                                                   wide(params.head_stride), wide(params.page_stride)},
-                                 .box = {device::kAtomColumns, device::kBandRows, atoms, 1, 1},
+                                 .box = {device::kAtomColumns, device::kAtomRows, atoms, 1, 1},
                                  .swizzle = gpu::Swizzle::bytes_128});
 }
 

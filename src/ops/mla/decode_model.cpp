@@ -52,12 +52,12 @@ double estimate_us(const DecodeClass& problem, const arch::Card& card, const Dec
   const int batch = problem.batch_invariant() ? kTypicalBatch : problem.batch;
   const double tokens = std::min(context * batch * problem.kv_heads, kMostTokens);
   const int passes = sm90::ceil_div(problem.rows(), tiling.team * tiling.kernel.rows);
-  const int workers = card.sm_count / tiling.team;
+  const int team_count = card.sm_count / tiling.team;
   const double pass_us = 1e6 * tokens * tiling.kernel.token_bytes() / card.attainable.memory_bytes;
   // Without multicast, each block of a sparse team takes every token from L2.
   constexpr double kL2OverDram = 1.7;
   const double memory_us = passes * pass_us * (problem.sparse() ? std::max(1.0, tiling.team / kL2OverDram) : 1);
-  const double compute_us = 1e-3 * passes * tokens * compute_ns(tiling.kernel, card) / workers;
+  const double compute_us = 1e-3 * passes * tokens * compute_ns(tiling.kernel, card) / team_count;
   return std::pow(std::pow(memory_us, kOverlap) + std::pow(compute_us, kOverlap), 1 / kOverlap) +
          kRereading * (passes - 1) * pass_us + fixed_us(tiling.kernel, tiling.team);
 }

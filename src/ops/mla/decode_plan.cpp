@@ -13,15 +13,15 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-compile::Variant merge_variant(int latent, bool fixed_parts, bool sparse = false) {
-  return {"mla/merge.cuh", fmt::format("ridgeline::mla::merge<{}, {}, {}>", latent, fixed_parts, sparse)};
+compile::Variant merge_variant(int latent, bool fixed_splits, bool sparse = false) {
+  return {"mla/merge.cuh", fmt::format("ridgeline::mla::merge<{}, {}, {}>", latent, fixed_splits, sparse)};
 }
 
 // Whether so many rows a block could win: a block is at least a quarter full, and a narrow team is at most four.
 bool suits(const DecodeClass& problem, int rows) {
   constexpr int kRatio = 4;
   const bool too_many = rows > 16 && rows >= kRatio * problem.rows();
-  const bool too_few = rows < device::kMmaRows && problem.rows() > (rows == device::kBandRows ? 1 : kRatio) * rows;
+  const bool too_few = rows < device::kMmaRows && problem.rows() > (rows == device::kAtomRows ? 1 : kRatio) * rows;
   return !too_many && !too_few;
 }
 
@@ -42,8 +42,8 @@ std::vector<device::Tiling> candidate_kernels(const DecodeClass& problem) {
         add(with_most_q_atoms(other));
       }
     } else {
-      other.rows = device::kBandRows;
-      if (kernel.rows == 2 * device::kBandRows) add(other);
+      other.rows = device::kAtomRows;
+      if (kernel.rows == 2 * device::kAtomRows) add(other);
       other = kernel;
       other.source = kernel_for(problem, false).source;
       add(other);
@@ -82,10 +82,10 @@ std::optional<std::string> decode_refusal(const DecodeShape& shape, const plan::
 
 plan::Plan plan_decode(const DecodeShape& shape, const plan::Tiling& named, const arch::Card& card) {
   const DecodeTiling tiling = DecodeTiling::of(shape.kind, named);
-  const int workers = std::clamp(card.sm_count / tiling.team, 1, device::kMaxParts);
-  const DecodeLayout layout = DecodeLayout::of(shape, tiling, workers);
+  const int team_count = std::clamp(card.sm_count / tiling.team, 1, device::kMaxSplits);
+  const DecodeLayout layout = DecodeLayout::of(shape, tiling, team_count);
   const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
-  const gpu::LaunchShape decode{.grid = {size(tiling.team), size(workers)},
+  const gpu::LaunchShape decode{.grid = {size(tiling.team), size(team_count)},
                                 .block = {size(tiling.kernel.threads())},
                                 .cluster = {size(tiling.kernel.cluster)},
                                 .shared_bytes = size(tiling.kernel.shared_bytes()),

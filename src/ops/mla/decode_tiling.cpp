@@ -29,7 +29,7 @@ constexpr std::array kRanges{Range{"rows", 8, device::kMmaRows, 8},
                              Range{"tma", 0, 1, 1},
                              Range{"cluster", 1, 2, 1},
                              Range{"team", 1, kMaxTeam, 1},
-                             Range{"overhead", device::kBandRows, kMaxOverhead, device::kBandRows},
+                             Range{"overhead", device::kAtomRows, kMaxOverhead, device::kAtomRows},
                              Range{"paced", 0, 1, 1}};
 
 // Selected tokens lie apart, so no box can bring them.
@@ -168,27 +168,27 @@ compile::Variant DecodeTiling::variant() const {
   return variant;
 }
 
-DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tiling, int workers) {
+DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tiling, int team_count) {
   // With fixed parts a request has partial results of its own, so launches take as many requests as fit in this.
   constexpr std::int64_t kFixedWorkspaceBytes = std::int64_t{256} << 20U;
   constexpr std::size_t kAlignment = 256;
   constexpr int kLargestGranuleShift = 30;
 
-  const int item_rows = tiling.team * tiling.kernel.rows;
-  const int items = ceil_div(shape.most_rows, item_rows) * shape.kind.kv_heads;
-  const std::int64_t slot_bytes = std::int64_t{item_rows} * shape.kind.latent * 2;
+  const int work_tile_rows = tiling.team * tiling.kernel.rows;
+  const int items = ceil_div(shape.most_rows, work_tile_rows) * shape.kind.kv_heads;
+  const std::int64_t slot_bytes = std::int64_t{work_tile_rows} * shape.kind.latent * 2;
   DecodeLayout layout;
   device::Schedule& schedule = layout.schedule;
-  schedule.workers = sm90::Divisor::of(workers);
-  schedule.max_items = std::max(items, 1);
-  layout.wave = std::clamp(device::Schedule::kMaxCost / 2 / schedule.max_items, 1, std::max(shape.requests, 1));
+  schedule.team_count = sm90::Divisor::of(team_count);
+  schedule.max_work_tiles = std::max(items, 1);
+  layout.wave = std::clamp(device::Schedule::kMaxCost / 2 / schedule.max_work_tiles, 1, std::max(shape.requests, 1));
   if (shape.kind.batch_invariant()) {
-    schedule.fixed_parts = ceil_div(workers, 2);
+    schedule.fixed_splits = ceil_div(team_count, 2);
     if (shape.kind.sparse()) {
       // Lists are short and query tokens many. No list is cut differently for want of the parts that none can have.
-      const std::int64_t most_parts = ceil_div(std::max(shape.max_length, 1), device::Schedule::kShortestFixedPart);
-      schedule.fixed_parts =
-          static_cast<std::int32_t>(std::min<std::int64_t>(schedule.fixed_parts, most_parts * schedule.max_items));
+      const std::int64_t most_parts = ceil_div(std::max(shape.max_length, 1), device::Schedule::kShortestFixedSplit);
+      schedule.fixed_splits = static_cast<std::int32_t>(
+          std::min<std::int64_t>(schedule.fixed_splits, most_parts * schedule.max_work_tiles));
     }
     layout.wave = static_cast<std::int32_t>(
         std::clamp<std::int64_t>(kFixedWorkspaceBytes / (schedule.slots(1) * slot_bytes), 1, layout.wave));
@@ -196,24 +196,24 @@ DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tili
   // A shorter share costs more in partial results than it saves.
   const int least_tiles = tiling.kernel.wide() ? 4 : 1;
   // The finest granules that keep the line short enough, even if every request fills the table.
-  const std::int64_t most_items = std::int64_t{layout.wave} * schedule.max_items;
+  const std::int64_t most_items = std::int64_t{layout.wave} * schedule.max_work_tiles;
   for (schedule.granule_shift = device::Schedule::kLeastGranuleShift;; ++schedule.granule_shift) {
     schedule.overhead = schedule.granules(tiling.overhead);
-    schedule.min_share = schedule.granules(least_tiles * tiling.kernel.tokens);
+    schedule.min_range_cost = schedule.granules(least_tiles * tiling.kernel.tokens);
     const std::int64_t longest = most_items * (schedule.overhead + schedule.granules(shape.max_length));
     if (longest <= device::Schedule::kMaxCost || schedule.granule_shift == kLargestGranuleShift) break;
   }
   const auto slots = static_cast<std::size_t>(layout.schedule.slots(layout.wave));
-  layout.scales_offset = round_up(workers * sizeof(device::MergeNote), kAlignment);
-  layout.peaks_offset = layout.scales_offset + slots * item_rows * 2 * sizeof(device::PartialScale);
+  layout.scales_offset = round_up(team_count * sizeof(device::MergeNote), kAlignment);
+  layout.max_offset = layout.scales_offset + slots * work_tile_rows * 2 * sizeof(device::PartialScale);
   layout.partials_offset =
-      round_up(layout.peaks_offset + (shape.kind.sparse() ? slots * item_rows * sizeof(float) : 0), kAlignment);
+      round_up(layout.max_offset + (shape.kind.sparse() ? slots * work_tile_rows * sizeof(float) : 0), kAlignment);
   layout.bytes = layout.partials_offset + slots * slot_bytes;
   return layout;
 }
 
 std::uint32_t DecodeLayout::merge_jobs(std::int32_t requests) const {
-  return schedule.fixed_parts == 0 ? schedule.workers.value : requests * schedule.fixed_merges();
+  return schedule.fixed_splits == 0 ? schedule.team_count.value : requests * schedule.fixed_merges();
 }
 
 }  // namespace ridgeline::ops::mla

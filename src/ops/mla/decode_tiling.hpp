@@ -43,11 +43,11 @@ struct DecodeLayout {
   device::Schedule schedule{};
   std::int32_t wave = 0;  ///< requests of one launch: all of them, unless fixed parts would need too much workspace
   std::size_t scales_offset = 0;
-  std::size_t peaks_offset = 0;  ///< sparse only
+  std::size_t max_offset = 0;  ///< sparse only
   std::size_t partials_offset = 0;
   std::size_t bytes = 0;
 
-  static DecodeLayout of(const DecodeShape& shape, const DecodeTiling& tiling, int workers);
+  static DecodeLayout of(const DecodeShape& shape, const DecodeTiling& tiling, int team_count);
 
   /// The first dimension of the merge's grid.
   [[nodiscard]] std::uint32_t merge_jobs(std::int32_t requests) const;

@@ -60,10 +60,10 @@ struct SizedPlan {
     params.schedule = layout.schedule;
     params.block_rows = tiling.kernel.rows;
     params.paced = tiling.paced;
-    params.item_rows = sm90::Divisor::of(tiling.team * tiling.kernel.rows);
+    params.work_tile_rows = sm90::Divisor::of(tiling.team * tiling.kernel.rows);
     params.slots = static_cast<std::int32_t>(layout.schedule.slots(layout.wave));
     // Two blocks read a token at so nearly the same time that L2 need not keep it.
-    const bool read_once = tiling.team <= 2 && layout.schedule.max_items == params.kv_heads.value;
+    const bool read_once = tiling.team <= 2 && layout.schedule.max_work_tiles == params.kv_heads.value;
     params.cache_policy = read_once ? device::kEvictFirst : device::kEvictNormal;
     auto* const scratch = static_cast<char*>(workspace.data);
     params.notes = reinterpret_cast<device::MergeNote*>(scratch);

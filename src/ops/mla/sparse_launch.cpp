@@ -44,7 +44,7 @@ void launch_sparse(const plan::Prepared& prepared, const MlaSparse& call, Worksp
   kSparseChecks.workspace(workspace, sized.layout.bytes);
 
   device::SparseParams params{};
-  params.group_heads = Divisor::of(call.heads);
+  params.heads_per_kv = Divisor::of(call.heads);
   params.request_queries = Divisor::of(call.q_len);
   params.lists[0] = list_of(call.selection, call);
   params.lists[1] = list_of(call.extra, call);
@@ -52,7 +52,7 @@ void launch_sparse(const plan::Prepared& prepared, const MlaSparse& call, Worksp
   params.empty_lse = extras.empty_lse;
   params.log_of_2 = extras.base_2 ? 1 : std::numbers::ln2_v<float>;
   params.max_logits = row_tensor(extras.max_logits, row_extents(call), sizeof(float));
-  params.partial_peaks = reinterpret_cast<float*>(static_cast<char*>(workspace.data) + sized.layout.peaks_offset);
+  params.partial_max = reinterpret_cast<float*>(static_cast<char*>(workspace.data) + sized.layout.max_offset);
   bind_rows(params, call, row_extents(call), kSparseLatent);
   sized.bind(params, workspace);
   if (call.q_len > 1) params.cache_policy = device::kEvictNormal;  // A request's query tokens select many of the same.
