@@ -17,7 +17,7 @@
 namespace ridgeline::matmul {
 
 /// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
-template <Tiling T, class Mainloop, class Epilogue, class Scheduler>
+template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
   const KRange range = loader.scheduler.k_range();
   const u32 bytes = Mainloop::stage_bytes(loader);
@@ -44,24 +44,24 @@ RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
 }
 
 /// A consumer's work on one tile, of which it has the m64 tiles `I`.
-template <class Mainloop, Tiling T, class Scheduler, class Epilogue, int... I>
-RIDGELINE_DEVICE void consume_tile(Consumer<T, Scheduler, Epilogue>& consumer, Tile tile, cute::int_sequence<I...>) {
+template <Tiling T, class Mainloop, class Epilogue, class Role, int... I>
+RIDGELINE_DEVICE void consume_tile(Role& consumer, Tile tile, cute::int_sequence<I...>) {
   const typename Epilogue::Elementwise outputs[] = {{consumer.params, m64_tiles_at<T>(tile, I)}...};
   typename Mainloop::Accumulators acc = {};
   Mainloop::multiply(acc, consumer, tile);
   if constexpr (T.can_split()) {
     if (consumer.scheduler.is_split()) {
-      return reduce_and_store<T>(split_k(consumer.params, consumer.shared, consumer.scheduler.rank(), tile), acc,
+      return reduce_and_store<T>(split_k<T>(consumer.params, consumer.shared, consumer.scheduler.rank(), tile), acc,
                                  outputs);
     }
   }
   (Epilogue::store(consumer, acc[I], outputs[I], m64_tiles_at<T>(tile, I)), ...);
 }
 
-template <class Mainloop, Tiling T, class Scheduler, class Epilogue>
+template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
   consumer.scheduler.for_each_tile(
-      [&](Tile tile) { consume_tile<Mainloop>(consumer, tile, cute::make_int_sequence<T.m64_tiles>{}); });
+      [&](Tile tile) { consume_tile<T, Mainloop, Epilogue>(consumer, tile, cute::make_int_sequence<T.m64_tiles>{}); });
   Epilogue::drain();
   __syncwarp();
 }
@@ -89,11 +89,11 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
   if (warp >= T.consumers() * kGroupWarps) {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.loader_registers()>();
-    if (warp == T.consumers() * kGroupWarps) load<T, Mainloop, Epilogue, Scheduler>({params, maps, shared});
-    if (scheduler.is_split()) split_k(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
+    if (warp == T.consumers() * kGroupWarps) load<T, Mainloop, Scheduler, Epilogue>({params, maps, shared});
+    if (scheduler.is_split()) split_k<T>(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
   } else {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.consumer_registers()>();
-    consume<Mainloop, T, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
+    consume<T, Mainloop, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
   }
   // A block's shared memory must outlast the others' use of it.
   if constexpr (T.multicast > 1) sync_cluster_relaxed();

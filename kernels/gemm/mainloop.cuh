@@ -99,13 +99,6 @@ struct SwizzledStage {
   }
 };
 
-/// Pins in one flat loop, since `pin`'s nested ones make the compiler reorder the code around the main loop.
-template <class Value, int Tiles, int Count>
-RIDGELINE_DEVICE void pin_all(Value (&acc)[Tiles][Count]) {
-#pragma unroll
-  for (int index = 0; index < Tiles * Count; ++index) pin(acc[index / Count][index % Count]);
-}
-
 /// A consumer's loop over K. `mainloop.multiply_stage(acc, shared, at, release_previous)` issues a stage's wgmma, and
 /// returns with only its last batch in flight. It calls `release_previous` as soon as the stage before is no longer
 /// read. Without wgmma, it has read its own stage when it returns.
@@ -113,7 +106,7 @@ template <class Mainloop, Tiling T = Mainloop::kTiling>
 RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accumulators& acc, auto& consumer) {
   const KRange range = consumer.scheduler.k_range();
   Cursor<T.stages> previous = consumer.at;
-  pin_all(acc);
+  pin(acc);
 #pragma unroll 1
   for (i32 step = range.begin; step < range.end; ++step) {
     consumer.shared.ring().wait_full(consumer.at);
@@ -126,7 +119,7 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
   }
   if constexpr (T.uses_wgmma()) {
     cute::warpgroup_wait<0>();
-    pin_all(acc);
+    pin(acc);
     if (range.end > range.begin) consumer.shared.ring().release(previous);
   }
 }

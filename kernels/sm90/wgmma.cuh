@@ -140,8 +140,9 @@ RIDGELINE_DEVICE void pin(u32& value) { cute::warpgroup_fence_operand(value); }
 
 template <class Value, int Count>
 RIDGELINE_DEVICE void pin(Value (&registers)[Count]) {
+  // A range-for can be unrolled too late, which leaves the array in local memory.
 #pragma unroll
-  for (Value& value : registers) pin(value);
+  for (int index = 0; index < Count; ++index) pin(registers[index]);
 }
 
 /// Runs the wgmma that `issue` issues into `acc`, and waits for them.

@@ -13,7 +13,7 @@ constexpr int kN = 16;
 constexpr int kK = 256;
 
 template <class Value, class Tile>
-void fill(Tile tile, const float* from, int rows) {
+RIDGELINE_DEVICE void fill(Tile tile, const float* from, int rows) {
   constexpr int kChunkValues = kChunkBytes / sizeof(Value);
 #pragma unroll 1
   for (int index = threadIdx.x; index < rows * kK; index += blockDim.x) {
@@ -23,7 +23,7 @@ void fill(Tile tile, const float* from, int rows) {
   }
 }
 
-void store(const Accumulator<kN>& acc, float*& out) {
+RIDGELINE_DEVICE void store(const Accumulator<kN>& acc, float*& out) {
 #pragma unroll
   for (int e = 0; e < kN / 2; ++e) out[accumulator_row(e / 2 % 2) * kN + e / 4 * 8 + quad_column() + e % 2] = acc[e];
   out += kM * kN;
@@ -31,7 +31,7 @@ void store(const Accumulator<kN>& acc, float*& out) {
 
 // Writes a . b^T twice: with a read from shared memory, and from registers.
 template <Element E, class Value>
-void multiply_both_ways(const float* a, const float* b, float*& out) {
+RIDGELINE_DEVICE void multiply_both_ways(const float* a, const float* b, float*& out) {
   extern __shared__ __align__(kAtomBytes) char memory[];
   const BoxTile<E, kM> a_tile{memory};
   const BoxTile<E, kN> b_tile{memory + kM * kK * E.bytes()};
@@ -41,7 +41,8 @@ void multiply_both_ways(const float* a, const float* b, float*& out) {
   fence_for_async_readers();
   __syncthreads();
 
-  Accumulator<kN> acc;
+  constexpr int kSteps = kK / E.k();
+  Accumulator<kN> acc = {};
   multiply(acc, [&] {
 #pragma unroll
     for (int k = 0; k < kK; k += E.k()) wgmma(acc, a_tile.view().at(0, k), b_tile.view().at(0, k), k > 0);
@@ -49,13 +50,15 @@ void multiply_both_ways(const float* a, const float* b, float*& out) {
   store(acc, out);
 
   const int lane_offset = a_tile.chunk_offset(threadIdx.x / kWarp * 16 + lane_index() % 16, lane_index() / 16);
+  Fragment<E> fragments[kSteps];
 #pragma unroll
-  for (int k = 0; k < kK; k += E.k()) {
-    Fragment<E> fragment;
-    load_matrices(fragment.words, a_tile.chunk_after(lane_offset, k));
-    pin(fragment.words);
-    multiply(acc, [&] { wgmma(acc, fragment, b_tile.view().at(0, k), k > 0); });
+  for (int step = 0; step < kSteps; ++step) {
+    load_matrices(fragments[step].words, a_tile.chunk_after(lane_offset, step * E.k()));
   }
+  multiply(acc, [&] {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) wgmma(acc, fragments[step], b_tile.view().at(0, step * E.k()), step > 0);
+  });
   store(acc, out);
 }
 
