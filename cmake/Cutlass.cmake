@@ -17,6 +17,7 @@ file(COPY "${cutlass}/cute" "${cutlass}/cutlass" DESTINATION "${RIDGELINE_RESOUR
 
 # Under NVRTC, CuTe 4.2 declares these two in namespace std, in a form that clashes with CCCL's from CUDA 13.2 on. Every
 # CCCL 13 has declared them by then, so CuTe's can go. NVIDIA publishes no later CuTe on PyPI.
+# The changed headers lie in a folder that only NVRTC searches, since stored tilings name the text of the originals.
 set(clashing "#if defined(__CUDACC_RTC__)
 template <class... _Tp>
 struct tuple_size;
@@ -29,5 +30,5 @@ foreach(name IN ITEMS container/array container/array_subbyte container/tuple co
     numeric/arithmetic_tuple)
   file(READ "${cutlass}/cute/${name}.hpp" text)
   string(REPLACE "${clashing}" "// Changed by Ridgeline: CCCL declares tuple_size and tuple_element.\n" text "${text}")
-  file(WRITE "${RIDGELINE_RESOURCES}/include/cute/${name}.hpp" "${text}")
+  file(WRITE "${RIDGELINE_RESOURCES}/nvrtc/cute/${name}.hpp" "${text}")
 endforeach()

@@ -44,7 +44,8 @@ std::vector<std::string> all_options(const Variant& variant, const arch::Archite
   const Flags flags = sort_flags(variant);
   const SearchPath path = search_path(variant);
   std::vector<std::string> options;
-  for (const auto* const folders : {&path.editable, &flags.system_dirs, &path.vendored}) {
+  const std::vector patched{base::resource_folder() / "nvrtc"};  // See cmake/Cutlass.cmake.
+  for (const auto* const folders : {&path.editable, &flags.system_dirs, &patched, &path.vendored}) {
     for (const std::filesystem::path& folder : *folders) options.push_back("--include-path=" + folder.string());
   }
   for (const std::string& file : flags.pre_includes) {
