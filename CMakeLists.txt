@@ -37,15 +37,29 @@ target_link_libraries(ridgeline_internal INTERFACE
   ridgeline_cuda ridgeline_fmt ridgeline_json ridgeline_toml ridgeline_xxhash ridgeline_zstd
   Threads::Threads ${CMAKE_DL_LIBS})
 
-# All that a server needs.
-ridgeline_sources(sources base arch gpu compile plan ops api spec)
-add_library(ridgeline_objects OBJECT ${sources})
-target_link_libraries(ridgeline_objects PUBLIC ridgeline_internal)
+function(ridgeline_objects name)
+  ridgeline_sources(sources ${ARGN})
+  add_library(${name} OBJECT ${sources})
+  target_link_libraries(${name} PUBLIC ridgeline_internal)
+  ridgeline_unite(${name})
+endfunction()
 
-add_library(ridgeline_core STATIC $<TARGET_OBJECTS:ridgeline_objects>)
+ridgeline_objects(ridgeline_objects base arch gpu compile plan runtime)
+ridgeline_objects(ridgeline_op_objects ops)
+ridgeline_objects(ridgeline_spec_objects spec)
+ridgeline_objects(ridgeline_target_objects targets)
+
+add_library(ridgeline_core STATIC $<TARGET_OBJECTS:ridgeline_objects> $<TARGET_OBJECTS:ridgeline_spec_objects>)
 target_link_libraries(ridgeline_core PUBLIC ridgeline_internal)
 
-add_library(ridgeline SHARED $<TARGET_OBJECTS:ridgeline_objects>)
+# Ops and targets register themselves, so a linker must take all of their objects, as it would not from an archive.
+add_library(ridgeline_ops INTERFACE)
+target_link_libraries(ridgeline_ops INTERFACE $<TARGET_OBJECTS:ridgeline_op_objects> ridgeline_core)
+add_library(ridgeline_targets INTERFACE)
+target_link_libraries(ridgeline_targets INTERFACE $<TARGET_OBJECTS:ridgeline_target_objects> ridgeline_ops)
+
+add_library(ridgeline SHARED
+  $<TARGET_OBJECTS:ridgeline_objects> $<TARGET_OBJECTS:ridgeline_op_objects> $<TARGET_OBJECTS:ridgeline_spec_objects>)
 add_library(ridgeline::ridgeline ALIAS ridgeline)
 target_link_libraries(ridgeline PRIVATE ridgeline_internal)
 target_compile_features(ridgeline PUBLIC cxx_std_20)
@@ -65,7 +79,7 @@ include(cmake/Remedies.cmake)
 ridgeline_sources(sources cli)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(ridgeline_commands STATIC ${sources})
-target_link_libraries(ridgeline_commands PUBLIC ridgeline_workbench PRIVATE ridgeline_cli11)
+target_link_libraries(ridgeline_commands PUBLIC ridgeline_targets ridgeline_workbench PRIVATE ridgeline_cli11)
 
 add_executable(ridgeline_cli src/cli/main.cpp)
 target_link_libraries(ridgeline_cli PRIVATE ridgeline_commands)
@@ -73,7 +87,7 @@ set_target_properties(ridgeline_cli PROPERTIES OUTPUT_NAME ridgeline)
 add_dependencies(ridgeline_cli ridgeline_kernels)
 install(TARGETS ridgeline_cli RUNTIME DESTINATION bin)
 
-ridgeline_unite(ridgeline_objects ridgeline_workbench ridgeline_commands)
+ridgeline_unite(ridgeline_workbench ridgeline_commands)
 
 include(cmake/Install.cmake)
 
@@ -86,6 +100,6 @@ if(RIDGELINE_TESTS)
   add_subdirectory(tests)
 
   add_executable(ridgeline-host-cost benchmarks/host_cost.cpp)
-  target_link_libraries(ridgeline-host-cost PRIVATE ridgeline_workbench)
+  target_link_libraries(ridgeline-host-cost PRIVATE ridgeline_targets ridgeline_workbench)
   add_dependencies(ridgeline-host-cost ridgeline_kernels)
 endif()

@@ -13,8 +13,8 @@
 #include "gpu/handles.hpp"
 #include "measure/timing.hpp"
 #include "ops/mla/decode_plan.hpp"
-#include "ops/mla/reference.hpp"
 #include "ridgeline/mla.hpp"
+#include "targets/mla/reference.hpp"
 
 namespace ridgeline {
 namespace {
@@ -63,7 +63,7 @@ double report(int heads, Stream stream) {
   const auto whole_call = [&] { mla_decode(call, {workspace.data(), workspace.bytes()}, stream); };
 
   // Given no requests, the reference kernel returns at once.
-  const gpu::Kernel idle = plan::load(ops::mla::reference_variants().front());
+  const gpu::Kernel idle = plan::load(targets::mla::reference_variants().front());
   const arch::Card& card = gpu::current_device().card;
   const plan::Plan plan = ops::mla::plan_decode(call, ops::mla::default_decode_tiling(call, card), card);
   const auto bare_launches = [&] {

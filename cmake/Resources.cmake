@@ -31,7 +31,7 @@ set_target_properties(ridgeline-trace PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${RID
 add_dependencies(ridgeline_kernels ridgeline-trace)
 
 add_executable(ridgeline_ship "${PROJECT_SOURCE_DIR}/src/ship/main.cpp")
-target_link_libraries(ridgeline_ship PRIVATE ridgeline_core)
+target_link_libraries(ridgeline_ship PRIVATE ridgeline_targets)
 set_target_properties(ridgeline_ship PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
 
 add_custom_command(OUTPUT cubins.stamp

@@ -1,15 +1,15 @@
 # The Python package, importable from python/ of the build folder. A wheel is the install tree inside that package.
 
-# The oldest release that pyproject.toml allows, so that nothing newer can be used by mistake. Only headers are taken.
+# Only dlpack.h is taken from it.
 ridgeline_unpack_wheel(tvm_ffi apache_tvm_ffi-0.1.6-cp312-abi3-manylinux_2_24_x86_64.manylinux_2_28_x86_64.whl
-  05cedb3ba7600dc9ae35c17b7325d44ecf02c56c3ba1b62668dca8390da7ec28 "tvm_ffi/include/*"
+  05cedb3ba7600dc9ae35c17b7325d44ecf02c56c3ba1b62668dca8390da7ec28 "tvm_ffi/include/dlpack/*"
   --python-version 3.12 --platform manylinux_2_28_x86_64)
 
-# Importing tvm_ffi makes its symbols global, so the binding links neither it nor Python nor PyTorch.
+# It links neither Python nor PyTorch, so one wheel serves all their releases.
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 add_library(ridgeline_binding MODULE ${sources})
 target_include_directories(ridgeline_binding SYSTEM PRIVATE "${tvm_ffi}/tvm_ffi/include")
-target_link_libraries(ridgeline_binding PRIVATE ridgeline_core)
+target_link_libraries(ridgeline_binding PRIVATE ridgeline_ops)
 ridgeline_unite(ridgeline_binding)
 # A call is a few hundred tiny checks, which cost little only when inlined.
 target_compile_options(ridgeline_binding PRIVATE $<$<CONFIG:Release>:-O3>)

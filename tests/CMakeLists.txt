@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(ridgeline_test_support STATIC ${sources})
 target_include_directories(ridgeline_test_support PUBLIC .)
 target_compile_options(ridgeline_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
-target_link_libraries(ridgeline_test_support PUBLIC ridgeline_workbench GTest::gmock GTest::gtest)
+target_link_libraries(ridgeline_test_support PUBLIC ridgeline_targets ridgeline_workbench GTest::gmock GTest::gtest)
 ridgeline_unite(ridgeline_test_support)
 
 function(ridgeline_test_program name)

@@ -90,11 +90,11 @@ void gemm(const BitGemm& call, Workspace workspace, Stream stream);
 
 /// Turns values into the rows of a `BitGemm`: 1 for a value above 0, and 0 for any other, NaN included.
 struct PackBits {
-  enum class Type : std::uint8_t { bf16, fp16, fp32, int8, uint8 };
+  using Type = DataType;
 
   std::int32_t rows = 0;
   std::int32_t k = 0;
-  Type type = Type::bf16;
+  Type type = Type::bf16;       ///< bf16, fp16, fp32, int8 or uint8
   Matrix<const void> values{};  ///< [rows, k]
   Matrix<std::uint8_t> bits{};  ///< [rows, ceil(k / 8)]
 };

@@ -2,6 +2,33 @@
 // bits are the same on every rank.
 #pragma once
 
+namespace ridgeline::mla::state {
+
+/// Strides count bytes.
+struct QueryRows {
+  char* data;
+  long long part_stride;
+  long long request_stride;
+  long long token_stride;
+  long long head_stride;
+};
+
+struct MergeParams {
+  QueryRows outs;
+  QueryRows lses;
+  QueryRows out;
+  QueryRows lse;
+  long long rows;
+  int parts;
+  int q_len;
+  int heads;
+  int chunks;
+  bool fp16;
+};
+
+}  // namespace ridgeline::mla::state
+
+#if defined(__CUDACC__)
 #include "mla/state_chunk.cuh"
 
 namespace ridgeline::mla::state {
@@ -58,3 +85,4 @@ __global__ void __launch_bounds__(kBlockThreads) merge_states(const __grid_const
 }
 
 }  // namespace ridgeline::mla::state
+#endif

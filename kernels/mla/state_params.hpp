@@ -1,4 +1,4 @@
-// What the host passes to the append and merge_states kernels. Strides count bytes.
+// How kernels that give each row to a warp are launched, and what the host passes to append. Strides count bytes.
 #pragma once
 
 #include "mla/formats.hpp"
@@ -35,27 +35,6 @@ struct AppendParams {
   int kv_chunks;  // the first of `chunks`, which come from `kv`
   formats::Encoding encoding;
   bool wide_slots;
-  bool fp16;
-};
-
-struct QueryRows {
-  char* data;
-  long long part_stride;
-  long long request_stride;
-  long long token_stride;
-  long long head_stride;
-};
-
-struct MergeParams {
-  QueryRows outs;
-  QueryRows lses;
-  QueryRows out;
-  QueryRows lse;
-  long long rows;
-  int parts;
-  int q_len;
-  int heads;
-  int chunks;
   bool fp16;
 };
 

@@ -1,4 +1,4 @@
-"""Matrix products. They allocate outputs here, and leave most checks to the binding."""
+"""Matrix products."""
 
 import os
 from collections.abc import Iterator
@@ -7,65 +7,31 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import _native, _ops
-from ._errors import Error, InputError
+from ._errors import InputError
 
 _LARGEST_WINDOW = 1 << 30
 
 
-def _gemm_operator(*arguments: Any) -> None:  # noqa: ANN401
-    """An exported program calls the operator directly, perhaps with inputs that require grad."""
-    _native.gemm(*arguments)
-    if torch.is_grad_enabled() and (tracked := _requiring_grad(arguments[:6])):
-        _without_gradient(arguments[2], tracked)
+def _new_product(given: dict[str, Any]) -> Tensor:
+    a: Tensor = given["a"]
+    return a.new_empty((*a.shape[:-1], given["n"] // 2 if given["activation"] == "swiglu" else given["n"]))
 
 
-_gemm = _ops.define(
-    "gemm",
-    "Tensor a, Tensor b, Tensor(a!) out, Tensor? bias, Tensor? residual, Tensor? epilogue_data, float scale, "
-    "str activation, str epilogue, str epilogue_file, SymInt n, int? group_size, bool permuted",
-    _gemm_operator,
-)
-_bit_gemm = _ops.define("bit_gemm", "Tensor a, Tensor b, Tensor(a!) out, str product, SymInt? k", _native.bit_gemm)
-_pack_bits = _ops.define("pack_bits", "Tensor values, Tensor(a!) out", _native.pack_bits)
+def _new_bit_product(given: dict[str, Any]) -> Tensor:
+    a: Tensor = given["a"]
+    return a.new_empty((*a.shape[:-1], _row_count("b", given["b"])), dtype=torch.int32)
 
 
-def _refuse_gradient(*arguments: object) -> None:
-    raise Error("ridgeline.gemm has no gradient. Detach its inputs, or use torch.nn.Linear or ridgeline.int4.Linear.")
+def _new_bits(given: dict[str, Any]) -> Tensor:
+    values: Tensor = given["values"]
+    return values.new_empty((*values.shape[:-1], (values.shape[-1] + 7) // 8), dtype=torch.uint8)
 
 
-# As an operator it raises when a backward pass runs, and not already when torch.compile traces one.
-_no_gradient = _ops.define("no_gradient", "Tensor grad, Tensor(a!) out", _refuse_gradient)
-
-
-class _WithoutGradient(torch.autograd.Function):
-    """Ties an output to its inputs, so that a backward pass fails instead of leaving out their gradients."""
-
-    @staticmethod
-    def forward(context: Any, out: Tensor, *inputs: Tensor) -> Tensor:  # noqa: ANN401
-        context.shapes = [(each.shape, each.dtype) for each in (out, *inputs)]
-        if torch.compiler.is_compiling():
-            return out.clone()
-        context.mark_dirty(out)
-        return out
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor, ...]:  # noqa: ANN401
-        grads = tuple(grad.new_empty(shape, dtype=dtype) for shape, dtype in context.shapes)
-        for each in grads:
-            _no_gradient(grad, each)
-        return grads
-
-
-def _requiring_grad(arguments: tuple[Any, ...]) -> list[Tensor]:
-    return [each for each in arguments if each is not None and getattr(each, "requires_grad", False)]
-
-
-def _without_gradient(out: Tensor, inputs: list[Tensor]) -> Tensor:
-    tied = _WithoutGradient.apply(out, *(each for each in inputs if each is not out))
-    return out if tied is out else out.copy_(tied)
+_gemm = _ops.load("gemm", out=_new_product)
+_bit_gemm = _ops.load("bit_gemm", out=_new_bit_product)
+_pack_bits = _ops.load("pack_bits", out=_new_bits)
 
 
 class Int4Weight(NamedTuple):
@@ -77,16 +43,6 @@ class Int4Weight(NamedTuple):
     group_size: int
     permuted: bool
     dtype: torch.dtype
-
-
-def _needs_operator(name: str, tensor: Tensor) -> bool:
-    """make_fx and torch.jit.trace run on real tensors, and would record a call of the binding as doing nothing."""
-    return (
-        _ops.is_traced(name, tensor)
-        or tensor.is_meta
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._get_tracing_state() is not None
-    )
 
 
 def _row_count(name: str, matrix: object) -> int:
@@ -130,9 +86,10 @@ def gemm(
         InputError: An argument, which the message names, is wrong; or the epilogue does not compile.
         NoDeviceError: The GPU is not a Hopper.
     """
-    kernel = _gemm if _needs_operator("a", a) else _native.gemm
     group_size, permuted = None, False
     if isinstance(b, Int4Weight):
+        if not isinstance(a, Tensor):
+            raise InputError("a must be a tensor.")
         if a.dtype is not b.dtype or a.dim() == 0 or a.shape[-1] != b.k:
             raise InputError(f"a is {a.dtype} {list(a.shape)}; b was packed for {b.dtype} [..., {b.k}].")
         n, group_size, permuted = b.n, b.group_size, b.permuted
@@ -145,24 +102,10 @@ def gemm(
         source, file = "", str(epilogue)
     else:
         raise InputError("epilogue must be C++ text, or the Path of a file.")
-    given = out
-    if out is None:
-        out = a.new_empty((*a.shape[:-1], n // 2 if activation == "swiglu" else n))
-    tensors = (a, b, out, bias, residual, epilogue_data)
-    settings = (scale, activation or "none", source, file, n, group_size, permuted)
-    if forward_ad._current_level >= 0 and any(
-        isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in tensors
-    ):
-        _refuse_gradient()
-    if torch.is_grad_enabled() and (tracked := _requiring_grad(tensors)):
-        if isinstance(out, Tensor) and out.requires_grad and out.is_leaf:
-            raise InputError("out is a leaf that requires grad. Write to it under torch.no_grad().")
-        with torch.no_grad():
-            kernel(*tensors, *settings)
-        return _without_gradient(out, tracked)
-    kernel(*tensors, *settings)
-    _ops.bump(given)
-    return out
+    results: tuple[Tensor] = _gemm(
+        a, b, out, bias, residual, epilogue_data, scale, activation or "none", source, file, n, group_size, permuted
+    )
+    return results[0]
 
 
 def bit_gemm(
@@ -183,26 +126,16 @@ def bit_gemm(
             take all the bytes without it.
         out: Where to write the output.
     """
-    kernel = _bit_gemm if _needs_operator("a", a) else _native.bit_gemm
-    n = _row_count("b", b)
-    if k is None and product == "signs":
-        raise InputError("k is missing; the product of signs needs the number of bits in a row, without its padding.")
-    given = out
-    if out is None:
-        out = a.new_empty((*a.shape[:-1], n), dtype=torch.int32)
-    kernel(a, b, out, product, k)
-    _ops.bump(given)
-    return out
+    results: tuple[Tensor] = _bit_gemm(a, b, out, product, k)
+    return results[0]
 
 
 def pack_bits(values: Tensor) -> Tensor:
     """`values > 0` as uint8 `[..., ceil(k / 8)]`, highest bit first. It takes bf16, fp16, fp32, int8, uint8 or bool."""
-    kernel = _pack_bits if _needs_operator("values", values) else _native.pack_bits
-    if values.dim() == 0:
-        raise InputError("values has shape []; it must have at least one dimension.")
-    out = values.new_empty((*values.shape[:-1], (values.shape[-1] + 7) // 8), dtype=torch.uint8)
-    kernel(values.view(torch.uint8) if values.dtype is torch.bool else values, out)
-    return out
+    if isinstance(values, Tensor) and values.dtype is torch.bool:
+        values = values.view(torch.uint8)
+    results: tuple[Tensor] = _pack_bits(values, None)
+    return results[0]
 
 
 @contextmanager
@@ -214,8 +147,8 @@ def l2_window(buffer: Tensor) -> Iterator[None]:
     """
     if not isinstance(buffer, Tensor) or not buffer.is_contiguous():
         raise InputError("buffer must be a contiguous tensor.")
-    window = _native.open_l2_window(buffer.detach().view(-1).view(torch.uint8)[:_LARGEST_WINDOW])
+    window = _native.functions["open_l2_window"](buffer.detach().view(-1).view(torch.uint8)[:_LARGEST_WINDOW])
     try:
         yield
     finally:
-        _native.close_l2_window(window)
+        _native.functions["close_l2_window"](window)

@@ -1,13 +1,12 @@
-"""Ridgeline's own MLA calls. They allocate outputs here, and leave all checks to the binding."""
+"""Ridgeline's own calls for dense MLA and its cache."""
 
-from typing import Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 from typing_extensions import Required, TypedDict, Unpack
 
-from . import _native, _ops, _pool_views
+from . import _ops, _pool_views
 from ._errors import InputError
 
 _DEFAULT_LATENT = 512
@@ -41,11 +40,28 @@ class _DecodeOptions(TypedDict, total=False):
     out: Tensor | None
 
 
-def new_output(q: Tensor, shape: tuple[int, ...], name: str) -> Tensor:
-    """The output for `q`, whose last extent comes from the argument called `name`."""
-    if not isinstance(shape[-1], (int, torch.SymInt)) or shape[-1] <= 0:
-        raise InputError(f"{name} is {shape[-1]!r}; it must be a positive integer, such as {_DEFAULT_LATENT}.")
-    return q.new_empty(shape, dtype=torch.bfloat16 if q.dtype is torch.float8_e4m3fn else q.dtype)
+def new_output(q: Tensor, width: int, name: str) -> Tensor:
+    """The output for `q`, whose `width` comes from the argument called `name`."""
+    if not isinstance(width, (int, torch.SymInt)) or width <= 0:
+        raise InputError(f"{name} is {width!r}; it must be a positive integer, such as {_DEFAULT_LATENT}.")
+    return q.new_empty((*q.shape[:-1], width), dtype=torch.bfloat16 if q.dtype is torch.float8_e4m3fn else q.dtype)
+
+
+def new_statistic(given: dict[str, Any]) -> Tensor:
+    """One float for each row of `q`."""
+    q: Tensor = given["q"]
+    return q.new_empty(q.shape[:-1], dtype=torch.float32)
+
+
+_decode = _ops.load(
+    "mla_decode", out=lambda given: new_output(given["q"], given["latent"], "latent"), lse=new_statistic
+)
+_append = _ops.load("mla_append")
+_merge = _ops.load(
+    "merge_states",
+    out=lambda given: given["outs"].new_empty(given["outs"].shape[1:]),
+    lse=lambda given: given["outs"].new_empty(given["outs"].shape[1:-1], dtype=torch.float32),
+)
 
 
 @overload
@@ -122,26 +138,11 @@ def mla_decode(
     if latent is None:
         latent = q.shape[-1] if q_rope is not None and isinstance(q, Tensor) and q.dim() > 1 else _DEFAULT_LATENT
     rank, world_size, total_lengths = (0, 1, None) if shard is None else shard
-    if not is_compiling():
-        results: tuple[Tensor, Tensor] | None = _ops.eager_mla_decode(
-            q, cache, page_table, lengths, out, q_scale, cache_scale, q_rope, q_starts, True if return_lse else None,
-            total_lengths, rank, world_size, latent, max_q_len, softmax_scale, causal, batch_invariant, check,
-        )  # fmt: skip
-        if results is not None:
-            if out is not None:
-                _ops.mark_written(out)
-            return results if return_lse else results[0]
-    kernel = _ops.mla_decode if _ops.is_traced("q", q) else _native.mla_decode
-    rows = tuple(q.shape)[:-1]
-    if out is None:
-        out = new_output(q, (*rows, latent), "latent")
-    lse = q.new_empty(rows, dtype=torch.float32) if return_lse else None
-    kernel(
-        q, cache, page_table, lengths, out, q_scale, cache_scale, q_rope, q_starts, lse, total_lengths,
-        rank, world_size, latent, max_q_len, softmax_scale, causal, batch_invariant, check,
+    results: tuple[Tensor, Tensor] = _decode(
+        q, cache, page_table, lengths, out, q_scale, cache_scale, q_rope, q_starts, True if return_lse else None,
+        total_lengths, rank, world_size, latent, max_q_len, softmax_scale, causal, batch_invariant, check,
     )  # fmt: skip
-    _ops.bump(out)
-    return out if lse is None else (out, lse)
+    return results if return_lse else results[0]
 
 
 def mla_append(
@@ -164,11 +165,9 @@ def mla_append(
         cache_scale: One fp32 value, required with an fp8 cache, which stores `kv / cache_scale`, saturated.
         layout: As for `mla_sparse`.
     """
-    kernel = _ops.mla_append if _ops.is_traced("cache", cache) else _native.mla_append
-    kernel(cache, slots, kv, kv_rope, cache_scale, layout)
+    _append(cache, slots, kv, kv_rope, cache_scale, layout)
     if torch.compiler.is_dynamo_compiling():
         _pool_views.append_in_place()
-    _ops.bump(cache)
 
 
 def merge_states(outs: Tensor, lses: Tensor, *, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -182,11 +181,5 @@ def merge_states(outs: Tensor, lses: Tensor, *, out: Tensor | None = None) -> tu
     Returns:
         The output and its lse. A row of only empty parts has an output of 0 and an lse of -inf.
     """
-    kernel = _ops.merge_states if _ops.is_traced("outs", outs) else _native.merge_states
-    shape = tuple(outs.shape)[1:]
-    if out is None:
-        out = outs.new_empty(shape)
-    lse = outs.new_empty(shape[:-1], dtype=torch.float32)
-    kernel(outs, lses, out, lse)
-    _ops.bump(out)
-    return out, lse
+    results: tuple[Tensor, Tensor] = _merge(outs, lses, out, True)
+    return results

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from . import _native, _ops
+from . import _native
+from ._operators import define
 
 if TYPE_CHECKING:
     from torch._dynamo.comptime import ComptimeContext
@@ -23,10 +24,11 @@ def _append_to_view(
     """The two offsets are those of the trace. The compiler may have moved the pool since."""
     moved = (pool.storage_offset() - pool_offset) * pool.element_size() // dtype.itemsize
     cache = pool.new_empty(0, dtype=dtype).set_(pool.untyped_storage(), offset + moved, shape, strides)  # type: ignore[call-overload]
-    _native.mla_append(cache, *rest)
+    _native.ops["mla_append"].direct(cache, *rest)
+    torch.autograd.graph.increment_version(pool)
 
 
-_operator = _ops.define(
+_operator = define(
     "mla_append_to_view",
     "Tensor(a!) pool, ScalarType dtype, SymInt[] shape, SymInt[] strides, SymInt offset, SymInt pool_offset, "
     "Tensor slots, Tensor kv, Tensor? kv_rope, Tensor? cache_scale, str? layout",
@@ -46,7 +48,7 @@ def _pool_of(cache: "Node", view: Tensor) -> "Node":
         node = node.all_input_nodes[0]
         if (source := _value(node)) is None:
             continue  # A tuple of views, as `unbind` gives.
-        if not torch._C._is_alias_of(source, view):
+        if not torch._C._is_alias_of(source, view):  # type: ignore[attr-defined]
             break
         pool = node
     return pool
@@ -54,7 +56,7 @@ def _pool_of(cache: "Node", view: Tensor) -> "Node":
 
 def _retarget(context: "ComptimeContext") -> None:
     graph = context.graph()
-    call = next(node for node in reversed(graph.nodes) if node.target is _ops.mla_append)
+    call = next(node for node in reversed(graph.nodes) if node.target is torch.ops.ridgeline.mla_append.default)
     cache, *rest = call.args
     value = _value(cache)
     if value is None or (pool := _pool_of(cache, value)) is cache:

@@ -1,23 +1,16 @@
-"""Ridgeline's own call for sparse MLA. It allocates outputs here, and leaves all checks to the binding."""
+"""Ridgeline's own call for sparse MLA."""
 
 from typing import Literal, overload
 
-import torch
 from torch import Tensor
 from typing_extensions import Required, TypedDict, Unpack
 
-from . import _native, _ops
-from ._mla import Layout
+from . import _ops
+from ._mla import Layout, new_output, new_statistic
 
 LATENT = 512
 
-_operator = _ops.define(
-    "mla_sparse",
-    "Tensor q, Tensor(a!) out, Tensor cache, Tensor indices, Tensor? lengths, Tensor? extra_cache, "
-    "Tensor? extra_indices, Tensor? extra_lengths, Tensor? sink, Tensor? q_rope, Tensor(b!)? lse, "
-    "float? softmax_scale, bool batch_invariant, str? layout=None",
-    _native.mla_sparse,
-)
+_sparse = _ops.load("mla_sparse", out=lambda given: new_output(given["q"], LATENT, "latent"), lse=new_statistic)
 
 
 class _Options(TypedDict, total=False):
@@ -88,14 +81,8 @@ def mla_sparse(
         InputError: An argument, which the message names, has a wrong dtype, shape, device, stride or alignment.
         NoDeviceError: The GPU is not a Hopper.
     """
-    kernel = _operator if _ops.is_traced("q", q) else _native.mla_sparse
-    rows = tuple(q.shape)[:-1]
-    if out is None:
-        out = q.new_empty((*rows, LATENT))
-    lse = q.new_empty(rows, dtype=torch.float32) if return_lse else None
-    kernel(
-        q, out, cache, indices, lengths, extra_cache, extra_indices, extra_lengths, sink, q_rope, lse,
-        softmax_scale, batch_invariant, layout,
+    results: tuple[Tensor, Tensor] = _sparse(
+        q, out, cache, indices, lengths, extra_cache, extra_indices, extra_lengths, sink, q_rope,
+        True if return_lse else None, softmax_scale, batch_invariant, layout,
     )  # fmt: skip
-    _ops.bump(out)
-    return out if lse is None else (out, lse)
+    return results if return_lse else results[0]

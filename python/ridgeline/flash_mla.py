@@ -4,14 +4,14 @@ Ridgeline schedules on the device within each call, so metadata is accepted in e
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from . import _native, _ops
+from . import _ops
 from ._errors import InputError
-from ._mla import new_output
+from ._mla import new_output, new_statistic
 from ._sparse import LATENT
 
 __all__ = [
@@ -97,62 +97,29 @@ def _layout(k_cache: Tensor, kv_format: str | None, use_legacy: bool | None) -> 
     return f"{layout}-page-scales" if use_legacy else layout
 
 
-def _whole_rows(table: Tensor | None) -> Tensor | None:
-    """Widen a column slice as far as its row stride and its storage go.
-
-    FlashMLA never looks at the table's width, and SGLang relies on that: it captures a graph with one column of a wide
-    buffer, and replays it with long requests.
-    """
-    if not isinstance(table, Tensor) or table.dim() != 2 or table.stride(0) <= table.shape[1]:
-        return table
-    batch, (row_stride, column_stride) = len(table), table.stride()
-    if column_stride != 1 or batch == 0:
-        return table
-    last_row = table.storage_offset() + (batch - 1) * row_stride
-    room = table.untyped_storage().nbytes() // table.element_size() - last_row
-    return table.as_strided((batch, min(row_stride, room)), (row_stride, 1))
+def _new_decode_lse(given: dict[str, Any]) -> Tensor:
+    q: Tensor = given["q"]
+    if q.dim() != 4:
+        raise InputError(f"q has shape {list(q.shape)}; it must be [batch, q_len, heads, width].")
+    return q.new_empty((q.shape[0], q.shape[2], q.shape[1]), dtype=torch.float32)
 
 
-def _decode(q: Tensor, k_cache: Tensor, block_table: Tensor | None, *rest: object) -> None:
-    _native.flash_mla_decode(q, k_cache, _whole_rows(block_table), *rest)
+def _new_sparse_output(given: dict[str, Any]) -> Tensor:
+    return new_output(given["q"], LATENT, "head_dim_v")
 
 
-_decode_op = _ops.define(
-    "flash_mla_decode",
-    "Tensor q, Tensor k_cache, Tensor block_table, Tensor cache_seqlens, Tensor(a!) out, Tensor? descale_q, "
-    "Tensor? descale_k, Tensor(b!) lse, SymInt head_dim_v, float? softmax_scale, bool causal, "
-    "bool enable_batch_invariant=False",
-    _decode,
+_decode = _ops.load(
+    "flash_mla_decode", out=lambda given: new_output(given["q"], given["head_dim_v"], "head_dim_v"), lse=_new_decode_lse
 )
-_sparse_decode_op = _ops.define(
-    "flash_mla_sparse_decode",
-    "Tensor q, Tensor(a!) out, Tensor k_cache, Tensor indices, Tensor? topk_length, Tensor? extra_k_cache, "
-    "Tensor? extra_indices_in_kvcache, Tensor? extra_topk_length, Tensor? attn_sink, Tensor(b!) lse, "
-    "float? softmax_scale, bool enable_batch_invariant=False, str? kv_format=None",
-    _native.flash_mla_sparse_decode,
-)
-_sparse_prefill_op = _ops.define(
-    "flash_mla_sparse_prefill",
-    "Tensor q, Tensor(a!) out, Tensor kv, Tensor indices, Tensor? topk_length, Tensor? attn_sink, "
-    "Tensor(b!) max_logits, Tensor(c!) lse, float sm_scale, bool base_2=False",
-    _native.flash_mla_sparse_prefill,
+_sparse_decode = _ops.load("flash_mla_sparse_decode", out=_new_sparse_output, lse=_new_decode_lse)
+_sparse_prefill = _ops.load(
+    "flash_mla_sparse_prefill", out=_new_sparse_output, max_logits=new_statistic, lse=new_statistic
 )
 
 
-def _decode_outputs(q: Tensor, head_dim_v: int, out: Tensor | None) -> tuple[Tensor, Tensor]:
-    shape = q.shape
-    if len(shape) != 4:
-        raise InputError(f"q has shape {list(shape)}; it must be [batch, q_len, heads, width].")
-    batch, q_len, heads, _ = shape
-    if out is None:
-        out = new_output(q, (batch, q_len, heads, head_dim_v), "head_dim_v")
-    return out, q.new_empty((batch, heads, q_len), dtype=torch.float32)
-
-
-def _sparse_width(name: str, width: int) -> int:
+def _check_sparse_width(name: str, width: int) -> None:
     if width != LATENT:
         raise InputError(f"{name} is {width!r}; sparse attention needs {LATENT}.")
-    return LATENT
 
 
 def flash_mla_with_kvcache(
@@ -198,36 +165,22 @@ def flash_mla_with_kvcache(
     if indices is not None:
         if causal or descale_q is not None or descale_k is not None:
             raise InputError("indices cannot be combined with causal, descale_q or descale_k.")
-        sparse = _sparse_decode_op if _ops.is_traced("q", q) else _native.flash_mla_sparse_decode
-        out, lse = _decode_outputs(q, _sparse_width("head_dim_v", head_dim_v), out)
-        sparse(
+        _check_sparse_width("head_dim_v", head_dim_v)
+        sparse: tuple[Tensor, Tensor] = _sparse_decode(
             q, out, k_cache, indices, topk_length, extra_k_cache, extra_indices_in_kvcache, extra_topk_length,
-            attn_sink, lse, softmax_scale, enable_batch_invariant, _layout(k_cache, kv_format, use_legacy),
+            attn_sink, None, softmax_scale, enable_batch_invariant, _layout(k_cache, kv_format, use_legacy),
         )  # fmt: skip
-        _ops.bump(out)
-        return out, lse
+        return sparse
     companions = (attn_sink, extra_k_cache, extra_indices_in_kvcache, topk_length, extra_topk_length, kv_format)
     for argument in companions:
         if argument is not None:
             name = next(name for name, each in zip(_SPARSE_NAMES, companions, strict=True) if each is argument)
             raise InputError(f"{name} belongs to sparse attention, so it needs indices.")
-    if not is_compiling():
-        results: tuple[Tensor, Tensor] | None = _ops.eager_flash_mla_decode(
-            q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, True, head_dim_v, softmax_scale, causal,
-            enable_batch_invariant,
-        )  # fmt: skip
-        if results is not None:
-            if out is not None:
-                _ops.mark_written(out)
-            return results
-    kernel = _decode_op if _ops.is_traced("q", q) else _decode
-    out, lse = _decode_outputs(q, head_dim_v, out)
-    kernel(
-        q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, lse, head_dim_v, softmax_scale, causal,
+    results: tuple[Tensor, Tensor] = _decode(
+        q, k_cache, block_table, cache_seqlens, out, descale_q, descale_k, None, head_dim_v, softmax_scale, causal,
         enable_batch_invariant,
     )  # fmt: skip
-    _ops.bump(out)
-    return out, lse
+    return results
 
 
 def flash_mla_with_kvcache_fp8(
@@ -273,14 +226,8 @@ def flash_mla_sparse_fwd(
     Raises:
         InputError: An argument, which the message names, is wrong.
     """
-    kernel = _sparse_prefill_op if _ops.is_traced("q", q) else _native.flash_mla_sparse_prefill
-    if q.dim() != 3:
-        raise InputError(f"q has shape {list(q.shape)}; it must be [tokens, heads, width].")
-    rows = tuple(q.shape)[:-1]
-    width = _sparse_width("d_v", d_v)
-    if out is None:
-        out = q.new_empty((*rows, width))
-    max_logits, lse = q.new_empty(rows, dtype=torch.float32), q.new_empty(rows, dtype=torch.float32)
-    kernel(q, out, kv, indices, topk_length, attn_sink, max_logits, lse, sm_scale, bool(return_log2_lse))
-    _ops.bump(out)
-    return out, max_logits, lse
+    _check_sparse_width("d_v", d_v)
+    results: tuple[Tensor, Tensor, Tensor] = _sparse_prefill(
+        q, out, kv, indices, topk_length, attn_sink, None, None, sm_scale, bool(return_log2_lse)
+    )
+    return results

@@ -92,8 +92,10 @@ def pack(
         zeros = _packed_zero_points(zeros)
     if groups is not None:
         groups = None if _is_unset(groups) else groups.clamp(-1, k).to(torch.int32)
-    data = torch.empty(_native.int4_words(n, k, group_size), dtype=torch.int32, device="cpu")
-    permuted = _native.pack_int4(format, n, k, group_size, codes, scales, zeros, groups, data, dtype is torch.bfloat16)
+    data = torch.empty(_native.functions["int4_words"](n, k, group_size), dtype=torch.int32, device="cpu")
+    permuted = _native.functions["pack_int4"](
+        format, n, k, group_size, codes, scales, zeros, groups, data, dtype is torch.bfloat16
+    )
     return Int4Weight(data.to(device), n, k, group_size, bool(permuted), dtype)
 
 

@@ -11,7 +11,7 @@
 namespace ridgeline::cli {
 namespace {
 
-using ops::Flag;
+using targets::Flag;
 
 constexpr Flag kJson{"--json", "", "Print one JSON object"};
 constexpr Flag kLog{"--log", "FILE.md", "Append an entry to your kernel log"};
@@ -63,7 +63,7 @@ constexpr std::array kUsages = {
     Usage{Command::scaffold, "new", "Write a spec and a kernel to start from", kJsonOnly}};
 
 /// A flag without help is hidden.
-void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string& group, ops::FlagValues& values) {
+void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string& group, targets::FlagValues& values) {
   for (const Flag& flag : flags) {
     const std::string name(flag.name);
     if (command.get_option_no_throw(name) != nullptr) {
@@ -81,7 +81,7 @@ void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string
 
 }  // namespace
 
-Arguments parse_arguments(std::span<const std::string> words, std::span<const ops::Target> targets) {
+Arguments parse_arguments(std::span<const std::string> words, std::span<const targets::Target> targets) {
   Arguments arguments;
   if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end() && words.front() == "explain") {
     arguments.operands.assign(std::next(dashes), words.end());
@@ -103,7 +103,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const op
       const char* const others =
           usage.command == Command::explain ? "; or Nsight Compute's CSV, text or report; or -- COMMAND..." : "";
       command->add_option("TARGET", arguments.target, target_names(targets) + others)->type_name("");
-      for (const ops::Target& target : targets) {
+      for (const targets::Target& target : targets) {
         add_flags(*command, target.flags, std::string(target.name), arguments.problem);
       }
       add_flags(*command, kSpecFlags, "A spec", arguments.problem);
@@ -128,9 +128,9 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const op
   return arguments;
 }
 
-std::string target_names(std::span<const ops::Target> targets) {
+std::string target_names(std::span<const targets::Target> targets) {
   std::string names;
-  for (const ops::Target& target : targets) {
+  for (const targets::Target& target : targets) {
     names.append(names.empty() ? "" : ", ").append(target.name);
   }
   return names + ", a .toml spec or a T1 .json";

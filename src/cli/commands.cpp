@@ -65,21 +65,21 @@ int finish(const Arguments& arguments, Outputs& outputs, const Result& result, S
   return outputs.failed() ? kFailed : exit_status(status);
 }
 
-void allow_problem_flags(const Arguments& arguments, std::span<const ops::Flag> flags) {
+void allow_problem_flags(const Arguments& arguments, std::span<const targets::Flag> flags) {
   for (const auto& [name, value] : arguments.problem) {
-    if (std::ranges::find(flags, name, &ops::Flag::name) == flags.end()) {
+    if (std::ranges::find(flags, name, &targets::Flag::name) == flags.end()) {
       throw InputError(fmt::format("{} takes no {}. See --help.", arguments.target, name));
     }
   }
 }
 
-std::unique_ptr<plan::Op> make_op(const Arguments& arguments, std::span<const ops::Target> targets) {
+std::unique_ptr<plan::Op> make_op(const Arguments& arguments, std::span<const targets::Target> targets) {
   if (spec::is_spec_file(arguments.target)) {
     allow_problem_flags(arguments, kSpecFlags);
     return spec::make_op(
         spec::read_spec(arguments.target, arguments.problem.empty() ? "" : arguments.problem.at("--set")));
   }
-  const auto target = std::ranges::find(targets, arguments.target, &ops::Target::name);
+  const auto target = std::ranges::find(targets, arguments.target, &targets::Target::name);
   if (target == targets.end()) {
     throw InputError(fmt::format("TARGET is {}; give one of {}.",
                                  arguments.target.empty() ? "missing" : base::in_quotes(arguments.target),
@@ -89,14 +89,14 @@ std::unique_ptr<plan::Op> make_op(const Arguments& arguments, std::span<const op
   return target->make(arguments.problem);
 }
 
-tune::SearchOptions search_options(const ops::FlagValues& flags) {
+tune::SearchOptions search_options(const targets::FlagValues& flags) {
   tune::SearchOptions options;
-  if (const auto budget = ops::integer_flag(flags, "--budget", 1, kMaxInteger)) {
+  if (const auto budget = targets::integer_flag(flags, "--budget", 1, kMaxInteger)) {
     options.budget = static_cast<std::size_t>(*budget);
   }
   if (const auto seed = flags.find("--seed"); seed != flags.end()) {
     options.seed = static_cast<std::uint64_t>(
-        ops::parse_integer(seed->first, seed->second, 0, std::numeric_limits<std::int64_t>::max()));
+        targets::parse_integer(seed->first, seed->second, 0, std::numeric_limits<std::int64_t>::max()));
   }
   return options;
 }
@@ -109,7 +109,7 @@ int plan_command(const Arguments& arguments, const plan::Op& op) {
   return finish(arguments, result, result.status);
 }
 
-workbench::RunOptions run_options(const ops::FlagValues& flags) {
+workbench::RunOptions run_options(const targets::FlagValues& flags) {
   workbench::RunOptions options{.check = !flags.contains("--no-check")};
   if (const auto tiling = flags.find("--tiling"); tiling != flags.end()) {
     options.changes = plan::Tiling::parse(tiling->second);
@@ -130,19 +130,19 @@ std::vector<std::string> tune_again(std::string program, std::span<const std::st
   return command;
 }
 
-workbench::TuneOptions tune_options(const ops::FlagValues& flags, std::span<const std::string> words) {
+workbench::TuneOptions tune_options(const targets::FlagValues& flags, std::span<const std::string> words) {
   workbench::TuneOptions options{
       .search = search_options(flags),
       .journals = flags.contains("--fresh") ? "" : base::cache_folder() / "measurements",
       .time_limit = std::chrono::seconds(
-          ops::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds).value_or(kDefaultTimeLimitSeconds))};
+          targets::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds).value_or(kDefaultTimeLimitSeconds))};
   if (flags.contains("--sanitize"))
     options.sanitize = measure::Sanitizer(tune_again(base::loaded_binary(), words, "--sanitized"));
   return options;
 }
 
 int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op, std::span<const std::string> words) {
-  const ops::FlagValues& flags = arguments.options;
+  const targets::FlagValues& flags = arguments.options;
   if (flags.contains("--worker")) {
     measure::serve_trials(op);
     return kDone;
@@ -198,11 +198,11 @@ int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan:
   return finish(arguments, outputs, result, result.run.status);
 }
 
-int explain_command(const Arguments& arguments, Outputs& outputs, std::span<const ops::Target> targets,
+int explain_command(const Arguments& arguments, Outputs& outputs, std::span<const targets::Target> targets,
                     std::span<const std::string> words) {
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
-  ops::FlagValues for_a_target = arguments.problem;
+  targets::FlagValues for_a_target = arguments.problem;
   for (const char* flag : {"--tiling", "--no-check"}) {
     if (arguments.options.contains(flag)) for_a_target[flag];
   }
@@ -218,7 +218,7 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
   // A bare word that is no file is most likely a target's name, right or wrong.
   std::error_code ignored;
   const bool is_word = !name.empty() && name.find_first_of("./") == std::string::npos;
-  if (spec::is_spec_file(name) || std::ranges::find(targets, name, &ops::Target::name) != targets.end() ||
+  if (spec::is_spec_file(name) || std::ranges::find(targets, name, &targets::Target::name) != targets.end() ||
       (is_word && !std::filesystem::exists(name, ignored))) {
     return explain_op_command(arguments, outputs, *make_op(arguments, targets), words);
   }
@@ -242,7 +242,7 @@ int compare_command(const Arguments& arguments) {
   return finish(arguments, workbench::compare_files(arguments.operands[0], arguments.operands[1]), Status::ok);
 }
 
-int dispatch(std::span<const std::string> words, std::span<const ops::Target> targets) {
+int dispatch(std::span<const std::string> words, std::span<const targets::Target> targets) {
   const Arguments arguments = parse_arguments(words, targets);
   Outputs outputs(arguments);
   switch (arguments.command) {
@@ -281,7 +281,7 @@ int fail(std::span<const std::string> words, const std::exception& error, int st
 
 }  // namespace
 
-int execute(std::span<const std::string> words, std::span<const ops::Target> targets) {
+int execute(std::span<const std::string> words, std::span<const targets::Target> targets) {
   try {
     return dispatch(words, targets);
   } catch (const InputError& error) {

@@ -5,5 +5,5 @@
 
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  return ridgeline::cli::execute(words, ridgeline::ops::built_in_targets());
+  return ridgeline::cli::execute(words, ridgeline::targets::built_in_targets());
 }

@@ -1,6 +1,5 @@
 // The build step that compiles the manifest into share/ridgeline/cubins.
 
-#include <algorithm>
 #include <exception>
 #include <span>
 #include <string_view>
@@ -11,22 +10,10 @@
 #include "arch/architecture.hpp"
 #include "base/text.hpp"
 #include "compile/compiler.hpp"
-#include "ops/shipped.hpp"
+#include "targets/registry.hpp"
 
 namespace ridgeline {
 namespace {
-
-std::vector<compile::Variant> distinct_variants() {
-  std::vector<compile::Variant> distinct;
-  for (const compile::Variant& variant : ops::shipped_variants()) {
-    if (std::find(distinct.begin(), distinct.end(), variant) == distinct.end()) distinct.push_back(variant);
-  }
-  if (distinct.size() > ops::kMaxShippedVariants) {
-    throw Error(fmt::format("the manifest has {} variants; at most {} are shipped, and the rest are compiled on demand",
-                            distinct.size(), ops::kMaxShippedVariants));
-  }
-  return distinct;
-}
 
 bool has_warning(const compile::Cubin& cubin) {
   return base::contains(cubin.log, "warning #") || base::contains(cubin.log, "warning:") ||
@@ -41,8 +28,8 @@ std::string summary(const compile::Outcome& outcome) {
 }
 
 void ship_all(bool warnings_as_errors) {
-  const arch::Architecture& architecture = arch::find_architecture(ops::kShippedSm);
-  const std::vector<compile::Variant> variants = distinct_variants();
+  const arch::Architecture& architecture = arch::find_architecture(targets::kShippedSm);
+  const std::vector<compile::Variant> variants = targets::shipped_variants();
   compile::clear_shipped();
 
   std::size_t finished = 0;

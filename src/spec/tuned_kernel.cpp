@@ -7,6 +7,7 @@
 #include "gpu/device.hpp"
 #include "plan/store.hpp"
 #include "ridgeline/error.hpp"
+#include "runtime/loading.hpp"
 #include "spec/spec_op.hpp"
 
 namespace ridgeline {
@@ -23,15 +24,13 @@ TunedKernel::TunedKernel(const std::string& spec_path, const std::string& settin
   std::unique_ptr<plan::Op> op = spec::make_op(spec::read_spec(spec_path, settings));
   const gpu::Device& device = gpu::current_device();
   const std::optional<plan::Tiling> tuned = plan::Store::shared().tiling(device.card, *op, op->has_reference());
-  const plan::Tiling tiling = tuned ? *tuned : op->default_tiling(device.card);
-  if (const auto refusal = op->refusal(tiling, *device.card.architecture)) {
-    throw NoDeviceError(
-        fmt::format("{} has no valid tiling on the {}: {}", spec_path, device.card.full_name, *refusal));
-  }
+  const plan::Tiling tiling = runtime::choose_tiling(
+      spec_path, device.card, tuned, [&] { return op->default_tiling(device.card); },
+      [&](const plan::Tiling& each) { return op->refusal(each, *device.card.architecture); });
   plan::Prepared prepared = plan::prepare(op->plan(tiling, device.card));
   std::vector<plan::Buffer> buffers = op->buffers();
   loaded_ = std::make_shared<const Loaded>(
-      Loaded{std::move(op), std::move(buffers), std::move(prepared), device.ordinal, tuned.has_value()});
+      Loaded{std::move(op), std::move(buffers), std::move(prepared), device.ordinal, tuned == tiling});
 }
 
 bool TunedKernel::is_tuned() const { return loaded_->is_tuned; }

@@ -1,4 +1,4 @@
-#include "ops/shipped.hpp"
+#include "targets/registry.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,10 +9,10 @@
 namespace ridgeline::compile {
 namespace {
 
-const arch::Architecture& shipped_architecture() { return arch::find_architecture(ops::kShippedSm); }
+const arch::Architecture& shipped_architecture() { return arch::find_architecture(targets::kShippedSm); }
 
 TEST(Shipped, NoVariantSpillsHasAStackOrSerialisesWgmma) {
-  const std::vector<Variant> variants = ops::shipped_variants();
+  const std::vector<Variant> variants = targets::shipped_variants();
   ASSERT_FALSE(variants.empty());
   for (const Variant& variant : variants) {
     const std::optional<Cubin> cubin = find_shipped(variant, shipped_architecture());
@@ -22,7 +22,7 @@ TEST(Shipped, NoVariantSpillsHasAStackOrSerialisesWgmma) {
 }
 
 TEST(Shipped, AnotherDefineOrArchitectureIsAnotherVariant) {
-  Variant variant = ops::shipped_variants().at(0);
+  Variant variant = targets::shipped_variants().at(0);
   EXPECT_FALSE(find_shipped(variant, arch::find_architecture(100)));
   variant.defines.emplace_back("RIDGELINE_DEBUG");
   EXPECT_FALSE(find_shipped(variant, shipped_architecture()));
@@ -31,7 +31,7 @@ TEST(Shipped, AnotherDefineOrArchitectureIsAnotherVariant) {
 // Runs in a fresh process, since NVRTC stays loaded once it is found.
 [[noreturn]] void obtain_without_a_toolkit() {
   const testing::ScopedEnvironment no_toolkit("CUDA_HOME", "/no/toolkit");
-  Variant variant = ops::shipped_variants().at(0);
+  Variant variant = targets::shipped_variants().at(0);
   const bool obtained = !obtain(variant, shipped_architecture()).image.empty();
   variant.defines.emplace_back("RIDGELINE_DEBUG");
   std::cerr << testing::thrown_message<Error>([&] { return obtain(variant, shipped_architecture()); });

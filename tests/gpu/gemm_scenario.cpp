@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "gpu/device.hpp"
-#include "ops/gemm/launch.hpp"
+#include "ops/gemm/gemm.hpp"
 #include "ops/gemm/model.hpp"
 
 namespace ridgeline::testing {
@@ -126,8 +126,9 @@ void GemmScenario::enqueue() {
   const plan::Tiling named = choose_tiling(problem, card).named().overridden_by(plan::Tiling::parse(options_.tiling));
   if (const auto refusal = GemmTiling::refusal(problem, named, *card.architecture)) throw Error(*refusal);
   const GemmTiling tiling = GemmTiling::of(problem, named);
-  validate(call);
-  launch_gemm(call, {tiling, plan::load(tiling.variant()), options_.sm_count}, workspace, stream_);
+  runtime::Runtime<ops::gemm::GemmOp>::check(call);
+  ops::gemm::GemmOp::launch(call, {tiling, plan::load(tiling.variant()), options_.sm_count},
+                            runtime::Lender("gemm", workspace), stream_);
 }
 
 double GemmScenario::sum(int row, int feature) const {

@@ -13,15 +13,15 @@
 #include "gpu/gemm_scenario.hpp"
 #include "gpu/l2.hpp"
 #include "measure/check.hpp"
-#include "ops/gemm/op.hpp"
 #include "ridgeline/l2_window.hpp"
 #include "support/gpu.hpp"
 #include "support/sandbox.hpp"
+#include "targets/gemm/problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
 
-using ops::gemm::Problem;
+using targets::gemm::Problem;
 using Format = Int4Checkpoint::Format;
 
 std::string tile(int block_n, int block_m, int k_blocks, int stages, int multicast, int split = 1, int m64_tiles = 1) {
@@ -38,7 +38,7 @@ class GemmSmall : public GpuTest {
   }
 
   static void check_op(const Problem& problem) {
-    const auto op = ops::gemm::make_op(problem);
+    const auto op = targets::gemm::make_op(problem);
     const plan::Prepared prepared = plan::prepare(op->plan(op->default_tiling(card()), card()));
     EXPECT_EQ(measure::Checker(*op).check(prepared).failure, "") << op->describe();
   }
@@ -294,7 +294,7 @@ TEST_F(GemmSmall, AnL2WindowNestsWorksInAGraphAndRestoresTheState) {
 class GemmLarge : public GemmSmall {
  protected:
   static void check_all_tilings(const Problem& problem) {
-    const auto op = ops::gemm::make_op(problem);
+    const auto op = targets::gemm::make_op(problem);
     std::vector<plan::Plan> plans;
     std::vector<compile::Variant> variants;
     for (const plan::Tiling& tiling : op->tilings()) {

@@ -192,7 +192,7 @@ TEST_F(MlaHardInputs, BadCallsAreRefusedBeforeAnyLaunch) {
   EXPECT_THAT(refusal({nullptr, bytes}), HasSubstr("workspace"));
   EXPECT_THAT(refusal({static_cast<std::byte*>(data) + 8, bytes}), HasSubstr("workspace"));
   call.q.head_stride += 4;
-  EXPECT_THAT(refusal({data, bytes}), HasSubstr("q.head_stride is 580"));
+  EXPECT_THAT(refusal({data, bytes}), HasSubstr("q has a stride of 580 along heads"));
   EXPECT_TRUE(scenario.outputs() == before);
 }
 

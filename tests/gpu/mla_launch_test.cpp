@@ -9,17 +9,17 @@
 
 #include "gpu/kernel.hpp"
 #include "gpu/mla_scenario.hpp"
-#include "ops/mla/problem.hpp"
-#include "ops/mla/validate.hpp"
+#include "ops/mla/cache_layouts.hpp"
 #include "plan/plan.hpp"
 #include "support/sandbox.hpp"
+#include "targets/mla/problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
 
 using MlaLaunch = MlaTest;
-using ops::mla::Spread;
-using ops::mla::spread_lengths;
+using targets::mla::Spread;
+using targets::mla::spread_lengths;
 
 /// Each shape of kernel, with requests that are split and requests that are not.
 std::vector<MlaCase> kernels() {

@@ -51,10 +51,10 @@ void Scenario::set(Region region, const Integers& values) const {
 
 void Scenario::fill(InputKind kind) {
   kind_ = kind;
-  const auto scales = ops::mla::scales_for(kind);
+  const auto scales = targets::mla::scales_for(kind);
   if (region(kScales).bytes() > 0) gpu::upload(region(kScales).data(), &scales, sizeof(scales), stream_);
   region(kCache).reset(stream_);
-  ops::mla::fill_inputs(call_, {kind, layout_.shape().seed, layout_.shape().magnitude}, stream_);
+  targets::mla::fill_inputs(call_, {kind, layout_.shape().seed, layout_.shape().magnitude}, stream_);
   poison_outputs();
 }
 
@@ -115,7 +115,7 @@ Expected Scenario::expected() const {
   const std::size_t rows = layout_.tokens() * call_.heads;
   const gpu::DeviceBuffer out(rows * call_.latent * sizeof(double));
   const gpu::DeviceBuffer lse(rows * sizeof(double));
-  ops::mla::reference_decode(call_, out.as<double>(), lse.as<double>(), stream_);
+  targets::mla::reference_decode(call_, out.as<double>(), lse.as<double>(), stream_);
   return {out.download<double>(stream_), lse.download<double>(stream_)};
 }
 

@@ -4,13 +4,13 @@
 #include <span>
 
 #include "gpu/mla_scenario.hpp"
-#include "ops/mla/problem.hpp"
+#include "targets/mla/problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
 
-using ops::mla::Spread;
-using ops::mla::spread_lengths;
+using targets::mla::Spread;
+using targets::mla::spread_lengths;
 
 constexpr std::array kHeads = {1, 8, 12, 16, 20, 32, 40, 64, 96, 128};
 constexpr std::array kPageSizes = {1, 3, 4, 8, 16, 24, 64, 128, 256};

@@ -3,17 +3,17 @@
 
 #include "compile/compiler.hpp"
 #include "measure/check.hpp"
-#include "ops/mla/decode_op.hpp"
 #include "support/gpu.hpp"
+#include "targets/mla/problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
 
 class MlaTilings : public GpuTest {
  protected:
-  static void check_all(ops::mla::Problem problem) {
+  static void check_all(targets::mla::Problem problem) {
     problem.lengths = {4000, 0, 130, 1, 777};
-    const auto op = ops::mla::make_decode_op(problem);
+    const auto op = targets::mla::make_decode_op(problem);
     std::vector<plan::Plan> plans;
     std::vector<compile::Variant> variants;
     for (const plan::Tiling& tiling : op->tilings()) {

@@ -8,8 +8,8 @@
 
 #include "measure/compare.hpp"
 #include "ops/mla/decode_plan.hpp"
-#include "ops/mla/reference.hpp"
-#include "ops/mla/sparse_validate.hpp"
+#include "ops/mla/sparse.hpp"
+#include "targets/mla/reference.hpp"
 
 namespace ridgeline::testing {
 namespace {
@@ -50,9 +50,9 @@ SparseScenario::SparseScenario(SparseCase shape, Stream stream)
   };
   call_.out = {allocate(queries() * heads * kLatent * 2), shape_.q_len * heads * kLatent, heads * kLatent, kLatent};
   call_.lse = statistic();
-  if (shape_.max_logits) extras_.max_logits = statistic();
+  if (shape_.max_logits) call_.max_logits = statistic();
 
-  ops::mla::validate(call_);
+  runtime::Runtime<ops::mla::SparseOp>::check(call_);
   const arch::Card& card = gpu::current_device().card;
   plan::Tiling tiling = ops::mla::default_decode_tiling(call_, card);
   if (!shape_.tiling.empty()) tiling = tiling.overridden_by(plan::Tiling::parse(shape_.tiling));
@@ -127,7 +127,9 @@ void SparseScenario::select(int query, const std::vector<std::int32_t>& indices)
   gpu::upload(on_device, row.data(), row.size_bytes(), stream_);
 }
 
-void SparseScenario::launch() const { ops::mla::launch_sparse(prepared_, call_, workspace_, stream_, extras_); }
+void SparseScenario::launch() const {
+  runtime::Runtime<ops::mla::SparseOp>::enqueue(call_, prepared_, workspace_, stream_);
+}
 
 std::vector<std::uint16_t> SparseScenario::out() const {
   return gpu::download<std::uint16_t>(call_.out.data, std::size_t{kLatent} * queries() * shape_.heads, stream_);
@@ -179,11 +181,11 @@ SparseScenario::Row SparseScenario::attend(int query, int head) const {
   using plan::Role;
   const bool bf16 = shape_.dtype == DataType::bf16;
   const plan::Tolerance rows{.relative_l2 = bf16 ? 3e-3 : 5e-4, .row_relative_l2 = bf16 ? 6e-3 : 1e-3};
-  const plan::Tolerance scores = ops::mla::kLseTolerance;
+  const plan::Tolerance scores = targets::mla::kLseTolerance;
   judge({"out", bf16 ? DataType::bf16 : DataType::fp16, {queries(), shape_.heads, kLatent}, Role::out, rows},
         call_.out.data, out);
   judge({"lse", DataType::fp32, {queries(), shape_.heads}, Role::out, scores}, call_.lse.data, lse);
-  judge({"max_logits", DataType::fp32, {queries(), shape_.heads}, Role::out, scores}, extras_.max_logits.data,
+  judge({"max_logits", DataType::fp32, {queries(), shape_.heads}, Role::out, scores}, call_.max_logits.data,
         max_logits);
   for (const measure::GuardedBuffer& buffer : memory_) failures += buffer.breach(stream_).value_or("");
   if (failures.empty()) return ::testing::AssertionSuccess();

@@ -10,7 +10,7 @@
 
 #include "gpu/sparse_pool.hpp"
 #include "measure/memory.hpp"
-#include "ops/mla/sparse_launch.hpp"
+#include "ops/mla/sparse.hpp"
 #include "support/gpu.hpp"
 
 namespace ridgeline::testing {
@@ -88,8 +88,7 @@ class SparseScenario {
   Values q_;  // [query, head, column]
   std::vector<float> sink_;
   std::vector<List> lists_;
-  MlaSparse call_;
-  ops::mla::SparseExtras extras_;
+  ops::mla::SparseCall call_;
   plan::Prepared prepared_;
   Workspace workspace_;
 };

@@ -9,8 +9,8 @@
 
 #include "gpu/sparse_scenario.hpp"
 #include "measure/check.hpp"
-#include "ops/mla/sparse_op.hpp"
 #include "ridgeline/mla_state.hpp"
+#include "targets/mla/sparse_problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
@@ -295,30 +295,21 @@ TEST_F(SparseSmall, TheJudgeSeesOneLostToken) {
   EXPECT_FALSE(scenario.right());
 }
 
-void check_tilings(const ops::FlagValues& flags, bool all) {
-  const auto op = ops::mla::make_sparse_op(ops::mla::sparse_problem_from_flags(flags));
+void check_tilings(const targets::FlagValues& flags) {
+  const auto op = targets::mla::make_sparse_op(targets::mla::sparse_problem_from_flags(flags));
   const arch::Card& card = gpu::current_device().card;
   const measure::Checker checker(*op);
-  for (const plan::Tiling& tiling : all ? op->tilings() : std::vector{op->default_tiling(card)}) {
+  for (const plan::Tiling& tiling : op->tilings()) {
     if (op->refusal(tiling, *card.architecture)) continue;
     EXPECT_EQ(checker.check(plan::prepare(op->plan(tiling, card))).failure, "")
         << op->describe() << ", " << tiling.to_string();
   }
 }
 
-TEST_F(SparseSmall, TheWorkbenchsReferenceAgrees) {
-  for (const char* cache : {"plain", "v3.2", "v3.2-no-rope", "v4", "v4.1"}) {
-    ops::FlagValues flags{{"--cache", cache}, {"--heads", "3"},     {"--batch", "2"}, {"--context", "24"},
-                          {"--topk", "20"},   {"--page-size", "5"}, {"--sink", ""}};
-    if (flags["--cache"] == "v4.1") flags.insert({{"--extra-cache", "v4.1-fp4-page-scales"}, {"--extra-topk", "30"}});
-    check_tilings(flags, false);
-  }
-}
-
 TEST_F(SparseTest, EveryTilingThatTheTunerMayPick) {
   for (const char* cache : {"plain", "v3.2"}) {
     for (const char* heads : {"8", "32", "128"}) {
-      check_tilings({{"--cache", cache}, {"--heads", heads}, {"--batch", "5"}, {"--context", "3000"}}, true);
+      check_tilings({{"--cache", cache}, {"--heads", heads}, {"--batch", "5"}, {"--context", "3000"}});
     }
   }
 }

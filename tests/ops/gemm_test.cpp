@@ -9,11 +9,12 @@
 #include "compile/compiler.hpp"
 #include "gemm/reference.hpp"
 #include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/gemm.hpp"
 #include "ops/gemm/model.hpp"
-#include "ops/gemm/op.hpp"
 #include "support/cards.hpp"
 #include "support/int4_case.hpp"
 #include "support/sandbox.hpp"
+#include "targets/gemm/problem.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -22,7 +23,12 @@ using ::testing::HasSubstr;
 using testing::thrown_message;
 using Format = Int4Checkpoint::Format;
 
+using targets::FlagValues;
+using targets::gemm::make_op;
+using targets::gemm::Problem;
+using targets::gemm::problem_from_flags;
 using testing::h100;
+
 void* address(std::uintptr_t value) { return std::bit_cast<void*>(value); }
 
 TEST(GemmSchedule, CoversEachUnitAndStepOnce) {
@@ -132,19 +138,20 @@ Gemm packed_call() {
 
 template <class Change>
 std::string refusal_of(Change change) {
-  Gemm call = packed_call();
+  Call call{packed_call()};
   change(call);
-  return thrown_message([&] { validate(Call{call}); });
+  return thrown_message([&] { runtime::Runtime<GemmOp>::check(call); });
 }
 
 TEST(GemmCall, ARefusalNamesTheArgument) {
   EXPECT_THAT(refusal_of([](Gemm& call) { call.k = -1; }), HasSubstr("k is -1; it must be from 0 to 2^30"));
-  EXPECT_THAT(refusal_of([](Gemm& call) { call.dtype = DataType::e4m3; }), HasSubstr("dtype must be bf16 or fp16"));
+  EXPECT_THAT(refusal_of([](Gemm& call) { call.dtype = DataType::e4m3; }),
+              HasSubstr("dtype must be bfloat16 or float16"));
   EXPECT_THAT(refusal_of([](Gemm& call) { call.b.data = nullptr; }), HasSubstr("b is null"));
-  EXPECT_THAT(refusal_of([](Gemm& call) { call.a.data = address(0x1001); }), HasSubstr("a starts at 0x1001"));
+  EXPECT_THAT(refusal_of([](Gemm& call) { call.a.data = address(0x1001); }), HasSubstr("a starts 1 bytes past"));
   EXPECT_THAT(refusal_of([](Gemm& call) { call.a.stride = -16; }), HasSubstr("a has a stride of -16"));
-  EXPECT_THAT(refusal_of([](Gemm& call) { call.b.stride = INT64_MAX; }), HasSubstr("within 2^40 bytes"));
-  EXPECT_THAT(refusal_of([](Gemm& call) { call.out.stride = 7; }), HasSubstr("it must be at least 8"));
+  EXPECT_THAT(refusal_of([](Gemm& call) { call.b.stride = INT64_MAX; }), HasSubstr("below 2^40 bytes"));
+  EXPECT_THAT(refusal_of([](Gemm& call) { call.out.stride = 7; }), HasSubstr("its elements overlap"));
   EXPECT_THAT(refusal_of([](Gemm& call) { call.out.data = address(0x1070); }), HasSubstr("out overlaps a"));
   EXPECT_THAT(refusal_of([](Gemm& call) { call.residual = {address(0x3010), 8}; }), HasSubstr("overlaps residual"));
   EXPECT_THAT(refusal_of([](Gemm& call) { call.b_int4 = {address(0x4000), 128}; }), HasSubstr("both b and b_int4"));

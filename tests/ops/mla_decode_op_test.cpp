@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "ops/mla/decode_op.hpp"
 #include "support/sandbox.hpp"
+#include "targets/mla/problem.hpp"
 
-namespace ridgeline::ops::mla {
+namespace ridgeline::targets::mla {
 namespace {
 
 using ::testing::ElementsAre;
@@ -19,12 +19,11 @@ TEST(MlaDecodeOp, BuffersFollowTheProblem) {
   const auto shape = [&](std::string_view name) {
     return std::ranges::find(buffers, name, &plan::Buffer::name)->shape;
   };
-  EXPECT_EQ(buffers.front().name, "out");
   EXPECT_THAT(shape("out"), ElementsAre(4, 8, 512));
   EXPECT_THAT(shape("lse"), ElementsAre(4, 8));
   EXPECT_THAT(shape("q"), ElementsAre(4, 8, 576));
   EXPECT_THAT(shape("cache"), ElementsAre(5, 64, 1, 656));
-  EXPECT_THAT(shape("table"), ElementsAre(2, 2));
+  EXPECT_THAT(shape("page_table"), ElementsAre(2, 2));
 }
 
 TEST(MlaDecodeOp, RefusesAShapeWithoutAKernel) {
@@ -32,7 +31,7 @@ TEST(MlaDecodeOp, RefusesAShapeWithoutAKernel) {
               ::testing::HasSubstr("latent/rope is 128/64"));
 }
 
-TEST(MlaDecodeOp, ClassmatesAreShorterAndLonger) {
+TEST(MlaDecodeOp, OthersOfItsClassAreShorterAndLonger) {
   const auto op = make_decode_op({});
   std::vector<double> bytes;
   for (const auto& other : op->others_of_class()) {
@@ -44,11 +43,11 @@ TEST(MlaDecodeOp, ClassmatesAreShorterAndLonger) {
   EXPECT_GT(std::ranges::max(bytes), op->work().bytes * 2);
 }
 
-TEST(MlaDecodeOp, ClassmatesOfAHugeProblemFitOnACard) {
+TEST(MlaDecodeOp, OthersOfAHugeProblemsClassFitOnACard) {
   for (const auto& other : make_decode_op({.lengths = std::vector(1000, 1000000), .q_lens = {}})->others_of_class()) {
     EXPECT_LT(other->work().bytes, 5e9);
   }
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::mla
+}  // namespace ridgeline::targets::mla

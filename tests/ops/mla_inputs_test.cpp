@@ -57,7 +57,7 @@ class Rows {
   }
 
   [[nodiscard]] int needle_class(int token) const {
-    return reference::RequestInputs(ops::mla::reference_view(tensors_.call()), {}, 0).needle_class(token);
+    return reference::RequestInputs(targets::mla::reference_view(tensors_.call()), {}, 0).needle_class(token);
   }
 
  private:
@@ -144,8 +144,8 @@ TEST(MlaInputs, RandomValuesAreStandardNormalInEveryLayout) {
 
 TEST(MlaInputs, TablesUseEachPageOnceAndPoisonTheRest) {
   const Integers lengths = {130, 0, 64, 1};
-  EXPECT_EQ(ops::mla::pool_pages(lengths, 64), 7);
-  const Integers table = ops::mla::shuffled_table(lengths, 64, 3, 1);
+  EXPECT_EQ(targets::mla::pool_pages(lengths, 64), 7);
+  const Integers table = targets::mla::shuffled_table(lengths, 64, 3, 1);
   EXPECT_EQ((std::set{table[0], table[1], table[2], table[6], table[9]}), (std::set{1, 2, 3, 4, 5}));
   EXPECT_EQ((std::set{table[3], table[4], table[5], table[7], table[8], table[10], table[11]}),
             (std::set{-1, 2147480000}));

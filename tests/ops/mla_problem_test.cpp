@@ -4,11 +4,11 @@
 #include <numeric>
 #include <random>
 
-#include "ops/mla/problem.hpp"
-#include "ops/mla/sparse_problem.hpp"
 #include "support/sandbox.hpp"
+#include "targets/mla/problem.hpp"
+#include "targets/mla/sparse_problem.hpp"
 
-namespace ridgeline::ops::mla {
+namespace ridgeline::targets::mla {
 namespace {
 
 using ::testing::ElementsAre;
@@ -181,4 +181,4 @@ TEST(MlaModels, BadConfigsAreRefusedWithTheCause) {
 }
 
 }  // namespace
-}  // namespace ridgeline::ops::mla
+}  // namespace ridgeline::targets::mla

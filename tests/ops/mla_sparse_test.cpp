@@ -7,13 +7,13 @@
 #include <random>
 
 #include "ops/mla/cache_layouts.hpp"
+#include "ops/mla/decode.hpp"
 #include "ops/mla/decode_model.hpp"
 #include "ops/mla/decode_plan.hpp"
-#include "ops/mla/sparse_op.hpp"
-#include "ops/mla/sparse_validate.hpp"
-#include "ops/mla/validate.hpp"
+#include "ops/mla/sparse.hpp"
 #include "support/cards.hpp"
 #include "support/sandbox.hpp"
+#include "targets/mla/sparse_problem.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -22,7 +22,15 @@ using enum CacheLayout;
 using ::testing::HasSubstr;
 using testing::thrown_message;
 
+using targets::FlagValues;
+using targets::mla::sparse_problem_from_flags;
+using targets::mla::SparseProblem;
 using testing::h100;
+
+template <class Op>
+void check_call(typename Op::Call call, runtime::Scope scope = runtime::Scope::addresses) {
+  runtime::Runtime<Op>::check(call, scope);
+}
 
 template <class T>
 T* address(std::uintptr_t bits) {
@@ -41,6 +49,7 @@ MlaSparse v4_call() {
   call.selection.indices = {address<std::int32_t>(4), 10, 5};
   call.selection.topk = 5;
   call.extra = call.selection;
+  call.softmax_scale = 1;
   return call;
 }
 
@@ -56,22 +65,22 @@ TEST(MlaSparse, ARefusalNamesTheArgument) {
       {"rope is 32; it must be 64 or 0", [](Call& c) { c.rope = 32; }},
       {"rope is 64; a deepseek_v4 cache is 512 wide. Use 0", [](Call& c) { c.rope = 64; }},
       {"dtype is fp16; a deepseek_v4 cache takes bf16", [](Call& c) { c.dtype = DataType::fp16; }},
-      {"dtype must be bf16 or fp16", [](Call& c) { c.dtype = DataType::e4m3; }},
+      {"dtype must be bfloat16 or float16", [](Call& c) { c.dtype = DataType::e4m3; }},
       {"selection.cache.layout is fp8", [](Call& c) { c.selection.cache.layout = fp8; }},
       {"layout is v4.1-fp4 and the first one's v4", [](Call& c) { c.extra.cache.layout = deepseek_v41_fp4; }},
       {"extra.topk is -1", [](Call& c) { c.extra.topk = -1; }},
-      {"selection.topk is 16777217; the limit is 2^24", [](Call& c) { c.selection.topk = kMaxTopk + 1; }},
+      {"selection.topk is 16777217; it must be from 0 to 2^24", [](Call& c) { c.selection.topk = kMaxTopk + 1; }},
       {"extra.cache.page_size is 0", [](Call& c) { c.extra.cache.page_size = 0; }},
-      {"selection.cache.page_stride is 1752", [](Call& c) { c.selection.cache.page_stride = 3 * 584; }},
+      {"selection.cache has a stride of 1752", [](Call& c) { c.selection.cache.page_stride = 3 * 584; }},
       {"extra.indices is null", [](Call& c) { c.extra.indices = {}; }},
-      {"selection.lengths is at 0x2", [](Call& c) { c.selection.lengths.data = address<std::int32_t>(2); }},
-      {"sink is at 0x1", [](Call& c) { c.sink = address<float>(1); }},
-      {"out.token_stride is 0", [](Call& c) { c.out.token_stride = 0; }},
+      {"selection.lengths starts 2 bytes past", [](Call& c) { c.selection.lengths.data = address<std::int32_t>(2); }},
+      {"sink starts 1 bytes past", [](Call& c) { c.sink = address<float>(1); }},
+      {"out has a stride of 0 along q_len", [](Call& c) { c.out.token_stride = 0; }},
       {"softmax_scale is inf", [](Call& c) { c.softmax_scale = INFINITY; }}};
   for (const auto& change : changes) {
     MlaSparse call = v4_call();
     change.second(call);
-    EXPECT_THAT(thrown_message([&] { validate(call); }), HasSubstr(change.first));
+    EXPECT_THAT(thrown_message([&] { check_call<SparseOp>({call}); }), HasSubstr(change.first));
   }
 }
 
@@ -80,7 +89,7 @@ TEST(MlaSparse, DenseDecodeSaysWhichCallReadsTheNewerLayouts) {
   call.heads = 1;
   call.rope = 0;
   call.cache = {.layout = deepseek_v41, .page_size = 64};
-  EXPECT_THAT(thrown_message([&] { validate_shape(call); }),
+  EXPECT_THAT(thrown_message([&] { check_call<DecodeOp>({call}); }),
               HasSubstr("deepseek_v41, which only sparse attention reads"));
 }
 
@@ -100,7 +109,7 @@ TEST(MlaSparse, EveryDefaultIsValidAndShippedAndItsScheduleFits) {
     call.selection.topk = up_to(24) - 1;
     call.extra.topk = up_to(12) - 1;
     call.batch_invariant = random() % 4 == 0;
-    validate_shape(call);
+    check_call<SparseOp>({call}, runtime::Scope::shapes);
     const DecodeShape shape(call);
     const plan::Tiling tiling = default_decode_tiling(shape, h100());
     SCOPED_TRACE(decode_class(shape) + ": " + tiling.to_string());

@@ -40,7 +40,7 @@ TEST(MlaAppend, RefusesBadShapes) {
   EXPECT_THAT(append_refusal([](auto& call) { call.tokens = -1; }), HasSubstr("tokens is -1"));
   EXPECT_THAT(append_refusal([](auto& call) { call.width = 100; }), HasSubstr("width is 100; it must be a multiple"));
   EXPECT_THAT(append_refusal([](auto& call) { call.rope = 576; }), HasSubstr("width is 576; it must be at least 584"));
-  EXPECT_THAT(append_refusal([](auto& call) { call.dtype = DataType::e4m3; }), HasSubstr("dtype must be bf16"));
+  EXPECT_THAT(append_refusal([](auto& call) { call.dtype = DataType::e4m3; }), HasSubstr("dtype must be bfloat16"));
   EXPECT_THAT(append_refusal([](auto& call) { call.cache.page_size = 0; }), HasSubstr("cache.page_size is 0"));
   EXPECT_THAT(append_refusal([](auto& call) {
                 call.width = 320;
@@ -51,18 +51,20 @@ TEST(MlaAppend, RefusesBadShapes) {
 
 TEST(MlaAppend, RefusesBadPointers) {
   EXPECT_THAT(append_refusal([](auto& call) { call.rope = 64; }), HasSubstr("kv_rope is null"));
-  EXPECT_THAT(append_refusal([](auto& call) { call.kv.data = &memory[1]; }), HasSubstr("kv starts at"));
-  EXPECT_THAT(append_refusal([](auto& call) { call.cache.token_stride = 580; }), HasSubstr("stride of 1160 bytes"));
-  EXPECT_THAT(append_refusal([](auto& call) { call.cache.scale = memory.data(); }), HasSubstr("cache.scale is set"));
+  EXPECT_THAT(append_refusal([](auto& call) { call.kv.data = &memory[1]; }), HasSubstr("kv starts 4 bytes past"));
+  EXPECT_THAT(append_refusal([](auto& call) { call.cache.token_stride = 580; }),
+              HasSubstr("stride of 580 along page_size"));
+  EXPECT_THAT(append_refusal([](auto& call) { call.cache.scale = memory.data(); }), HasSubstr("cache.scale is given"));
   EXPECT_THAT(append_refusal([](auto& call) { call.slots = nullptr; }), HasSubstr("slots is null"));
 }
 
 TEST(MergeStates, RefusesBadCalls) {
   EXPECT_THAT(merge_refusal([](auto& call) { call.parts = 0; }), HasSubstr("parts is 0"));
   EXPECT_THAT(merge_refusal([](auto& call) { call.latent = 12; }), HasSubstr("latent is 12"));
-  EXPECT_THAT(merge_refusal([](auto& call) { call.outs.part_stride = 4; }), HasSubstr("outs has a stride of 8 bytes"));
+  EXPECT_THAT(merge_refusal([](auto& call) { call.parts = 2, call.outs.part_stride = 4; }),
+              HasSubstr("outs has a stride of 4"));
   EXPECT_THAT(merge_refusal([](auto& call) { call.lses = {}; }), HasSubstr("lses is null"));
-  EXPECT_THAT(merge_refusal([](auto& call) { call.heads = 2; }), HasSubstr("out.head_stride is 0"));
+  EXPECT_THAT(merge_refusal([](auto& call) { call.heads = 2; }), HasSubstr("out has a stride of 0 along heads"));
 }
 
 TEST(MlaState, EmptyCallsNeedNoPointers) {

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "compile/compiler.hpp"
+#include "ops/mla/decode.hpp"
 #include "ops/mla/decode_model.hpp"
 #include "ops/mla/decode_plan.hpp"
 #include "ops/mla/decode_tiling.hpp"
-#include "ops/mla/validate.hpp"
 #include "support/cards.hpp"
 
 namespace ridgeline::ops::mla {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 
-#include "ops/mla/validate.hpp"
+#include "ops/mla/decode.hpp"
 #include "support/mla_host.hpp"
 #include "support/sandbox.hpp"
 
@@ -15,6 +15,14 @@ namespace {
 using ::testing::HasSubstr;
 
 constexpr const char* kAccepted = "nothing was thrown";
+
+template <runtime::Scope kScope>
+void check_decode(const MlaDecode& call) {
+  ops::mla::DecodeCall whole{call};
+  runtime::Runtime<ops::mla::DecodeOp>::check(whole, kScope);
+}
+constexpr auto kCheckShapes = check_decode<runtime::Scope::shapes>;
+constexpr auto kCheckAll = check_decode<runtime::Scope::addresses>;
 
 struct Change {
   const char* message;
@@ -39,12 +47,12 @@ void expect_messages(const MlaCase& shape, void (*validate)(const MlaDecode&), s
 MlaCase usual() { return {.kv_heads = 2, .q_len = 2, .lengths = {70, 3}, .two_tensor_q = true}; }
 
 TEST(MlaValidate, WhatNoShapeTellsIsRequired) {
-  expect_messages({.types = kE4m3, .q_len = 2, .lengths = {9}}, ops::mla::validate_required,
+  expect_messages({.types = kE4m3, .q_len = 2, .lengths = {9}}, kCheckAll,
                   {{kAccepted, [](MlaDecode&) {}},
                    {"softmax_scale is missing", [](MlaDecode& c) { c.softmax_scale.reset(); }},
                    {"causal is missing", [](MlaDecode& c) { c.causal.reset(); }},
                    {kAccepted, [](MlaDecode& c) { c.causal.reset(), c.q_len = 1; }},
-                   {"cache.scale is null", [](MlaDecode& c) { c.cache.scale = nullptr; }},
+                   {"cache.scale is missing", [](MlaDecode& c) { c.cache.scale = nullptr; }},
                    {"q_scale is missing", [](MlaDecode& c) { c.q_scale = nullptr; }}});
 }
 
@@ -53,14 +61,14 @@ TEST(MlaValidate, AcceptsEveryTypeWidthAndStride) {
     for (const Widths widths : std::span(kAllWidths).first(types.layout == CacheLayout::deepseek_v32 ? 1 : 4)) {
       for (int strides = 0; strides <= static_cast<int>(Strides::arbitrary); ++strides) {
         expect_messages({.types = types, .widths = widths, .lengths = {5}, .strides = static_cast<Strides>(strides)},
-                        ops::mla::validate, {{kAccepted, [](MlaDecode&) {}}});
+                        kCheckAll, {{kAccepted, [](MlaDecode&) {}}});
       }
     }
   }
 }
 
 TEST(MlaValidate, RefusesShapesAndOptions) {
-  for (const auto validate : std::array<void (*)(const MlaDecode&), 2>{ops::mla::validate_shape, ops::mla::validate}) {
+  for (const auto validate : std::array<void (*)(const MlaDecode&), 2>{kCheckShapes, kCheckAll}) {
     expect_messages(
         usual(), validate,
         {{"batch is -1; it must be at least 0", [](MlaDecode& c) { c.batch = -1; }},
@@ -70,14 +78,13 @@ TEST(MlaValidate, RefusesShapesAndOptions) {
          {"kv_heads is 0", [](MlaDecode& c) { c.kv_heads = 0; }},
          {"heads is 16; it must be a multiple of kv_heads, which is 3", [](MlaDecode& c) { c.kv_heads = 3; }},
          {"q_len is 67108864 at 16 heads", [](MlaDecode& c) { c.q_len = 67108864; }},
-         {kAccepted, [](MlaDecode& c) { c.q_len = 67108863; }},
          {"cache.pages is -1", [](MlaDecode& c) { c.cache.pages = -1; }},
          {"cache.pages is 2147483648", [](MlaDecode& c) { c.cache.pages = 2147483648; }},
          {kAccepted, [](MlaDecode& c) { c.cache.pages = 2147483647; }},
          {"cache.page_size is 0", [](MlaDecode& c) { c.cache.page_size = 0; }},
          {"table.width is -1", [](MlaDecode& c) { c.table.width = -1; }},
          {"latent/rope is 512/32", [](MlaDecode& c) { c.rope = 32; }},
-         {"dtype is 7", [](MlaDecode& c) { c.dtype = static_cast<DataType>(7); }},
+         {"q is int16", [](MlaDecode& c) { c.dtype = static_cast<DataType>(7); }},
          {"layout is 9", [](MlaDecode& c) { c.cache.layout = static_cast<CacheLayout>(9); }},
          {"Set cache.layout to fp8", [](MlaDecode& c) { c.dtype = DataType::e4m3; }},
          {"softmax_scale is inf", [](MlaDecode& c) { c.softmax_scale = std::numeric_limits<float>::infinity(); }},
@@ -90,7 +97,7 @@ TEST(MlaValidate, RefusesShapesAndOptions) {
 }
 
 TEST(MlaValidate, RefusesWhatAV32CacheCannotHold) {
-  expect_messages({.types = kV32, .lengths = {1}}, ops::mla::validate_shape,
+  expect_messages({.types = kV32, .lengths = {1}}, kCheckShapes,
                   {{"latent/rope is 512/0; a deepseek_v32", [](MlaDecode& c) { c.rope = 0; }},
                    {"kv_heads is 2; a deepseek_v32", [](MlaDecode& c) { c.kv_heads = 2; }},
                    {"dtype is fp16; a deepseek_v32", [](MlaDecode& c) { c.dtype = DataType::fp16; }},
@@ -98,49 +105,50 @@ TEST(MlaValidate, RefusesWhatAV32CacheCannotHold) {
 }
 
 TEST(MlaValidate, RefusesPointers) {
-  expect_messages(usual(), ops::mla::validate,
+  expect_messages(usual(), kCheckAll,
                   {{"q is null", [](MlaDecode& c) { c.q.data = nullptr; }},
                    {"cache is null", [](MlaDecode& c) { c.cache.data = nullptr; }},
                    {"table is null", [](MlaDecode& c) { c.table.data = nullptr; }},
                    {"lengths is null", [](MlaDecode& c) { c.lengths = nullptr; }},
                    {"out is null", [](MlaDecode& c) { c.out.data = nullptr; }},
                    {"shard.total_lengths is null", [](MlaDecode& c) { c.shard.world_size = 2; }},
-                   {"q is at 0x", [](MlaDecode& c) { misalign(c.q.data, 8); }},
-                   {"q_rope is at 0x", [](MlaDecode& c) { misalign(c.q_rope.data, 8); }},
-                   {"cache is at 0x", [](MlaDecode& c) { misalign(c.cache.data, 8); }},
-                   {"out is at 0x", [](MlaDecode& c) { misalign(c.out.data, 8); }},
-                   {"lse is at 0x", [](MlaDecode& c) { misalign(c.lse.data, 2); }},
-                   {"lengths is at 0x", [](MlaDecode& c) { misalign(c.lengths, 2); }},
+                   {"q starts 8 bytes past", [](MlaDecode& c) { misalign(c.q.data, 8); }},
+                   {"q_rope starts 8 bytes past", [](MlaDecode& c) { misalign(c.q_rope.data, 8); }},
+                   {"cache starts 8 bytes past", [](MlaDecode& c) { misalign(c.cache.data, 8); }},
+                   {"out starts 8 bytes past", [](MlaDecode& c) { misalign(c.out.data, 8); }},
+                   {"lse starts 2 bytes past", [](MlaDecode& c) { misalign(c.lse.data, 2); }},
+                   {"lengths starts 2 bytes past", [](MlaDecode& c) { misalign(c.lengths, 2); }},
                    {kAccepted, [](MlaDecode& c) { misalign(c.lse.data, 4); }},
-                   {"q_scale is set", [](MlaDecode& c) { c.q_scale = c.lse.data; }},
-                   {"cache.scale is set", [](MlaDecode& c) { c.cache.scale = c.lse.data; }}});
+                   {"q_scale is given", [](MlaDecode& c) { c.q_scale = c.lse.data; }},
+                   {"cache.scale is given", [](MlaDecode& c) { c.cache.scale = c.lse.data; }}});
 }
 
 TEST(MlaValidate, RefusesStrides) {
   expect_messages(
-      usual(), ops::mla::validate,
-      {{"q.head_stride is 516; it must be a multiple of 8 elements", [](MlaDecode& c) { c.q.head_stride = 516; }},
-       {"q_rope.token_stride is -4", [](MlaDecode& c) { c.q_rope.token_stride = -4; }},
-       {"out.request_stride is 16385", [](MlaDecode& c) { ++c.out.request_stride; }},
-       {"out.token_stride is 0; it must be at least 512", [](MlaDecode& c) { c.out.token_stride = 0; }},
-       {"lse.head_stride is 0", [](MlaDecode& c) { c.lse.head_stride = 0; }},
-       {"cache.head_stride is 580", [](MlaDecode& c) { c.cache.head_stride = 580; }},
-       {"cache.token_stride is -1152", [](MlaDecode& c) { c.cache.token_stride = -1152; }},
-       {"cache.page_stride is 549755813888", [](MlaDecode& c) { c.cache.page_stride = 549755813888; }},
+      usual(), kCheckAll,
+      {{"q has a stride of 516 along heads; it must be a multiple of 8 elements",
+        [](MlaDecode& c) { c.q.head_stride = 516; }},
+       {"q_rope has a stride of -4 along q_len", [](MlaDecode& c) { c.q_rope.token_stride = -4; }},
+       {"out has a stride of 16385 along batch", [](MlaDecode& c) { ++c.out.request_stride; }},
+       {"out has a stride of 0 along q_len, so its elements overlap", [](MlaDecode& c) { c.out.token_stride = 0; }},
+       {"lse has a stride of 0 along heads", [](MlaDecode& c) { c.lse.head_stride = 0; }},
+       {"cache has a stride of 580", [](MlaDecode& c) { c.cache.head_stride = 580; }},
+       {"cache has a stride of -1152", [](MlaDecode& c) { c.cache.token_stride = -1152; }},
+       {"cache has a stride of 549755813888", [](MlaDecode& c) { c.cache.page_stride = 549755813888; }},
        {kAccepted, [](MlaDecode& c) { c.cache.page_stride = 549755813880; }}});
-  expect_messages({.types = kE4m3, .lengths = {1}}, ops::mla::validate,
+  expect_messages({.types = kE4m3, .lengths = {1}}, kCheckAll,
                   {{"multiple of 16 elements", [](MlaDecode& c) { c.q.head_stride += 8; }},
                    {"multiple of 16 elements", [](MlaDecode& c) { c.cache.token_stride += 8; }},
                    {kAccepted, [](MlaDecode& c) { c.out.head_stride += 8; }}});
-  expect_messages({.q_lens = {1, 1}, .lengths = {1, 1}}, ops::mla::validate,
+  expect_messages({.q_lens = {1, 1}, .lengths = {1, 1}}, kCheckAll,
                   {{kAccepted, [](MlaDecode& c) { c.q.request_stride = 1; }},
-                   {"q.token_stride is 1", [](MlaDecode& c) { c.q.token_stride = 1; }}});
+                   {"q has a stride of 1 along tokens", [](MlaDecode& c) { c.q.token_stride = 1; }}});
 }
 
 TEST(MlaValidate, EmptyTensorsNeedNoMemory) {
-  expect_messages({}, ops::mla::validate, {{kAccepted, [](MlaDecode&) {}}});
-  expect_messages({.q_len = 0, .lengths = {1}}, ops::mla::validate, {{kAccepted, [](MlaDecode&) {}}});
-  expect_messages(usual(), ops::mla::validate,
+  expect_messages({}, kCheckAll, {{kAccepted, [](MlaDecode&) {}}});
+  expect_messages({.q_len = 0, .lengths = {1}}, kCheckAll, {{kAccepted, [](MlaDecode&) {}}});
+  expect_messages(usual(), kCheckAll,
                   {{kAccepted, [](MlaDecode& c) { c.cache = {.page_size = 64}; }},
                    {kAccepted, [](MlaDecode& c) { c.table = {}; }},
                    {kAccepted, [](MlaDecode& c) { c.lse = {}; }}});
@@ -151,7 +159,8 @@ TEST(MlaValidate, ShapesNeedNoPointers) {
   call.batch = 4;
   call.heads = 16;
   call.cache.page_size = 64;
-  EXPECT_NO_THROW(ops::mla::validate_shape(call));
+  call.q_len = 67108863;
+  EXPECT_NO_THROW(kCheckShapes(call));
 }
 
 TEST(MlaValidate, LengthsAreCutToTheTableAndTo2To30) {
@@ -171,8 +180,8 @@ std::string index_refusal(Region region, std::size_t index, std::int32_t value) 
   for (const Region each : {kLengths, kTotals, kStarts, kTable}) arrays.at(each) = layout.integers(each);
   arrays.at(region).at(index) = value;
   return thrown_message([&] {
-    ops::mla::validate_indices(HostTensors(layout).call(),
-                               {arrays[kLengths], arrays[kTotals], arrays[kStarts], arrays[kTable]});
+    ops::mla::check_indices(HostTensors(layout).call(),
+                            {arrays[kLengths], arrays[kTotals], arrays[kStarts], arrays[kTable]});
   });
 }
 

@@ -1,6 +1,6 @@
 """Runs the real kernels on PyTorch's CPU tensors, by telling the binding that they are on the emulator's GPU.
 
-Nothing here names an op or an argument: every function of the binding and every eager short cut is wrapped alike.
+Nothing here names an op or an argument: every call of the binding is wrapped alike.
 """
 
 import ctypes
@@ -10,10 +10,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
-import tvm_ffi
 
 import ridgeline
-from ridgeline import _native
 
 FOLDER = (Path(ridgeline.__file__).parent / "lib").resolve().parent / "emulator"
 
@@ -38,7 +36,7 @@ _lent = []
 
 
 class _Exchange(ctypes.Structure):
-    """DLPackExchangeAPI, through which the eager short cuts see tensors."""
+    """DLPackExchangeAPI, through which the binding sees tensors."""
 
     _fields_ = (
         ("version", ctypes.c_uint64),
@@ -57,39 +55,16 @@ def _lend(tensor, description):
     ctypes.c_int32.from_address(description + _DEVICE_OFFSET).value = _CUDA
 
 
-def _on_device(value):
-    if not isinstance(value, torch.Tensor):
-        return value
-    capsule = torch.utils.dlpack.to_dlpack(value.detach())
-    _lend(value, _address_in(capsule, b"dltensor"))
-    return tvm_ffi.from_dlpack(capsule)
-
-
-def _run(function, arguments):
-    try:
-        return function(*arguments)
-    finally:
-        while _lent:
-            driver.cuMemHostUnregister(ctypes.c_void_p(_lent.pop().data_ptr()))
-        assert driver.cuStreamSynchronize(None) == 0, "The emulator found a fault, which it printed to stderr."
-
-
-def _binding_function(function):
-    """Some functions work on the CPU. The others look at the device last, so that refusal tells them apart."""
-
+def _wrap(function):
     def call(*arguments):
         try:
             return function(*arguments)
-        except ridgeline.InputError as error:
-            if "must be on a CUDA device" not in str(error):
-                raise
-        return _run(function, map(_on_device, arguments))
+        finally:
+            while _lent:
+                driver.cuMemHostUnregister(ctypes.c_void_p(_lent.pop().data_ptr()))
+            assert driver.cuStreamSynchronize(None) == 0, "The emulator found a fault, which it printed to stderr."
 
     return call
-
-
-def _short_cut(function):
-    return lambda *arguments: _run(function, arguments)
 
 
 def _describe(tensor, description):
@@ -103,10 +78,6 @@ def _empty_strided(shape, strides, dtype):
     return torch.empty_strided(shape, strides, dtype=dtype)
 
 
-def _allocate(size, device):
-    return _on_device(torch.empty(size, dtype=torch.uint8))
-
-
 _torch_exchange = _Exchange.from_address(_address_in(torch.Tensor.__dlpack_c_exchange_api__, _EXCHANGE_NAME))
 _exchange = _Exchange(_torch_exchange.version, describe=_Describe(_describe), get_stream=_GetStream(lambda *_: 0))
 
@@ -117,20 +88,17 @@ def install():
     # Fresh tensors then hold NaN or the largest integer, so an output that a kernel skips cannot be right by luck.
     torch.use_deterministic_algorithms(True)
 
-    for name, function in vars(_native).items():
-        if isinstance(function, tvm_ffi.Function):
-            setattr(_native, name, _binding_function(function))
     capsule = _capsule_of(ctypes.addressof(_exchange), _EXCHANGE_NAME, None)
     with (
         patch.object(torch.Tensor, "__dlpack_c_exchange_api__", capsule),
         patch.object(torch._C, "_cuda_getDevice", lambda: 0, create=True),
         patch.object(torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
     ):
-        from ridgeline import _ops
-    for name, function in vars(_ops).items():
-        if name.startswith("eager_"):
-            setattr(_ops, name, _short_cut(function))
-    tvm_ffi.register_global_func("ridgeline.allocate", _allocate, override=True)
+        from ridgeline import _native
+    for name, op in _native.ops.items():
+        _native.ops[name] = op._replace(short_cut=_wrap(op.short_cut), direct=_wrap(op.direct))
+    for name, function in _native.functions.items():
+        _native.functions[name] = _wrap(function)
 
 
 def pose_as_cuda(monkeypatch):

@@ -6,7 +6,7 @@ import torch
 
 from cases import LATENT, Case, assert_results_close, attend_all, captured, ints, to_e4m3, to_v32
 from device import DEVICE
-from ridgeline import InputError, flash_mla, flash_mla_2025
+from ridgeline import InputError, _native, flash_mla, flash_mla_2025
 
 
 def in_flash_convention(results):
@@ -78,7 +78,7 @@ def test_a_graph_captured_with_one_column_reads_whole_rows(lengths):
 )
 def test_a_table_is_widened_no_further_than_its_storage(rows, columns, width):
     table = torch.arange(40, dtype=torch.int32).view(4, 10)[rows, columns]
-    assert torch.equal(flash_mla._whole_rows(table), table[:, :1] + torch.arange(width))
+    assert torch.equal(_native._whole_rows(table), table[:, :1] + torch.arange(width))
 
 
 @pytest.mark.parametrize("module", [flash_mla, flash_mla_2025])

@@ -11,7 +11,7 @@ from torch._inductor.utils import run_and_get_code
 import ridgeline
 from cases import BF16, E4M3, LATENT, WIDTH, Case, ints, normal
 from device import DEVICE
-from ridgeline import _native, flash_mla
+from ridgeline import flash_mla
 
 
 def step(q, cache, table, lengths, kv, slots):
@@ -74,7 +74,11 @@ def test_inductor_writes_to_a_view_whose_offset_is_symbolic():
     assert torch.equal(room, expected)
 
 
-@pytest.mark.parametrize("kind", [torch.Tensor, torch.nn.Parameter], ids=["short cut", "operator"])
+class Subclass(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Subclass], ids=["short cut", "operator"])
 def test_a_written_tensor_gets_a_new_version(kind):
     case, indices = Case(q_len=1), ints([[[0]]] * 4)
     q, out = case.q.as_subclass(kind), normal(4, 1, 16, LATENT)
@@ -94,50 +98,19 @@ def test_a_written_tensor_gets_a_new_version(kind):
         assert written._version > before
 
 
-def test_usual_calls_take_the_short_cut_and_give_the_same_bits(monkeypatch):
-    def both(q, *rest):
-        own = ridgeline.mla_decode(q, *rest, causal=True, softmax_scale=0.1, return_lse=True)
-        return own, flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None)
-
-    q, *rest = Case().arguments
-    general = both(torch.nn.Parameter(q, requires_grad=False), *rest)
-    monkeypatch.delattr(_native, "mla_decode")
-    monkeypatch.delattr(_native, "flash_mla_decode")
-    torch.testing.assert_close(both(q, *rest), general, atol=0, rtol=0, check_stride=True)
-
-
-def operator_arguments():
-    case = Case()
-    case.cache.nan_to_num_(0)
-    out, lse = normal(4, 2, 16, LATENT), normal(4, 2, 16, dtype=torch.float32)
-    options = (0, 1, LATENT, None, 0.1, True, False, False)
-    return {
-        "mla_decode": (*case.arguments, out, None, None, None, None, lse, None, *options),
-        "flash_mla_decode": (*case.arguments, out, None, None, lse.mT.contiguous(), LATENT, None, True),
-        "mla_append": (case.cache, ints([3, -1]), normal(2, WIDTH), None, None),
-        "merge_states": (out, lse, out[0].clone(), lse[0].clone()),
-    }
-
-
-@pytest.mark.parametrize("name", ["mla_decode", "flash_mla_decode", "mla_append", "merge_states"])
-def test_opcheck(name):
-    assert set(torch.library.opcheck(getattr(torch.ops.ridgeline, name), operator_arguments()[name]).values()) == {
-        "SUCCESS"
-    }
-
-
-def run_python(code, **environment):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
+def run_python(code):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 
 
-def test_a_pytorch_that_lends_no_allocator():
+@pytest.mark.gpu
+def test_a_pytorch_that_lacks_the_exchange_api():
     run_python(
+        "import torch; torch.Tensor.__dlpack_c_exchange_api__ = torch._C._dynamo.guards._empty_strided_cuda = None;"
         "import cases, ridgeline; case = cases.Case((2000,));"
         "out = ridgeline.mla_decode(*case.arguments, softmax_scale=0.1, causal=False);"
-        "cases.assert_rows_close(out, case.expected(scale=0.1)[0])",
-        TVM_FFI_SKIP_DLPACK_C_EXCHANGE_API="1",
+        "cases.assert_rows_close(out, case.expected(scale=0.1)[0])"
     )
 
 
@@ -168,12 +141,12 @@ def test_shapes_are_known_without_a_gpu():
     ("changes", "message"),
     [
         ({"q": None}, "q must be a tensor"),
-        ({"q": torch.tensor(1.0)}, r"q has shape \[\]"),
+        ({"q": torch.tensor(1.0, dtype=BF16)}, r"q has shape \[\]"),
         ({"q": torch.nn.Parameter(torch.zeros(1, 1, 1, WIDTH))}, "q is float32"),
         ({"q": torch.zeros(1, 1, 1, WIDTH, dtype=torch.float8_e4m3fn)}, "cache is bfloat16"),
         ({"cache": torch.zeros(1, 1, WIDTH, dtype=torch.float16)}, "cache is float16; its dtype must be bfloat16"),
         ({"latent": -1}, "latent is -1"),
-        ({"latent": 512.0}, "latent is 512.0"),
+        ({"latent": 512.0}, "latent must be a 32-bit integer"),
     ],
 )
 def test_refusals(changes, message):

@@ -12,7 +12,7 @@ import pytest
 pytestmark = pytest.mark.wheel
 
 ROOT = Path(__file__).parents[2]
-MAX_WHEEL_BYTES = 40_000_000
+MAX_WHEEL_BYTES = 30_000_000
 PLAN = ("ridgeline", "plan", "mla-decode", "--device", "h100", "--json")
 
 
@@ -63,7 +63,7 @@ def test_one_small_wheel_fits_every_python_and_pytorch(wheel, tmp_path):
 def test_it_needs_no_toolkit_gpu_or_pytorch(wheel, tmp_path):
     environment = Environment(tmp_path, wheel)
     assert environment.compiled_tilings()
-    environment.run("python", "-c", "import ridgeline, ridgeline._native")
+    environment.run("python", "-c", "import ridgeline")
     plugins = "from importlib.metadata import entry_points; print(*entry_points(group='vllm.general_plugins').names)"
     assert environment.run("python", "-c", f"{plugins}; import ridgeline.vllm") == "ridgeline\n"
 
@@ -76,9 +76,3 @@ def test_the_jit_extra_compiles_what_is_not_shipped(wheel, tmp_path):
     shutil.rmtree(environment.package.parent / "nvidia")
     result = subprocess.run(PLAN, env=environment.variables, capture_output=True, text=True, check=False)
     assert "ridgeline[jit]" in result.stdout + result.stderr
-
-
-def test_the_oldest_tvm_ffi_that_it_allows(wheel, tmp_path):
-    environment = Environment(tmp_path, wheel, "apache-tvm-ffi==0.1.6", "numpy", "pytest")
-    shutil.copy(Path(__file__).with_name("test_refusals.py"), tmp_path)
-    assert " passed" in environment.run("python", "-m", "pytest", "test_refusals.py")

@@ -9,8 +9,8 @@
 #include <span>
 #include <utility>
 
-#include "ops/mla/problem.hpp"
-#include "ops/mla/validate.hpp"
+#include "ops/mla/cache_layouts.hpp"
+#include "targets/mla/problem.hpp"
 
 namespace ridgeline::testing {
 namespace {
@@ -113,9 +113,9 @@ void MlaLayout::place_indices() {
   const int longest = lengths.empty() ? 0 : std::ranges::max(lengths);
   call_.table.width = (longest + shape_.page_size - 1) / shape_.page_size + shape_.spare_columns;
   call_.table.stride = call_.table.width + (shape_.strides == Strides::padded ? 3 : 0);
-  const std::int64_t pages = ops::mla::pool_pages(lengths, shape_.page_size);
+  const std::int64_t pages = targets::mla::pool_pages(lengths, shape_.page_size);
   call_.cache.pages = shape_.first_page + pages;
-  integers_[kTable] = ops::mla::shuffled_table(lengths, shape_.page_size, call_.table.stride, shape_.seed);
+  integers_[kTable] = targets::mla::shuffled_table(lengths, shape_.page_size, call_.table.stride, shape_.seed);
   for (std::int32_t& page : integers_[kTable]) {
     page += page >= 0 && page < pages ? shape_.first_page : 0;
   }
@@ -126,7 +126,7 @@ void MlaLayout::place_indices() {
 }
 
 void MlaLayout::place_cache() {
-  ops::mla::Problem problem;
+  targets::mla::Problem problem;
   problem.latent = call_.latent;
   problem.rope = call_.rope;
   problem.layout = shape_.types.layout;
@@ -185,11 +185,11 @@ plan::Buffer MlaLayout::out_buffer(std::int64_t tokens) const {
           call_.dtype == DataType::fp16 ? DataType::fp16 : DataType::bf16,
           {tokens, call_.heads, call_.latent},
           plan::Role::out,
-          ops::mla::out_tolerance(call_.dtype)};
+          targets::mla::out_tolerance(call_.dtype)};
 }
 
 plan::Buffer MlaLayout::lse_buffer(std::int64_t tokens) const {
-  return {"lse", DataType::fp32, {tokens, call_.heads}, plan::Role::out, ops::mla::kLseTolerance};
+  return {"lse", DataType::fp32, {tokens, call_.heads}, plan::Role::out, targets::mla::kLseTolerance};
 }
 
 }  // namespace ridgeline::testing

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "measure/compare.hpp"
-#include "ops/mla/reference.hpp"
 #include "ridgeline/mla.hpp"
+#include "targets/mla/reference.hpp"
 
 namespace ridgeline::testing {
 
-using ops::mla::InputKind;
+using targets::mla::InputKind;
 using Integers = std::vector<std::int32_t>;
 
 struct Types {

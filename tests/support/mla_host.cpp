@@ -48,10 +48,10 @@ HostTensors::HostTensors(const MlaLayout& layout) : layout_(&layout) {
 }
 
 void HostTensors::fill(InputKind kind) {
-  const auto scales = ops::mla::scales_for(kind);
+  const auto scales = targets::mla::scales_for(kind);
   if (!region(kScales).empty()) std::memcpy(region(kScales).data(), &scales, sizeof(scales));
-  const auto view = ops::mla::reference_view(call_);
-  const ops::mla::Inputs inputs{kind, layout_->shape().seed, layout_->shape().magnitude};
+  const auto view = targets::mla::reference_view(call_);
+  const targets::mla::Inputs inputs{kind, layout_->shape().seed, layout_->shape().magnitude};
   for (int request = 0; request < call_.batch; ++request) {
     const mla::reference::RequestInputs source(view, inputs, request);
     for (int row = 0; row < view.queries(request).count * call_.heads; ++row) {

@@ -1,6 +1,7 @@
-// A product of any kind, and what makes one wrong.
+// A product of any kind, and its operands as matrices.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -14,6 +15,10 @@ namespace device = ridgeline::matmul;
 
 /// Of m, n and k. Tiles that overhang must still have 32-bit coordinates.
 inline constexpr std::int32_t kMaxExtent = 1 << 30;
+
+// In the order of their enumerators.
+inline constexpr std::array<std::string_view, 4> kActivationNames{"none", "relu", "gelu", "swiglu"};
+inline constexpr std::array<std::string_view, 3> kProductNames{"ones", "signs", "hamming"};
 
 /// Whether most slabs of rows that are so far apart lie in two lines of L2, and so cost two requests.
 constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kBlockKBytes != 0; }
@@ -62,13 +67,11 @@ struct Call : Gemm {
   [[nodiscard]] Rows residual_rows() const;
 };
 
+/// Whether any byte belongs to both.
+bool overlap(const Rows& first, const Rows& second);
+
 // Each of these throws an InputError that names the argument.
 
-/// All but the addresses and strides.
-void validate_shape(const Call& call);
-void validate_strides(const Call& call);
-void validate(const Call& call);
-void validate(const PackBits& call);
 void validate_extent(std::string_view name, std::int64_t value);
 void validate_dtype(std::string_view name, DataType dtype);
 void validate_group_size(std::int32_t group_size);

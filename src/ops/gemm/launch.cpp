@@ -1,7 +1,4 @@
-#include "ops/gemm/launch.hpp"
-
-#include <fmt/format.h>
-
+// What a tiling turns into, and binding a call's pointers to that.
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -10,6 +7,8 @@
 #include "gemm/params.hpp"
 #include "gpu/l2.hpp"
 #include "gpu/tensor_map.hpp"
+#include "ops/gemm/epilogue.hpp"
+#include "ops/gemm/gemm.hpp"
 #include "ops/gemm/rows.hpp"
 
 namespace ridgeline::ops::gemm {
@@ -160,36 +159,37 @@ device::Schedule schedule_of(const Call& call, const GemmTiling& tiling, int sm_
   return tiling.schedule(call.m, call.n, GemmClass::of(call).k_blocks, sm_count);
 }
 
-void check_workspace(Workspace workspace, std::size_t needed) {
-  if (needed == 0) return;
-  if (workspace.data == nullptr || workspace.bytes < needed) {
-    throw InputError(fmt::format("gemm: workspace has {} bytes, and this call needs {}. Ask gemm_workspace_bytes.",
-                                 workspace.data == nullptr ? 0 : workspace.bytes, needed));
-  }
-  if (std::bit_cast<std::uintptr_t>(workspace.data) % device::kChunkBytes != 0) {
-    throw InputError(fmt::format("gemm: workspace is at {}, which is not a multiple of 16 bytes.", workspace.data));
-  }
-}
-
 }  // namespace
 
 std::size_t workspace_bytes(const Call& call) { return call.empty() ? 0 : Staging(call, nullptr).bytes; }
 
-plan::Plan plan_gemm(const Call& call, const GemmTiling& tiling, const arch::Card& card) {
-  plan::Plan plan{tiling.named(),
-                  {{.variant = tiling.variant(),
-                    .shape = tiling.shape(schedule_of(call, tiling, card.sm_count)),
-                    .has_loaders = true}},
-                  workspace_bytes(call)};
+plan::Plan GemmOp::plan(const Call& call, const plan::Tiling& named, const arch::Card& card) {
+  const GemmTiling tiling = GemmTiling::of(GemmClass::of(call), named);
+  plan::Plan plan{
+      named,
+      {{.variant = call.has_user_epilogue() ? compile_epilogue(call.epilogue, tiling, *card.architecture).variant
+                                            : tiling.variant(),
+        .shape = tiling.shape(schedule_of(call, tiling, card.sm_count)),
+        .has_loaders = true}},
+      workspace_bytes(call)};
   if (call.empty()) return plan;
-  for (const Pass& pass : Staging(call, nullptr).passes) plan.launches.push_back(pass.launch);
+  for (const Pass& pass : Staging(call, nullptr).passes) plan.launches.push_back(pass.launch());
   return plan;
 }
 
-void launch_gemm(const Call& call, const Ready& ready, Workspace workspace, Stream stream) {
+Ready GemmOp::ready(const Call& call, const plan::Prepared& prepared) {
+  const arch::Card& card = gpu::current_device().card;
+  const GemmTiling tiling = GemmTiling::of(GemmClass::of(call), prepared.plan.tiling);
+  if (!call.has_user_epilogue()) return {tiling, prepared.kernels.front(), card.sm_count};
+  // An include may have been edited since the plan, so the kernel and the watch on its sources are taken together.
+  const CompiledEpilogue compiled = compile_epilogue(call.epilogue, tiling, *card.architecture);
+  return {tiling, plan::load(compiled.variant), card.sm_count, compiled.includes};
+}
+
+void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream) {
   const GemmTiling& tiling = ready.tiling;
-  const Staging staging(call, workspace.data);
-  check_workspace(workspace, staging.bytes);
+  Staging staging(call, nullptr);
+  if (staging.bytes > 0) staging = Staging(call, allocate(staging.bytes).data);
 
   // Every TMA load carries a hint, which must not contradict the stream's L2 window.
   const auto policy = [&](const void* data, std::uint64_t otherwise) {

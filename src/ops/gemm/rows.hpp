@@ -10,9 +10,11 @@
 namespace ridgeline::ops::gemm {
 
 struct Pass {
-  plan::Launch launch;
+  std::string_view kernel;
+  gpu::LaunchShape shape;
   device::RowPass params;
 
+  [[nodiscard]] plan::Launch launch() const;
   void enqueue(Stream stream) const;
 };
 

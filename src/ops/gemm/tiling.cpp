@@ -8,13 +8,14 @@
 #include <bit>
 
 #include "gemm/int4.hpp"
-#include "ops/ranges.hpp"
+#include "runtime/ranges.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
 
 using Refusal = std::optional<std::string>;
 using device::kBlockMStep;
+using runtime::Range;
 using sm90::ceil_div;
 using sm90::round_up;
 
@@ -24,7 +25,6 @@ constexpr int kMaxBlockM = 256;
 
 // In the order of their enumerations.
 constexpr std::array kWeights{"plain", "int4", "bits"};
-constexpr std::array kActivations{"none", "relu", "gelu", "swiglu"};
 static_assert(static_cast<int>(Activation::swiglu) == static_cast<int>(device::Activation::swiglu));
 
 constexpr std::array kRanges{Range{"features", device::kWgmmaM, 256, device::kWgmmaM},
@@ -98,7 +98,8 @@ std::string GemmClass::to_string() const {
   std::string kind = weights == device::Weights::bits ? "1-bit" : bf16 ? "bf16" : "fp16";
   if (group != 0) kind += fmt::format(" by int4 in groups of {}", group);
   return fmt::format("{}, m up to {}, n up to {}, {} slabs of k{}, activation {}", kind, m, n, k_blocks,
-                     straddles ? " that straddle lines" : "", kActivations.at(static_cast<std::size_t>(activation)));
+                     straddles ? " that straddle lines" : "",
+                     kActivationNames.at(static_cast<std::size_t>(activation)));
 }
 
 device::Tiling GemmClass::kernel(const Shape& shape) const {
@@ -132,7 +133,7 @@ Refusal GemmTiling::refusal(const GemmClass& problem, const plan::Tiling& named,
           architecture, {Feature::wgmma, Feature::tma, Feature::multicast, Feature::dependent_launch})) {
     return why;
   }
-  if (Refusal why = range_refusal(kRanges, named)) return why;
+  if (Refusal why = runtime::range_refusal(kRanges, named)) return why;
   return of(problem, named).refusal(problem);
 }
 
@@ -167,7 +168,7 @@ compile::Variant GemmTiling::variant(std::string_view last) const {
       "gemm/gemm.cuh",
       fmt::format("{0}::multiply<{0}::Tiling{{{0}::Weights::{1}, {2}, {0}::Activation::{3}, {4}}}{5}{6}>",
                   "ridgeline::matmul", kWeights.at(static_cast<std::size_t>(kernel.weights)), kernel.bf16,
-                  kActivations.at(static_cast<std::size_t>(kernel.activation)),
+                  kActivationNames.at(static_cast<std::size_t>(kernel.activation)),
                   fmt::join({kernel.group, kernel.block_n, kernel.block_m, kernel.m64_tiles, kernel.k_blocks,
                              kernel.stages, kernel.multicast},
                             ", "),

@@ -65,8 +65,6 @@ constexpr CacheLayout layout_of(const LayoutInfo& info) { return static_cast<Cac
 constexpr std::string_view name_of(CacheLayout layout) { return info_of(layout).name; }
 constexpr CacheLayout family_of(CacheLayout layout) { return info_of(layout).family; }
 
-using ScaledLayout = LayoutInfo;
-
 /// Null for any other layout.
 constexpr const LayoutInfo* find_scaled(CacheLayout layout) {
   return is_layout(layout) && info_of(layout).scaled() ? &info_of(layout) : nullptr;
@@ -77,7 +75,7 @@ constexpr int cache_element_bytes(CacheLayout layout) { return layout == CacheLa
 
 /// Of one KV head of one token of `width` values.
 constexpr int token_bytes(CacheLayout layout, int width) {
-  const ScaledLayout* const scaled = find_scaled(layout);
+  const auto* const scaled = find_scaled(layout);
   return scaled != nullptr ? scaled->token_bytes : width * cache_element_bytes(layout);
 }
 

@@ -6,9 +6,11 @@
 #include <array>
 #include <bit>
 
+#include "base/data_type.hpp"
 #include "mla/tiling.hpp"
-#include "ops/mla/sparse_validate.hpp"
-#include "ops/mla/validate.hpp"
+#include "ops/mla/cache_layouts.hpp"
+#include "ops/mla/decode.hpp"
+#include "ops/mla/sparse.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -77,16 +79,15 @@ DecodeShape::DecodeShape(const MlaSparse& call)
       max_length(sm90::round_up(call.selection.topk, ridgeline::mla::kAtomRows) + call.extra.topk) {}
 
 std::string DecodeClass::to_string() const {
-  constexpr std::array kTypes{"bf16", "fp16", "e4m3"};
   if (sparse()) {
-    return fmt::format("{} q, {} cache, {}+{} wide, {} heads, {}", kTypes.at(static_cast<std::size_t>(dtype)),
-                       name_of(layout), latent, rope, heads_per_kv,
+    return fmt::format("{} q, {} cache, {}+{} wide, {} heads, {}", base::name_of(dtype), name_of(layout), latent, rope,
+                       heads_per_kv,
                        batch_invariant() ? "batch-invariant"
                                          : fmt::format("topk up to {}, up to {} query tokens, {} a request", topk,
                                                        batch, rereads ? "several" : "one"));
   }
-  return fmt::format("{} q, {} cache, {}+{} wide, {}x{} heads, {}, {}", kTypes.at(static_cast<std::size_t>(dtype)),
-                     name_of(layout), latent, rope, kv_heads, heads_per_kv, fits_tma ? "boxes" : "rows",
+  return fmt::format("{} q, {} cache, {}+{} wide, {}x{} heads, {}, {}", base::name_of(dtype), name_of(layout), latent,
+                     rope, kv_heads, heads_per_kv, fits_tma ? "boxes" : "rows",
                      batch_invariant() ? "batch-invariant" : fmt::format("q_len {}, batch up to {}", q_len, batch));
 }
 

@@ -29,7 +29,6 @@ struct DecodeClass {
   static DecodeClass of(const MlaSparse& call);
 
   [[nodiscard]] bool sparse() const { return topk > 0; }
-  [[nodiscard]] std::string_view op_name() const { return sparse() ? "mla-sparse" : "mla-decode"; }
   [[nodiscard]] bool batch_invariant() const { return batch == 0; }
   /// Query rows that read the same tokens.
   [[nodiscard]] std::int32_t rows() const { return q_len * heads_per_kv; }

@@ -1,24 +1,24 @@
-#include "ops/mla/decode_launch.hpp"
-
+// Binds a dense call to its kernels.
 #include <algorithm>
 #include <cstdint>
 
+#include "ops/mla/decode.hpp"
 #include "ops/mla/launch_parts.hpp"
-#include "ops/mla/validate.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
 
 using sm90::Divisor;
 
-void bind_queries(device::Params& params, const MlaDecode& call) {
+void bind_queries(device::Params& params, const DecodeCall& call) {
   params.q_starts = call.q_starts;
   params.q_len = call.q_len;
   params.q_tokens = call.q_tokens;
   params.kv_heads = Divisor::of(call.kv_heads);
   params.heads_per_kv = Divisor::of(call.heads / call.kv_heads);
   params.q_scale = call.dtype == DataType::e4m3 ? call.q_scale : nullptr;
-  bind_rows(params, call, row_extents(call), call.latent);
+  const bool packed = call.q_starts != nullptr;
+  bind_rows(params, call, {packed ? 1 : call.batch, packed ? call.q_tokens : call.q_len, call.heads}, call.latent);
 }
 
 void bind_cache(device::Params& params, const MlaDecode& call) {
@@ -57,7 +57,7 @@ void skip(device::Params& params, std::int32_t requests) {
   }
 }
 
-// See TmaSource in kernels/mla/sources.cuh.
+// See TmaSource in kernels/attention/paged_sources.cuh.
 gpu::TensorMap cache_map(const device::Params& params, const device::Tiling& kernel) {
   const auto wide = [](auto value) { return static_cast<std::uint64_t>(value); };
   const auto atoms = static_cast<std::uint32_t>(kernel.atoms());
@@ -75,26 +75,19 @@ gpu::TensorMap cache_map(const device::Params& params, const device::Tiling& ker
 
 }  // namespace
 
-std::size_t decode_workspace_bytes(const plan::Plan& plan, const DecodeShape& shape) {
-  return SizedPlan::of(plan, shape).layout.bytes;
-}
-
-void launch_decode(const plan::Prepared& prepared, const MlaDecode& call, Workspace workspace, Stream stream,
-                   float empty_lse) {
-  if (!has_queries(call)) return;
-  const SizedPlan sized = SizedPlan::of(prepared.plan, call);
-  kDecodeChecks.workspace(workspace, sized.layout.bytes);
-
+void DecodeOp::launch(const Call& call, const ReadyAttention& ready, const runtime::Allocator& allocate,
+                      Stream stream) {
+  if (call.checks_indices) check_indices(call, stream);
+  const SizedPlan sized{ready, ready.layout_for(call)};
   device::Params params{};
   bind_queries(params, call);
   bind_cache(params, call);
   bind_mask(params, call);
-  params.empty_lse = empty_lse;
   params.log_of_2 = std::numbers::ln2_v<float>;
-  sized.bind(params, workspace);
-  const device::Tiling& kernel = sized.tiling.kernel;
+  sized.bind(params, allocate(sized.layout.bytes));
+  const device::Tiling& kernel = ready.tiling.kernel;
   const gpu::TensorMap map = kernel.source == device::Source::tma ? cache_map(params, kernel) : gpu::TensorMap{};
-  sized.launch(prepared, call.batch, params, map, stream, [&](std::int32_t done) { skip(params, done); });
+  sized.launch(call.batch, params, map, stream, [&](std::int32_t done) { skip(params, done); });
 }
 
 }  // namespace ridgeline::ops::mla

@@ -10,12 +10,13 @@
 #include <vector>
 
 #include "mla/params.hpp"
-#include "ops/ranges.hpp"
+#include "runtime/ranges.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
 
 using Refusal = std::optional<std::string>;
+using runtime::Range;
 using sm90::ceil_div;
 using sm90::round_up;
 
@@ -133,7 +134,7 @@ Refusal DecodeTiling::refusal(const DecodeClass& problem, const plan::Tiling& na
   if (Refusal why = arch::feature_refusal(architecture, {Feature::wgmma, Feature::tma, Feature::dependent_launch})) {
     return why;
   }
-  if (Refusal why = range_refusal(ranges_of(problem.sparse()), named)) return why;
+  if (Refusal why = runtime::range_refusal(ranges_of(problem.sparse()), named)) return why;
   const DecodeTiling tiling = of(problem, named);
   if (Refusal why = source_refusal(problem, tiling, named.find("tma") == 1)) return why;
   if (Refusal why = shape_refusal(tiling.kernel)) return why;

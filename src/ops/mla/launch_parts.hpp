@@ -9,23 +9,23 @@
 #include "gpu/kernel.hpp"
 #include "gpu/tensor_map.hpp"
 #include "mla/params.hpp"
+#include "ops/mla/attention.hpp"
 #include "ops/mla/cache_layouts.hpp"
-#include "ops/mla/call_checks.hpp"
-#include "ops/mla/decode_tiling.hpp"
-#include "plan/plan.hpp"
 
 namespace ridgeline::ops::mla {
 
-/// A dimension with one entry may come with any stride, even one that would overflow.
-constexpr std::int64_t stride_bytes(std::int64_t stride, std::int64_t entries, int element_bytes) {
-  return entries > 1 ? stride * element_bytes : 0;
-}
+using runtime::stride_bytes;
+
+/// The extents of a `QueryTensor`.
+struct RowExtents {
+  std::int64_t requests = 0;
+  std::int64_t tokens = 0;
+  std::int64_t heads = 0;
+};
 
 template <class Element>
 device::RowTensor row_tensor(const QueryTensor<Element>& tensor, RowExtents extents, int element_bytes) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): one type serves inputs and outputs
-  return {static_cast<char*>(const_cast<void*>(static_cast<const void*>(tensor.data))),
-          stride_bytes(tensor.request_stride, extents.requests, element_bytes),
+  return {runtime::writable_bytes(tensor.data), stride_bytes(tensor.request_stride, extents.requests, element_bytes),
           stride_bytes(tensor.token_stride, extents.tokens, element_bytes),
           stride_bytes(tensor.head_stride, extents.heads, element_bytes)};
 }
@@ -42,21 +42,18 @@ void bind_rows(device::Params& params, const Call& call, RowExtents extents, int
   if (call.q_rope.data == nullptr) params.q_rope.data += std::ptrdiff_t{latent} * bytes;
   params.out = row_tensor(call.out, extents, 2);
   params.lse = row_tensor(call.lse, extents, sizeof(float));
+  params.empty_lse = call.empty_lse;
   const double scale = call.softmax_scale ? *call.softmax_scale : 1 / std::sqrt(latent + call.rope);
   params.log2_scale = static_cast<float>(scale * std::numbers::log2e);
 }
 
 /// A plan, applied to one call of its class.
 struct SizedPlan {
-  DecodeTiling tiling;
+  const ReadyAttention& ready;
   DecodeLayout layout;
 
-  static SizedPlan of(const plan::Plan& plan, const DecodeShape& shape) {
-    const DecodeTiling tiling = DecodeTiling::of(shape.kind, plan.tiling);
-    return {tiling, DecodeLayout::of(shape, tiling, static_cast<int>(plan.launches.front().shape.grid.y))};
-  }
-
   void bind(device::Params& params, Workspace workspace) const {
+    const DecodeTiling& tiling = ready.tiling;
     params.schedule = layout.schedule;
     params.block_rows = tiling.kernel.rows;
     params.paced = tiling.paced;
@@ -73,8 +70,8 @@ struct SizedPlan {
 
   /// Launches both kernels for each wave of requests. Before each, `skip` drops the requests of the one before.
   template <class Params, class Skip>
-  void launch(const plan::Prepared& prepared, std::int32_t requests, Params& params, const gpu::TensorMap& map,
-              Stream stream, Skip skip) const {
+  void launch(std::int32_t requests, Params& params, const gpu::TensorMap& map, Stream stream, Skip skip) const {
+    const plan::Prepared& prepared = ready.prepared;
     gpu::LaunchShape merge = prepared.plan.launches.back().shape;
     for (std::int32_t left = requests; left > 0; left -= params.batch) {
       skip(params.batch);

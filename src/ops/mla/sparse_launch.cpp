@@ -1,7 +1,6 @@
-#include "ops/mla/sparse_launch.hpp"
-
+// Binds a sparse call to its kernels.
 #include "ops/mla/launch_parts.hpp"
-#include "ops/mla/sparse_validate.hpp"
+#include "ops/mla/sparse.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -35,13 +34,12 @@ device::SlotList list_of(const Selection& selection, const MlaSparse& call) {
 
 }  // namespace
 
-void launch_sparse(const plan::Prepared& prepared, const MlaSparse& call, Workspace workspace, Stream stream,
-                   const SparseExtras& extras) {
-  if (!has_queries(call)) return;
+void SparseOp::launch(const Call& call, const ReadyAttention& ready, const runtime::Allocator& allocate,
+                      Stream stream) {
   const DecodeShape shape(call);
-  const SizedPlan sized = SizedPlan::of(prepared.plan, shape);
-  kSparseChecks.statistic("max_logits", extras.max_logits, row_extents(call));
-  kSparseChecks.workspace(workspace, sized.layout.bytes);
+  const SizedPlan sized{ready, ready.layout_for(shape)};
+  const Workspace workspace = allocate(sized.layout.bytes);
+  const RowExtents extents{call.batch, call.q_len, call.heads};
 
   device::SparseParams params{};
   params.heads_per_kv = Divisor::of(call.heads);
@@ -49,14 +47,13 @@ void launch_sparse(const plan::Prepared& prepared, const MlaSparse& call, Worksp
   params.lists[0] = list_of(call.selection, call);
   params.lists[1] = list_of(call.extra, call);
   params.sink = call.sink;
-  params.empty_lse = extras.empty_lse;
-  params.log_of_2 = extras.base_2 ? 1 : std::numbers::ln2_v<float>;
-  params.max_logits = row_tensor(extras.max_logits, row_extents(call), sizeof(float));
+  params.log_of_2 = call.base_2 ? 1 : std::numbers::ln2_v<float>;
+  params.max_logits = row_tensor(call.max_logits, extents, sizeof(float));
   params.partial_max = reinterpret_cast<float*>(static_cast<char*>(workspace.data) + sized.layout.max_offset);
-  bind_rows(params, call, row_extents(call), kSparseLatent);
+  bind_rows(params, call, extents, kSparseLatent);
   sized.bind(params, workspace);
   if (call.q_len > 1) params.cache_policy = device::kEvictNormal;  // A request's query tokens select many of the same.
-  sized.launch(prepared, shape.requests, params, {}, stream, [&](std::int32_t done) { params.first_query += done; });
+  sized.launch(shape.requests, params, {}, stream, [&](std::int32_t done) { params.first_query += done; });
 }
 
 }  // namespace ridgeline::ops::mla

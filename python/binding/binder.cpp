@@ -1,0 +1,208 @@
+#include "binder.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "gpu/device.hpp"
+
+namespace ridgeline::binding {
+namespace {
+
+using runtime::Access;
+
+bool is_tensor(PyObject* object) {
+  return PyType_IsSubtype(owned(PyObject_Type(object)).get(), python().tensor_type) != 0;
+}
+
+std::string shown(DLDevice device) {
+  if (device.device_type == kDLCUDA) return fmt::format("cuda:{}", device.device_id);
+  return device.device_type == kDLCPU ? "the CPU" : "a device that is not a CUDA GPU";
+}
+
+/// Reads one of Python's scalars into a member of the call.
+class ScalarReader {
+ public:
+  ScalarReader(std::string_view name, PyObject* object, const runtime::Refuser& refuse)
+      : name_(name), object_(object), refuse_(&refuse) {}
+
+  void operator()(std::int32_t* member) const {
+    int overflow = 0;
+    const long value = PyLong_AsLongAndOverflow(not_a_tensor("a 32-bit integer"), &overflow);
+    expect(overflow == 0 && std::in_range<std::int32_t>(value), "a 32-bit integer");
+    *member = static_cast<std::int32_t>(value);
+  }
+
+  void operator()(float* member) const {
+    *member = static_cast<float>(PyFloat_AsDouble(not_a_tensor("a number")));
+    expect(true, "a number");
+  }
+
+  void operator()(bool* member) const {
+    int overflow = 0;
+    *member = object_ == python().yes ||
+              (object_ != python().no && PyLong_AsLongAndOverflow(not_a_tensor("True or False"), &overflow) != 0);
+    expect(true, "True or False");
+  }
+
+  void operator()(std::string_view* member) const {
+    std::ptrdiff_t size = 0;
+    const char* const text = PyUnicode_AsUTF8AndSize(object_, &size);
+    expect(text != nullptr, "a string");
+    *member = {text, static_cast<std::size_t>(size)};
+  }
+
+  void operator()(const runtime::Choice& choice) const {
+    std::string_view given;
+    (*this)(&given);
+    const auto found = std::ranges::find(choice.names, given);
+    if (found == choice.names.end()) (*refuse_)("The call has an {}", base::unknown_name(name_, given, choice.names));
+    *choice.index = static_cast<std::uint8_t>(found - choice.names.begin());
+  }
+
+  template <class Value>
+  void operator()(std::optional<Value>* member) const {
+    member->reset();
+    if (object_ != python().none) (*this)(&member->emplace());
+  }
+
+ private:
+  /// A tensor would give its value by waiting for the GPU.
+  [[nodiscard]] PyObject* not_a_tensor(std::string_view kind) const {
+    expect(!is_tensor(object_), kind);
+    return object_;
+  }
+
+  void expect(bool holds, std::string_view kind) const {
+    if (holds && PyErr_Occurred() == nullptr) return;
+    PyErr_Clear();
+    (*refuse_)("{} must be {}.", name_, kind);
+  }
+
+  std::string_view name_;
+  PyObject* object_;
+  const runtime::Refuser* refuse_;
+};
+
+}  // namespace
+
+PyObject* Binder::next() {
+  if (next_ < arguments_.size()) return arguments_[next_++];
+  if (!may_be_left_out_) refuse("The call has too few arguments.");
+  return nullptr;
+}
+
+bool Binder::visit(std::string_view name, const runtime::Scalar& scalar) {
+  PyObject* const object = next();
+  if (is_binding_ || declines_ || object == nullptr) return false;
+  std::visit(ScalarReader(name, object, refuse), scalar);
+  if (const auto* const member = std::get_if<std::int32_t*>(&scalar)) shapes_.fix(*member);
+  return true;
+}
+
+void Binder::note(const runtime::Tensor& operand, PyObject* object) {
+  const bool is_none = object == python().none;
+  if (is_none && operand.is(runtime::kOptional)) return;
+  if (is_none && operand.access != Access::write) refuse("{} must be a tensor.", operand.name.python);
+  operand.address.set(&runtime::kPlaceholder);
+  if (mode_ != Mode::short_cut || is_none || object == python().yes) return;
+  const Reference type = owned(PyObject_Type(object));
+  if (type.get() != python().tensor_type && type.get() != python().parameter_type) {
+    declines_ = declines_ || is_tensor(object);
+  } else if (!operand.types.allows(DataType::int32) || operand.types.allows(DataType::bf16)) {
+    if (!tracks_gradients_) tracks_gradients_ = call(python().is_grad_enabled).get() == python().yes;
+    declines_ = declines_ || (*tracks_gradients_ && call(python().any_requires_grad, object).get() == python().yes);
+  }
+}
+
+DLTensor Binder::describe(std::string_view name, PyObject* object) {
+  DLTensor tensor{};
+  if (mode_ != Mode::on_host && python().exchange != nullptr && is_tensor(object)) {
+    if (python().exchange->dltensor_from_py_object_no_sync(object, &tensor) == 0) return tensor;
+  } else if (PyObject* const capsule = PyObject_CallFunctionObjArgs(python().to_dlpack, object, nullptr)) {
+    if (const void* const managed = PyCapsule_GetPointer(keep(Reference(capsule)), "dltensor")) {
+      return static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+    }
+  }
+  PyErr_Clear();
+  if (!is_tensor(object)) refuse("{} must be a tensor.", name);
+  if (mode_ == Mode::short_cut) throw Undescribed();
+  refuse("{} must be a dense tensor that has memory.", name);
+}
+
+bool Binder::tensor(const runtime::Tensor& operand) {
+  PyObject* object = next();
+  if (!is_binding_) {
+    note(operand, object);
+    return false;
+  }
+  const std::string_view name = operand.name.python;
+  if (operand.is_left_out()) {
+    if (operand.access == Access::write) given_.at(given_count_++) = {name, python().none, {}, operand.access, true};
+    return false;
+  }
+  const bool is_new = operand.access == Access::write && (object == python().none || object == python().yes);
+  if (is_new) object = keep(device().new_tensor(shapes_.shape_of(operand), operand.types.value()));
+  DLTensor tensor = describe(name, object);
+  if (operand.is(runtime::kWholeRows) && tensor.ndim == 2 && tensor.strides != nullptr &&
+      tensor.strides[0] > tensor.shape[1]) {
+    object = keep(call(python().whole_rows, object));
+    tensor = describe(name, object);
+  }
+  const Given& given = given_.at(given_count_++) = {name, object, tensor, operand.access, is_new};
+
+  const DataType type = data_type(tensor.dtype);
+  if (!operand.types.allows(type)) operand.types.refuse(refuse, name, type);
+  operand.types.set(type);
+  shapes_.match(operand, given.tensor);
+  // An empty tensor may have no address, and is given all the same.
+  if (tensor.data != nullptr) operand.address.set(static_cast<const char*>(tensor.data) + tensor.byte_offset);
+  if (mode_ == Mode::on_host && tensor.device.device_type != kDLCPU) refuse("{} must be on the CPU.", name);
+  return true;
+}
+
+const Device& Binder::device() {
+  if (!device_) device_.emplace(given().front().object, given().front().tensor.device);
+  return *device_;
+}
+
+void Binder::on_device(const std::function<void(const std::function<Workspace(std::size_t)>&, Stream)>& launch) {
+  const Given& first = given().front();
+  const DLDevice place = first.tensor.device;
+  if (place.device_type != kDLCUDA) refuse("{} is on {}; it must be on a CUDA device.", first.name, shown(place));
+  for (const Given& each : given()) {
+    const DLDevice own = each.tensor.device;
+    if (each.object == python().none || (own.device_type == kDLCUDA && own.device_id == place.device_id)) continue;
+    refuse("{} is on {}; it must be on {}, like {}.", each.name, shown(own), shown(place), first.name);
+  }
+  Stream stream = device().stream();
+
+  Device::Memory memory(nullptr, nullptr);
+  WithoutGil unlocked;
+  const auto allocate = [&](std::size_t bytes) {
+    memory = device_->try_allocate(bytes);
+    void* data = memory.get();
+    if (data == nullptr) {
+      const std::array size{static_cast<std::int64_t>(bytes)};
+      unlocked.in_python([&] { data = describe("workspace", keep(device_->new_tensor(size, DataType::uint8))).data; });
+    }
+    return Workspace{data, bytes};
+  };
+  const gpu::DeviceScope scope(place.device_id);
+  launch(std::cref(allocate), stream);
+}
+
+Reference Binder::finish() const {
+  Reference outputs = owned(PyTuple_New(std::ranges::count(given(), Access::write, &Given::access)));
+  std::ptrdiff_t index = 0;
+  for (const Given& each : given()) {
+    if (each.access == Access::write) PyTuple_SetItem(outputs.get(), index++, new_reference(each.object));
+    if (each.access != Access::read && !each.is_new && is_tensor(each.object))
+      call(python().increment_version, each.object);
+  }
+  return outputs;
+}
+
+}  // namespace ridgeline::binding

@@ -1,0 +1,72 @@
+// What the dense and the sparse ops share: their kernels and tilings, and their tensors of query rows.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "ops/mla/decode_plan.hpp"
+#include "ops/mla/decode_tiling.hpp"
+#include "runtime/runtime.hpp"
+
+namespace ridgeline::ops::mla {
+
+/// Ridgeline's lse of a row that sees no token. FlashMLA's is +inf, and converting afterwards would cost a launch.
+inline constexpr float kEmptyLse = -std::numeric_limits<float>::infinity();
+
+/// A loaded plan.
+struct ReadyAttention {
+  DecodeTiling tiling;
+  plan::Prepared prepared;
+
+  [[nodiscard]] DecodeLayout layout_for(const DecodeShape& shape) const {
+    return DecodeLayout::of(shape, tiling, static_cast<int>(prepared.plan.launches.front().shape.grid.y));
+  }
+};
+
+struct AttentionKernels {
+  static DecodeClass class_of(const auto& call) { return DecodeClass::of(call); }
+  static constexpr auto class_name = decode_class;
+  static constexpr auto tilings = decode_tilings;
+  static constexpr auto default_tiling = default_decode_tiling;
+  static constexpr auto refusal = decode_refusal;
+  static constexpr auto plan = plan_decode;
+  static constexpr auto shipped = default_decode_variants;
+
+  static ReadyAttention ready(const DecodeShape& shape, const plan::Prepared& prepared) {
+    return {DecodeTiling::of(shape.kind, prepared.plan.tiling), prepared};
+  }
+};
+
+/// The request, query token and head of a `QueryTensor`.
+using RowAxes = std::array<runtime::Axis, 3>;
+
+/// Lists a tensor of the call's query rows. It is written unless its elements are const.
+template <class Call, class Element>
+void list_rows(runtime::Operands& visitor, Call& call, runtime::Name name, QueryTensor<Element>& tensor,
+               runtime::Types types, runtime::Extent width, unsigned traits = 0) {
+  const auto [requests, tokens, heads] = call.axes(tensor);
+  visitor.tensor({name, std::is_const_v<Element> ? runtime::Access::read : runtime::Access::write, tensor.data, types,
+                  runtime::Operands::Axes{requests, tokens, heads, {"width", width}}, traits | runtime::kVectors});
+}
+
+/// Lists an output of one value for each row.
+template <class Call>
+void list_statistic(runtime::Operands& visitor, Call& call, runtime::Name name, QueryTensor<float>& tensor,
+                    unsigned traits = 0) {
+  const auto [requests, tokens, heads] = call.axes(tensor);
+  visitor.out(name, tensor.data, DataType::fp32, {requests, tokens, heads}, traits);
+}
+
+/// FlashMLA's decoding calls give their lse as [batch, heads, q_len].
+template <class Call>
+void list_transposed_lse(runtime::Operands& visitor, Call& call) {
+  const auto [requests, tokens, heads] = call.axes(call.lse);
+  visitor.out("lse", call.lse.data, DataType::fp32, {requests, heads, tokens});
+  call.empty_lse = -kEmptyLse;
+}
+
+void check_softmax_scale(std::optional<float> scale, const runtime::Refuser& refuse);
+/// Ridgeline's own calls have no default.
+void require_softmax_scale(std::optional<float> scale, const runtime::Refuser& refuse);
+
+}  // namespace ridgeline::ops::mla

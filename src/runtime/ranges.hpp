@@ -1,0 +1,24 @@
+// The values that each part of a built-in op's tiling may take.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "plan/tiling.hpp"
+
+namespace ridgeline::runtime {
+
+struct Range {
+  std::string_view name;
+  std::int64_t low;
+  std::int64_t high;
+  std::int64_t step;
+};
+
+/// Why `named` does not have exactly these names, each within its range; nothing if it does.
+std::optional<std::string> range_refusal(std::span<const Range> ranges, const plan::Tiling& named);
+
+}  // namespace ridgeline::runtime

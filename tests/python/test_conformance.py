@@ -1,0 +1,124 @@
+"""What holds for every op of the binding. A new op needs a line in `calls` and one in `SCHEMAS`."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import ridgeline
+from cases import LATENT, WIDTH, Case, ints, normal
+from ridgeline import _native, flash_mla
+
+# Exported programs hold these, so a parameter may only be added at the end, with a default.
+SCHEMAS = {
+    "mla_decode": "q cache page_table lengths out q_scale cache_scale q_rope q_starts lse total_lengths rank "
+    "world_size latent max_q_len softmax_scale causal batch_invariant check",
+    "flash_mla_decode": "q k_cache block_table cache_seqlens out descale_q descale_k lse head_dim_v softmax_scale "
+    "causal",
+    "mla_sparse": "q out cache indices lengths extra_cache extra_indices extra_lengths sink q_rope lse softmax_scale "
+    "batch_invariant",
+    "flash_mla_sparse_decode": "q out k_cache indices topk_length extra_k_cache extra_indices_in_kvcache "
+    "extra_topk_length attn_sink lse softmax_scale",
+    "flash_mla_sparse_prefill": "q out kv indices topk_length attn_sink max_logits lse sm_scale",
+    "mla_append": "cache slots kv kv_rope cache_scale",
+    "merge_states": "outs lses out lse",
+    "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
+    "bit_gemm": "a b out product k",
+    "pack_bits": "values out",
+}
+
+
+def calls():
+    """For each op, a function of its first input that reaches it, and that input."""
+    case = Case((9, 3), q_len=2)
+    case.cache.nan_to_num_(0)
+    cache, rest, indices = case.cache, case.arguments[1:], ints([[[0, 1]] * 2] * 2)
+    slots, weights, bits = ints([3, -1]), normal(8, 16), (normal(5, 3) > 0).to(torch.uint8)
+    lses = normal(2, 3, 5, dtype=torch.float32)
+    options = {"softmax_scale": 0.1, "return_lse": True}
+
+    def append(kv):
+        written = cache.clone()
+        ridgeline.mla_append(written, slots, kv)
+        return written
+
+    return {
+        "mla_decode": (lambda q: ridgeline.mla_decode(q, *rest, causal=True, **options), case.q),
+        "flash_mla_decode": (lambda q: flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None), case.q),
+        "mla_sparse": (lambda q: ridgeline.mla_sparse(q, cache, indices, **options), case.q),
+        "flash_mla_sparse_decode": (
+            lambda q: flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None, indices=indices),
+            case.q,
+        ),
+        "flash_mla_sparse_prefill": (
+            lambda q: flash_mla.flash_mla_sparse_fwd(q, cache.flatten(0, 1), indices[:, :1], 0.1),
+            case.q[:, 0],
+        ),
+        "mla_append": (append, normal(2, WIDTH)),
+        "merge_states": (lambda outs: ridgeline.merge_states(outs, lses), normal(2, 3, 5, 8)),
+        "gemm": (lambda a: ridgeline.gemm(a, weights), normal(3, 16)),
+        "bit_gemm": (lambda a: ridgeline.bit_gemm(a, bits), bits[:2]),
+        "pack_bits": (ridgeline.pack_bits, normal(2, 17)),
+    }
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.arguments = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "ridgeline":
+            self.arguments[operator._opname] = arguments
+        return operator(*arguments, **keywords or {})
+
+
+def recorded(name):
+    """The call's results through the dispatcher, the operator's arguments, and the results by the short cut."""
+    call, first = calls()[name]
+    with Recorder() as recorder:
+        results = call(first)
+    return results, recorder.arguments[name], call(first)
+
+
+each_op = pytest.mark.parametrize("name", _native.ops)
+
+
+@each_op
+def test_the_schema_keeps_its_parameters(name):
+    parameters, pinned = getattr(torch.ops.ridgeline, name).default._schema.arguments, SCHEMAS[name].split()
+    assert [each.name for each in parameters[: len(pinned)]] == pinned
+    assert all(each.has_default_value() for each in parameters[len(pinned) :])
+
+
+@each_op
+def test_the_short_cut_and_the_operator_agree(name):
+    dispatched, arguments, direct = recorded(name)
+    assert _native.ops[name].short_cut(*arguments) is not None
+    torch.testing.assert_close(dispatched, direct, atol=0, rtol=0, check_stride=True)
+
+
+@each_op
+def test_opcheck(name):
+    outcomes = torch.library.opcheck(getattr(torch.ops.ridgeline, name), recorded(name)[1])
+    assert set(outcomes.values()) == {"SUCCESS"}
+
+
+@each_op
+@pytest.mark.parametrize(
+    "spoil", [lambda tensor: tensor.to(torch.complex64), lambda tensor: tensor.flatten()[0], lambda tensor: 1]
+)
+def test_each_wrong_tensor_is_refused_by_name(name, spoil):
+    arguments = recorded(name)[1]
+    for place, parameter in enumerate(getattr(torch.ops.ridgeline, name).default._schema.arguments[: len(arguments)]):
+        if isinstance(arguments[place], torch.Tensor):
+            with pytest.raises(ridgeline.InputError, match=f"^{parameter.name} "):
+                _native.ops[name].direct(*arguments[:place], spoil(arguments[place]), *arguments[place + 1 :])
+
+
+@pytest.mark.parametrize("name", sorted(set(_native.ops) - {"mla_append", "bit_gemm", "pack_bits"}))
+def test_a_backward_pass_fails_instead_of_cutting_the_gradient(name):
+    call, first = calls()[name]
+    results = call(first.clone().requires_grad_())
+    for result in results if isinstance(results, tuple) else [results]:
+        with pytest.raises(ridgeline.Error, match="has no gradient"):
+            result.sum().backward()
