@@ -30,7 +30,7 @@ configure:
 	@scripts/install-packages build
 	@if [ ! -f $(BUILD)/build.ninja ] || [ -n "$(CMAKE_FLAGS)" ]; then cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS); fi
 
-run: TARGETS = ridgeline_cli ridgeline_cubins
+run: TARGETS = ridgeline_cli
 run: all
 	@$(BUILD)/bin/ridgeline run mla-decode $(ARGS) || { status=$$?; [ $$status -eq $(SKIPPED) ] || exit $$status; }
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "arch/names.hpp"
+#include "base/names.hpp"
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
 #include "report/report.hpp"
@@ -50,9 +50,9 @@ plan::Tolerance read_tolerance(const Json& given, DataType type) {
 plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
   plan::Buffer buffer;
   buffer.name = described.at("name");
-  buffer.type = arch::parse_name<DataType>("type", described.at("type").get<std::string>(), spec::type_names());
+  buffer.type = base::parse_name<DataType>("type", described.at("type").get<std::string>(), spec::type_names());
   buffer.shape = described.at("shape").get<std::vector<std::int64_t>>();
-  buffer.role = arch::parse_name<plan::Role>("role", described.at("role").get<std::string>(),
+  buffer.role = base::parse_name<plan::Role>("role", described.at("role").get<std::string>(),
                                              std::to_array<std::string_view>({"in", "out", "inout"}));
   buffer.tolerance = read_tolerance(tolerance, buffer.type);
   return buffer;
@@ -72,6 +72,7 @@ class CallableOp final : public plan::Op {
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] std::string describe() const override { return name_; }
   [[nodiscard]] arch::Work work() const override { return work_; }
+  [[nodiscard]] arch::Work least_work() const override { return {.bytes = plan::written_bytes(buffers())}; }
   [[nodiscard]] std::vector<plan::Tiling> tilings() const override { return tilings_; }
   [[nodiscard]] plan::Tiling default_tiling(const arch::Card& /*card*/) const override { return tilings_.at(0); }
   [[nodiscard]] std::optional<std::string> refusal(const plan::Tiling& /*tiling*/,
@@ -115,11 +116,6 @@ Json tune(const Json& request, Callback callback) {
   const workbench::DeviceChoice where{gpu::current_device().card, workbench::Status::ok, ""};
   workbench::TuneOptions options;
   options.search = {.budget = request.at("budget"), .seed = request.at("seed")};
-  // A callable may read little of its inputs, as a gather does, and cannot say so. It must write its outputs whole.
-  arch::Work& least = options.least_work.emplace();
-  for (const plan::Buffer& buffer : op.buffers()) {
-    if (buffer.role == plan::Role::out) least.bytes += static_cast<double>(plan::byte_count(buffer));
-  }
   const auto log = [callback](const std::string& line) { tell(callback, {{"verb", "log"}, {"line", line}}); };
   return Json::parse(
       report::to_json(workbench::tune_op(op, where, options, *measure::local_trials(op), plan::Store::shared(), log)));

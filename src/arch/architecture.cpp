@@ -4,7 +4,11 @@
 #include <array>
 #include <vector>
 
-#include "arch/names.hpp"
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/names.hpp"
+#include "ridgeline/error.hpp"
 
 namespace ridgeline::arch {
 namespace {
@@ -61,9 +65,9 @@ const Architecture& find_architecture(int sm) {
 
 std::span<const Feature> all_features() { return kFeatures; }
 
-std::string_view to_string(Feature feature) { return kFeatureNames.at(static_cast<std::size_t>(feature)); }
+std::string_view to_string(Feature feature) { return base::name_in(kFeatureNames, feature); }
 
-Feature parse_feature(std::string_view name) { return parse_name<Feature>("feature", name, kFeatureNames); }
+Feature parse_feature(std::string_view name) { return base::parse_name<Feature>("feature", name, kFeatureNames); }
 
 std::optional<std::string> feature_refusal(const Architecture& architecture, std::span<const Feature> needed) {
   std::vector<std::string_view> missing;

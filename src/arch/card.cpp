@@ -5,7 +5,11 @@
 #include <cctype>
 #include <vector>
 
-#include "arch/names.hpp"
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/names.hpp"
+#include "ridgeline/error.hpp"
 
 namespace ridgeline::arch {
 namespace {
@@ -26,8 +30,8 @@ Card from_datasheet(const char* name, const char* full_name, int sm, int sm_coun
   return {name, full_name, &find_architecture(sm), sm_count, l2_mib * kMiB, peaks, peaks, 0, PeakSource::datasheet};
 }
 
-// The line through the times of kernels that only read 5 MB to 1.2 GB, and about the best that cuBLAS reaches in bf16.
-// The other units keep their datasheet rates.
+// The DRAM rate and launch time are a linear fit to kernels that only read 5 MB to 1.2 GB. The tensor rate is about the
+// best that cuBLAS reaches in bf16. The other units keep their datasheet rates.
 Card with_h100_measurements(Card card) {
   card.launch_us = 1.6;
   card.attainable.memory_bytes = 3.19 * kTera;
@@ -121,13 +125,13 @@ Card identify_card(const CardAttributes& attributes) {
           .source = PeakSource::driver};
 }
 
-std::string_view to_string(Unit unit) { return kUnitNames.at(static_cast<std::size_t>(unit)); }
+std::string_view to_string(Unit unit) { return base::name_in(kUnitNames, unit); }
 
-Unit parse_unit(std::string_view name) { return parse_name<Unit>("unit", name, kUnitNames); }
+Unit parse_unit(std::string_view name) { return base::parse_name<Unit>("unit", name, kUnitNames); }
 
 std::string_view to_string(PeakSource source) {
   constexpr std::array kNames{"measured peaks", "datasheet peaks", "peaks estimated from the clocks"};
-  return kNames.at(static_cast<std::size_t>(source));
+  return base::name_in(kNames, source);
 }
 
 }  // namespace ridgeline::arch

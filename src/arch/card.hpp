@@ -14,7 +14,7 @@ namespace ridgeline::arch {
 /// The pipe that does a kernel's arithmetic. `tensor_16` is bf16 and fp16.
 enum class Unit : std::uint8_t { fp64, fp32, tensor_tf32, tensor_16, tensor_fp8, tensor_int8 };
 
-/// Rates a second, without sparsity. 0 where the card has no such unit, or its rate is unknown.
+/// Rates per second, without sparsity. 0 where the card has no such unit, or its rate is unknown.
 struct Peaks {
   double memory_bytes = 0;
   double fp64 = 0;
@@ -37,8 +37,8 @@ struct Card {
   int sm_count = 0;
   std::size_t l2_bytes = 0;
   Peaks datasheet;
-  Peaks attainable;      ///< what floors are worked out from
-  double launch_us = 0;  ///< what a kernel that only reads takes beyond its bytes; 0 unless measured
+  Peaks attainable;      ///< Floors are computed from these rates.
+  double launch_us = 0;  ///< The fixed time of a launch, on top of its memory time. 0 unless measured.
   PeakSource source = PeakSource::datasheet;
 };
 
@@ -46,7 +46,7 @@ std::span<const Card> cards();
 /// Ignores case. Throws an InputError that lists the cards if `name` is none of them.
 const Card& find_card(std::string_view name);
 
-/// What the driver tells of a GPU.
+/// A GPU's attributes, as the driver reports them.
 struct CardAttributes {
   std::string name;  ///< "NVIDIA H100 80GB HBM3"
   const Architecture* architecture = nullptr;

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "base/names.hpp"
+
 namespace ridgeline::arch {
 namespace {
 
@@ -88,7 +90,7 @@ std::optional<std::string> block_refusal(const Architecture& architecture, const
 
 std::string_view to_string(Limiter limiter) {
   constexpr std::array kNames{"warps", "registers", "shared memory", "blocks", "barriers"};
-  return kNames.at(static_cast<std::size_t>(limiter));
+  return base::name_in(kNames, limiter);
 }
 
 }  // namespace ridgeline::arch

@@ -13,7 +13,7 @@ namespace ridgeline::arch {
 
 struct BlockResources {
   int threads = 0;
-  int registers = 0;             ///< of each thread; 0 if not known yet
+  int registers = 0;             ///< per thread; 0 if not known yet
   std::size_t shared_bytes = 0;  ///< static and dynamic together
   int barriers = 1;
 };
@@ -23,8 +23,8 @@ enum class Limiter : std::uint8_t { warps, registers, shared_memory, blocks, bar
 struct Occupancy {
   int blocks_per_sm = 0;  ///< 0 if the block cannot be launched
   int warps_per_sm = 0;
-  double fraction = 0;               ///< of the SM's warps
-  Limiter limiter = Limiter::warps;  ///< the first of those that tie
+  double fraction = 0;               ///< resident warps over the SM's maximum
+  Limiter limiter = Limiter::warps;  ///< If several limits tie, this is the first.
 };
 
 Occupancy occupancy(const Architecture& architecture, const BlockResources& block);

@@ -8,7 +8,7 @@
 
 namespace ridgeline::arch {
 
-inline constexpr double kMicrosecondsASecond = 1e6;
+inline constexpr double kMicrosecondsPerSecond = 1e6;
 
 /// What the algorithm needs, however a kernel goes about it.
 struct Work {
@@ -20,15 +20,15 @@ struct Work {
 enum class Bound : std::uint8_t { memory, compute };
 
 struct Roofline {
-  double intensity = 0;   ///< FLOPs a byte; 0 without bytes
+  double intensity = 0;   ///< FLOPs per byte; 0 without bytes
   double ridge = 0;       ///< the intensity at which the card's two peaks meet
-  double memory_us = 0;   ///< the launch and the bytes
+  double memory_us = 0;   ///< the launch time plus the time to move the bytes
   double compute_us = 0;  ///< 0 if the card's rate for the unit is unknown
   double floor_us = 0;    ///< the larger of the two
   Bound bound = Bound::memory;
 };
 
-/// By the card's attainable peaks.
+/// Uses the card's attainable peaks, not its datasheet's.
 Roofline roofline(const Work& work, const Card& card);
 
 std::string_view to_string(Bound bound);

@@ -8,8 +8,6 @@
 namespace ridgeline::base {
 namespace {
 
-using base::trim;
-
 constexpr std::size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kDoubledQuote = "\"\"";
 /// Each further line splits the row again, so a stray quote must not reach far.

@@ -15,6 +15,7 @@
 #include <fstream>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -51,23 +52,16 @@ fs::path find_resource_folder() {
       fmt::format("there is no share/ridgeline near {}; move the install tree as a whole", loaded_binary().string()));
 }
 
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-std::error_code write_all(int descriptor, std::string_view contents) {
-  while (!contents.empty()) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) return last_error();
-    if (written > 0) contents.remove_prefix(static_cast<std::size_t>(written));
-  }
-  return fsync(descriptor) == 0 ? std::error_code{} : last_error();
+std::error_code write_new_file(const fs::path& file, std::string_view contents) {
+  const Descriptor made(file, O_WRONLY | O_CREAT | O_EXCL);
+  const bool succeeded = made.get() >= 0 && write_all(made.get(), contents) && fsync(made.get()) == 0;
+  return {succeeded ? 0 : errno, std::generic_category()};
 }
 
-std::error_code write_new_file(const fs::path& file, std::string_view contents) {
-  const int descriptor = open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kAsUmaskAllows);
-  if (descriptor < 0) return last_error();
-  const std::error_code error = write_all(descriptor, contents);
-  close(descriptor);
-  return error;
+const fs::path& with_folders_made(const fs::path& file) {
+  std::error_code ignored;
+  fs::create_directories(file.parent_path(), ignored);
+  return file;
 }
 
 }  // namespace
@@ -131,16 +125,36 @@ void write_file_atomically(const fs::path& file, std::string_view contents) {
   }
 }
 
-FileLock::FileLock(const fs::path& file) {
-  std::error_code ignored;
-  fs::create_directories(file.parent_path(), ignored);
-  descriptor_ = open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, kAsUmaskAllows);
-  while (descriptor_ >= 0 && flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+Descriptor::Descriptor(const fs::path& file, int flags)
+    : number_(open(file.c_str(), flags | O_CLOEXEC, kAsUmaskAllows)) {}
+
+void Descriptor::reset(int number) {
+  if (const int old = std::exchange(number_, number); old >= 0) close(old);
+}
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
+FileLock::FileLock(const fs::path& file) : descriptor_(with_folders_made(file), O_RDONLY | O_CREAT) {
+  while (descriptor_.get() >= 0 && flock(descriptor_.get(), LOCK_EX) != 0 && errno == EINTR) {
   }
 }
 
-FileLock::~FileLock() {
-  if (descriptor_ >= 0) close(descriptor_);
+TemporaryFolder::TemporaryFolder() {
+  std::string name = fs::temp_directory_path() / "ridgeline-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw Error("cannot make the folder " + name + "; set TMPDIR");
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
 }
 
 void warn(std::string_view message) { std::fputs(fmt::format("ridgeline: warning: {}\n", message).c_str(), stderr); }

@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -71,57 +72,62 @@ std::vector<char*> environment_with(std::vector<std::string>& settings) {
 }  // namespace
 
 MemoryFile::MemoryFile(std::string_view contents) : descriptor_(memfd_create("ridgeline", MFD_CLOEXEC)) {
-  if (descriptor_ < 0) fail("make a file in memory", errno);
-  if (!contents.empty() && pwrite(descriptor_, contents.data(), contents.size(), 0) != std::ssize(contents)) {
-    close(descriptor_);
-    fail("fill a file in memory", ENOMEM);
-  }
+  if (descriptor() < 0 || !write_all(descriptor(), contents)) fail("make a file in memory", errno);
+  lseek(descriptor(), 0, SEEK_SET);
 }
-
-MemoryFile::~MemoryFile() { close(descriptor_); }
 
 std::string MemoryFile::contents(std::size_t start) const {
   std::string text;
   std::array<char, BUFSIZ> chunk{};
   for (ssize_t count = 0;
-       (count = pread(descriptor_, chunk.data(), chunk.size(), static_cast<off_t>(start + text.size()))) > 0;) {
+       (count = pread(descriptor(), chunk.data(), chunk.size(), static_cast<off_t>(start + text.size()))) > 0;) {
     text.append(chunk.data(), static_cast<std::size_t>(count));
   }
   return text;
 }
 
-// Unlike pipes, files never fill, so nobody has to read while the program runs.
-Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds, const Watcher& watcher,
+Process::Process(std::vector<std::string> command, std::initializer_list<Redirect> redirects,
                  std::vector<std::string> settings) {
   const std::vector<char*> variables = environment_with(settings);
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const auto& [child, parent] : redirects) posix_spawn_file_actions_adddup2(&actions, parent, child);
+  const int failure = posix_spawnp(&id_, command.at(0).c_str(), &actions, nullptr, arguments.data(), variables.data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) fail("start " + command.front(), failure);
+}
+
+Exit Process::wait(const Bounds& bounds) {
+  if (id_ == 0) return {};
+  if (bounds.cpu_seconds > 0) limit_cpu(id_, bounds.cpu_seconds);
+  await_end(id_, bounds.stop);
+  int status = 0;
+  waitpid(std::exchange(id_, 0), &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0, "", ""};
+}
+
+Exit Process::kill() {
+  if (id_ != 0) ::kill(id_, SIGKILL);
+  return wait();
+}
+
+// Unlike pipes, files never fill, so nobody has to read while the program runs.
+Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds, const Watcher& watcher,
+                 std::vector<std::string> settings) {
   const MemoryFile in(input);
   const MemoryFile out;
   const MemoryFile err;
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, in.descriptor(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, out.descriptor(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, err.descriptor(), STDERR_FILENO);
-  pid_t child = 0;
-  const int failure =
-      posix_spawnp(&child, command.at(0).c_str(), &actions, nullptr, arguments.data(), variables.data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) fail("start " + command.front(), failure);
-
-  if (bounds.cpu_seconds > 0) limit_cpu(child, bounds.cpu_seconds);
-  {
-    const std::jthread watching = watcher ? std::jthread(watch, std::cref(out), std::cref(watcher)) : std::jthread();
-    await_end(child, bounds.stop);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-          .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-          .out = out.contents(),
-          .err = err.contents()};
+  Process process(
+      std::move(command),
+      {{STDIN_FILENO, in.descriptor()}, {STDOUT_FILENO, out.descriptor()}, {STDERR_FILENO, err.descriptor()}},
+      std::move(settings));
+  const std::jthread watching = watcher ? std::jthread(watch, std::cref(out), std::cref(watcher)) : std::jthread();
+  Exit exit = process.wait(bounds);
+  exit.out = out.contents();
+  exit.err = err.contents();
+  return exit;
 }
 
 }  // namespace ridgeline::base

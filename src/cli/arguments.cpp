@@ -1,5 +1,7 @@
 #include "cli/arguments.hpp"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -62,7 +64,7 @@ constexpr std::array kUsages = {
     Usage{Command::devices, "devices", "List this machine's GPUs, and the cards that plan knows", kDevicesFlags},
     Usage{Command::scaffold, "new", "Write a spec and a kernel to start from", kJsonOnly}};
 
-/// A flag without help is hidden.
+/// A flag without help, or in the group "", is hidden.
 void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string& group, targets::FlagValues& values) {
   for (const Flag& flag : flags) {
     const std::string name(flag.name);
@@ -79,6 +81,31 @@ void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string
   }
 }
 
+std::string flag_help(std::string_view heading, std::span<const Flag> flags) {
+  std::string text = fmt::format("{}:\n", heading);
+  for (const Flag& flag : flags) {
+    if (!flag.help.empty())
+      text += fmt::format("  {:<27} {}\n", fmt::format("{} {}", flag.name, flag.value), flag.help);
+  }
+  return text + "\n";
+}
+
+/// Targets give one flag different meanings, and CLI11 keeps one text for each flag. So the targets' flags are listed
+/// here: those of the target that `words` name, or else those of all.
+std::string help_of(const CLI::App& app, std::span<const std::string> words, const auto& targets) {
+  std::string text = app.help();
+  const std::vector<CLI::App*> commands = app.get_subcommands();
+  if (!commands.empty() && commands.front()->get_option_no_throw("TARGET") != nullptr) {
+    const auto is_named = [&](const auto& target) { return std::ranges::count(words, target.name) > 0; };
+    const bool lists_all = std::ranges::none_of(targets, is_named);
+    for (const auto& target : targets) {
+      if (lists_all || is_named(target)) text += flag_help(target.name, target.flags);
+    }
+    if (lists_all) text += flag_help("A spec", kSpecFlags);
+  }
+  return text + "Exit status: 0 done; 1 a wrong result or no valid tiling; 2 bad input; 3 skipped for lack of a GPU.\n";
+}
+
 }  // namespace
 
 Arguments parse_arguments(std::span<const std::string> words, std::span<const targets::Target> targets) {
@@ -88,7 +115,6 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
     words = {words.begin(), dashes};
   }
   CLI::App app("Plan, check, tune and explain GPU kernels against the roofline.", "ridgeline");
-  app.footer("Exit status: 0 done; 1 a wrong result or no valid tiling; 2 bad input; 3 skipped for lack of a GPU.");
   app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION "\n");
   app.require_subcommand(0, 1)->allow_extras();
   for (const Usage& usage : kUsages) {
@@ -104,15 +130,15 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
           usage.command == Command::explain ? "; or Nsight Compute's CSV, text or report; or -- COMMAND..." : "";
       command->add_option("TARGET", arguments.target, target_names(targets) + others)->type_name("");
       for (const targets::Target& target : targets) {
-        add_flags(*command, target.flags, std::string(target.name), arguments.problem);
+        add_flags(*command, target.flags, "", arguments.problem);
       }
-      add_flags(*command, kSpecFlags, "A spec", arguments.problem);
+      add_flags(*command, kSpecFlags, "", arguments.problem);
     }
   }
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
-    return {.command = Command::help, .help = app.help(), .target = {}, .options = {}, .problem = {}};
+    return {.command = Command::help, .help = help_of(app, words, targets), .target = {}, .options = {}, .problem = {}};
   } catch (const CLI::CallForVersion& version) {
     return {.command = Command::help, .help = version.what(), .target = {}, .options = {}, .problem = {}};
   } catch (const CLI::ParseError& error) {

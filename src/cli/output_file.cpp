@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "base/files.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::cli {
@@ -17,36 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr mode_t kAsUmaskAllows = 0666;
-
 template <class Thrown>
 void require(bool succeeded) {
   if (!succeeded) throw Thrown(std::generic_category().message(errno));
-}
-
-class OpenFile {
- public:
-  OpenFile(const fs::path& path, int flags) : descriptor_(open(path.c_str(), flags | O_CLOEXEC, kAsUmaskAllows)) {}
-  ~OpenFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-
-  /// Negative if it could not be opened.
-  [[nodiscard]] int get() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
-
-bool write_all(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t written = ::write(descriptor, text.data(), text.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) text.remove_prefix(static_cast<std::size_t>(written));
-  }
-  return true;
 }
 
 bool names_a_descriptor(const fs::path& path) { return path.parent_path() == fs::weakly_canonical("/proc/self/fd"); }
@@ -62,7 +36,7 @@ fs::path follow_links(fs::path path) {
   throw InputError(std::generic_category().message(ELOOP));
 }
 
-/// The trial has a name of its own, since another command may be about to write the file itself.
+/// Tries the folder with a temporary file, since another command may be about to write `file` itself.
 void try_new_file(const fs::path& file) {
   fs::path folder = file.parent_path();
   while (!fs::exists(folder)) folder = folder.parent_path();
@@ -77,7 +51,7 @@ void try_existing_file(const fs::path& file) {
   // The superuser may open any file, but its owner meant it to stay.
   constexpr auto kWritable = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
   if ((fs::status(file).permissions() & kWritable) == fs::perms::none) throw InputError("it is read-only");
-  require<InputError>(OpenFile(file, O_RDWR).get() >= 0);
+  require<InputError>(base::Descriptor(file, O_RDWR).get() >= 0);
 }
 
 }  // namespace
@@ -113,23 +87,23 @@ bool OutputFile::collides_with(const OutputFile& other) const {
 }
 
 void OutputFile::write(std::string_view text, Mode mode, const std::function<void()>& check) const {
-  if (descriptor_) return require<Error>(write_all(*descriptor_, text));
+  if (descriptor_) return require<Error>(base::write_all(*descriptor_, text));
   if (is_stream_) {
-    const OpenFile stream(target_, O_WRONLY);
-    return require<Error>(stream.get() >= 0 && write_all(stream.get(), text));
+    const base::Descriptor stream(target_, O_WRONLY);
+    return require<Error>(stream.get() >= 0 && base::write_all(stream.get(), text));
   }
   std::error_code ignored;
   fs::create_directories(target_.parent_path(), ignored);
-  const OpenFile file(target_, O_RDWR | O_CREAT | (mode == Mode::append ? O_APPEND : 0));
+  const base::Descriptor file(target_, O_RDWR | O_CREAT | (mode == Mode::append ? O_APPEND : 0));
   require<Error>(file.get() >= 0);
   flock(file.get(), LOCK_EX);
   check();
   struct stat before {};
   require<Error>(fstat(file.get(), &before) == 0);
   const auto size = static_cast<off_t>(text.size());
-  // The room is taken first, so that no old byte changes unless all the new ones fit.
+  // The disk space is reserved first, so that no old byte changes unless all the new ones fit.
   errno = mode == Mode::replace ? posix_fallocate(file.get(), 0, size) : 0;
-  if (errno == 0 && write_all(file.get(), text)) {
+  if (errno == 0 && base::write_all(file.get(), text)) {
     return require<Error>((mode == Mode::append || ftruncate(file.get(), size) == 0) && fsync(file.get()) == 0);
   }
   const std::string cause = std::generic_category().message(errno);

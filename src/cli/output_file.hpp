@@ -20,7 +20,7 @@ class OutputFile {
 
   /// With every link followed.
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
-  /// Whether it holds nothing that could be lost.
+  /// Whether it is a pipe, a device or a descriptor, so that writing overwrites nothing.
   [[nodiscard]] bool is_stream() const { return is_stream_; }
   /// The descriptor that the path names, if any.
   [[nodiscard]] std::optional<int> descriptor() const { return descriptor_; }

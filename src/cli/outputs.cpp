@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Enough to know a file's kind by, however large it is.
+/// This many bytes are enough to recognise a file's kind, however large it is.
 std::string start_of(const fs::path& file) {
   std::string start(BUFSIZ, '\0');
   start.resize(static_cast<std::size_t>(std::ifstream(file).read(start.data(), std::ssize(start)).gcount()));
@@ -47,7 +47,7 @@ bool is_our_t4(const fs::path& file) {
 
 struct Kind {
   std::string_view flag;
-  std::string_view ending;  ///< that a file's name must have
+  std::string_view ending;  ///< The file's name must end with this.
   bool makes_folders;
   OutputFile::Mode mode;
   bool (*may_change)(const fs::path&);

@@ -22,9 +22,9 @@ class Outputs {
   [[nodiscard]] bool wants(std::string_view flag) const { return files_.contains(flag); }
   [[nodiscard]] bool takes_standard_output() const;
 
-  /// A failure is said on standard error and remembered, so that it does not cost the other outputs or the result.
+  /// A failure is printed on standard error and not thrown, so that the other outputs are still written.
   void write(std::string_view flag, std::string_view text);
-  /// To --log and --report.
+  /// Writes the record to --log and --report.
   void write(const report::Record& record);
   [[nodiscard]] bool failed() const { return failed_; }
 

@@ -99,13 +99,14 @@ Cubin compile_inputs(const Variant& variant, const arch::Architecture& architect
   return cubin;
 }
 
-/// Whether NVRTC's parser objected, and not to the tiling. Then host code or a system header may be the cause.
+/// Whether NVRTC's parser failed for a reason other than the tiling. Host code or a system header may then be the
+/// cause.
 bool may_need_nvcc(const CompileError& error) {
   return base::contains(error.log(), " detected in the compilation of") &&
          !base::contains(error.what(), "static assertion failed");
 }
 
-/// Of two compilers that failed, the one with fewer complaints has probably understood the source better.
+/// Of two compilers that failed, the one with fewer errors has probably understood the source better.
 bool says_more(const CompileError& by_nvcc, const CompileError& by_nvrtc) {
   return base::contains(by_nvrtc.log(), "catastrophic error") ||
          error_lines(by_nvcc.log()).size() < error_lines(by_nvrtc.log()).size() ||

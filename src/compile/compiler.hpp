@@ -28,7 +28,7 @@ class CompileError : public Error {
   std::string log_;
 };
 
-/// For a compiler that used up its time.
+/// Throws the error for a compiler that reached its CPU time limit.
 [[noreturn]] void throw_too_long(const Variant& variant, int cpu_seconds);
 
 /// The shipped cubin if there is one, else `compile`.
@@ -56,7 +56,7 @@ struct Outcome {
   [[nodiscard]] bool would_fail_again() const;
 };
 
-/// What one variant of a batch may take of a core; a tiling that unrolls without end must not hold up a search.
+/// The CPU time limit of one variant in a batch. A tiling that unrolls without end must not hold up a search.
 inline constexpr int kMaxCompileSeconds = 300;
 
 /// $RIDGELINE_JOBS, else the number of cores.
@@ -66,7 +66,7 @@ std::size_t job_count();
 Outcome try_to_obtain(const Variant& variant, const arch::Architecture& architecture, const std::stop_token& stop = {},
                       int cpu_seconds = kMaxCompileSeconds);
 
-/// Told of each variant as it finishes, one call at a time, on any thread. Must not throw.
+/// Is called as each variant finishes, one call at a time, on any thread. Must not throw.
 using Progress = std::function<void(std::size_t index, const Outcome& outcome)>;
 
 /// `try_to_obtain` on `job_count` threads, with outcomes in the order of `variants`. One failure does not stop the

@@ -1,5 +1,5 @@
 // The file is a line with the format's version, the digest of the rest, and the packed fields: the label, the image,
-// the log, the kernel's name and the symbols' names. Version 2, for a cubin that has its PTX, ends with that.
+// the log, the kernel's name, the symbols' names and the PTX.
 #include "compile/cubin.hpp"
 
 #include <span>
@@ -12,8 +12,7 @@
 namespace ridgeline::compile {
 namespace {
 
-constexpr std::string_view kFormatLine = "ridgeline cubin 1";
-constexpr std::string_view kFormatLineWithPtx = "ridgeline cubin 2";
+constexpr std::string_view kFormatLine = "ridgeline cubin 2";
 
 enum CubinField : std::size_t { kLabel, kImage, kLog, kName, kFirstSymbol };
 
@@ -26,33 +25,26 @@ std::string_view image_of(const Cubin& cubin) {
 std::string encode_cubin(std::string_view label, const Cubin& cubin) {
   std::vector<std::string_view> fields{label, image_of(cubin), cubin.log, cubin.mangled_name};
   fields.insert(fields.end(), cubin.mangled_symbols.begin(), cubin.mangled_symbols.end());
-  if (!cubin.ptx.empty()) fields.emplace_back(cubin.ptx);
+  fields.emplace_back(cubin.ptx);
   const std::string packed = pack(fields);
-  return std::string(cubin.ptx.empty() ? kFormatLine : kFormatLineWithPtx) + '\n' + base::digest(packed) + '\n' +
-         packed;
+  return std::string(kFormatLine) + '\n' + base::digest(packed) + '\n' + packed;
 }
 
 std::optional<Cubin> decode_cubin(std::string_view bytes, std::string_view label) {
   std::string_view rest = bytes;
-  const std::string_view format = base::take_until(rest, '\n');
-  if (format != kFormatLine && format != kFormatLineWithPtx) return std::nullopt;
+  if (base::take_until(rest, '\n') != kFormatLine) return std::nullopt;
   const std::string_view checksum = base::take_until(rest, '\n');
   if (checksum != base::digest(rest)) return std::nullopt;
 
   std::vector<std::string> fields = unpack(rest);
-  std::string ptx;
-  if (format == kFormatLineWithPtx && !fields.empty()) {
-    ptx = std::move(fields.back());
-    fields.pop_back();
-  }
-  if (fields.size() < kFirstSymbol || fields[kLabel] != label) return std::nullopt;
+  if (fields.size() <= kFirstSymbol || fields[kLabel] != label) return std::nullopt;
   const std::span<const std::byte> image = std::as_bytes(std::span(fields[kImage]));
   return Cubin{.image = {image.begin(), image.end()},
                .mangled_name = fields[kName],
-               .mangled_symbols = {fields.begin() + kFirstSymbol, fields.end()},
+               .mangled_symbols = {fields.begin() + kFirstSymbol, fields.end() - 1},
                .log = fields[kLog],
                .report = fields[kName].empty() ? Report{} : parse_report(fields[kLog], fields[kName]),
-               .ptx = std::move(ptx)};
+               .ptx = std::move(fields.back())};
 }
 
 void write_cubin(const std::filesystem::path& file, std::string_view label, const Cubin& cubin) {

@@ -18,7 +18,7 @@ struct Cubin {
   std::vector<std::string> mangled_symbols;  ///< one for each of `Variant::symbols`
   std::string log;                           ///< the compiler's warnings and the assembler's report
   Report report;
-  std::string ptx{};  ///< what `image` was assembled from; shipped cubins go without
+  std::string ptx{};  ///< The source of `image`. It is empty for a shipped cubin.
 
   bool operator==(const Cubin&) const = default;
 };

@@ -28,7 +28,7 @@ bool skip_past_word(std::string_view& text, std::string_view name) {
 
 struct Undefinition {
   std::string place;
-  bool is_last_mention = false;  ///< so it only tidies up
+  bool is_last_mention = false;  ///< If so, the directive only tidies up after the macro's last use.
 };
 
 std::optional<Undefinition> find_undefinition(std::string_view name, std::span<const std::string> files) {

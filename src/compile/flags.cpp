@@ -172,7 +172,7 @@ std::string locate_pre_include(const Variant& variant, const std::string& name) 
   return fs::is_regular_file(beside, ignored) ? fs::absolute(beside).string() : name;
 }
 
-bool is_inert(std::string_view text) {
+bool is_shell_safe(std::string_view text) {
   return std::ranges::all_of(text, [](char letter) {
     return (letter > 0 && std::isalnum(letter) != 0) || base::contains("_-+=.:/", {&letter, 1});
   });
@@ -185,7 +185,7 @@ std::vector<std::string> nvcc_options(const Flags& flags) {
   check_macros(flags);
   std::vector<std::string> options;
   for (const std::string& library : flags.libraries) {
-    if (library.empty() || !is_inert(library)) refuse_flag("-l" + library, kActive);
+    if (library.empty() || !is_shell_safe(library)) refuse_flag("-l" + library, kActive);
     options.push_back("--library=" + library);
   }
   for (Words words(flags.others); !words.empty();) {
@@ -200,7 +200,7 @@ std::vector<std::string> nvcc_options(const Flags& flags) {
     if (!is_for_tool && !is_listed(kNvccSettings, option.name)) refuse_flag(word, kUnknown);
     std::vector<std::string_view> parts = parts_of(words.take_value(option));
     std::erase(parts, "-w");
-    if (!std::ranges::all_of(parts, is_inert)) refuse_flag(word, kActive);
+    if (!std::ranges::all_of(parts, is_shell_safe)) refuse_flag(word, kActive);
     if (is_for_tool && !is_harmless_for(option.name, parts)) refuse_flag(word, kUnknown);
     if (parts.empty()) continue;
     options.push_back(fmt::format("{}={}", word.substr(0, word.find_first_of("= ")), fmt::join(parts, ",")));

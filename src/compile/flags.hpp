@@ -11,7 +11,7 @@
 namespace ridgeline::compile {
 
 struct Flags {
-  std::vector<std::filesystem::path> include_dirs;  ///< these three start at `Variant::folder`
+  std::vector<std::filesystem::path> include_dirs;  ///< Relative paths in these three start at `Variant::folder`.
   std::vector<std::filesystem::path> system_dirs;
   std::vector<std::filesystem::path> library_dirs;
   std::vector<std::string> libraries;
@@ -27,7 +27,7 @@ Flags sort_flags(const Variant& variant);
 std::string locate_pre_include(const Variant& variant, const std::string& name);
 
 /// Whether a shell leaves the text as one word, and as it is.
-bool is_inert(std::string_view text);
+bool is_shell_safe(std::string_view text);
 
 /// `Flags::others` as nvcc takes them. It pastes its options into shell commands, and some name programs for it to run,
 /// so this throws an InputError for any that is not known to steer only the code.

@@ -1,39 +1,43 @@
-// The answer is an encoded cubin, or else the packed message and log of a CompileError.
+// Requests and replies are JSON objects, as a worker's are. They travel as CBOR, since sources and cubins are not
+// UTF-8.
 #include "compile/helper.hpp"
 
-#include <array>
 #include <csignal>
 #include <vector>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "compile/compiler.hpp"
 #include "compile/nvrtc.hpp"
-#include "compile/packing.hpp"
 #include "compile/toolkit.hpp"
 #include "compile/tracing.hpp"
 
 namespace ridgeline::compile {
 namespace {
 
-enum RequestField : std::size_t { kVersion, kHeader, kKernel, kSymbols, kOptions, kFirstOverlay };
+using nlohmann::json;
 
 std::string version() { return RIDGELINE_VERSION " " + toolkit().version; }
 
-std::string pack_all(std::span<const std::string> texts) {
-  return pack(std::vector<std::string_view>(texts.begin(), texts.end()));
+std::string to_wire(const json& message) {
+  std::string bytes;
+  json::to_cbor(message, bytes);
+  return bytes;
 }
+
+/// Bytes that are not CBOR give a value without members.
+json from_wire(std::string_view bytes) { return json::from_cbor(bytes, /*strict=*/true, /*allow_exceptions=*/false); }
 
 std::optional<base::Exit> run_helper(const Variant& variant, const Overlay& overlay,
                                      std::span<const std::string> options, const base::Bounds& bounds,
                                      std::vector<std::string> settings = {}) {
-  std::vector<std::string> fields{version(), variant.header, variant.kernel, pack_all(variant.symbols),
-                                  pack_all(options)};
-  for (const auto& [name, text] : overlay) fields.insert(fields.end(), {name, text});
+  const json request{{"version", version()},       {"header", variant.header}, {"kernel", variant.kernel},
+                     {"symbols", variant.symbols}, {"options", options},       {"overlay", overlay}};
   try {
     return base::run_process({base::resource_folder().parent_path().parent_path() / "bin/ridgeline-compile"},
-                             pack_all(fields), bounds, {}, std::move(settings));
+                             to_wire(request), bounds, {}, std::move(settings));
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -57,23 +61,23 @@ std::optional<Cubin> ask_helper(const Variant& variant, const Overlay& overlay, 
     const std::string message = fmt::format("the compiler died of signal {} on {}", exit->signal, variant.kernel);
     throw CompileError(message, exit->err + message);
   }
-  if (const std::vector<std::string> error = unpack(exit->out); error.size() == 2) {
-    throw CompileError(error.front(), error.back());
-  }
-  return decode_cubin(exit->out, variant.kernel);
+  const json reply = from_wire(exit->out);
+  if (reply.contains("error")) throw CompileError(reply.at("error"), reply.at("log"));
+  return reply.contains("result") ? decode_cubin(reply.at("result").get<std::string>(), variant.kernel) : std::nullopt;
 }
 
-std::string answer_as_helper(std::string_view request) {
-  const std::vector<std::string> fields = unpack(request);
-  if (fields.size() < kFirstOverlay) throw InputError("this program only serves Ridgeline itself; run `ridgeline`");
-  if (fields[kVersion] != version()) throw Error("the caller has another version of Ridgeline or NVRTC");
-  const Variant variant{.header = fields[kHeader], .kernel = fields[kKernel], .symbols = unpack(fields[kSymbols])};
-  Overlay overlay;
-  for (std::size_t name = kFirstOverlay; name + 1 < fields.size(); name += 2) overlay[fields[name]] = fields[name + 1];
+std::string answer_as_helper(std::string_view input) {
+  const json request = from_wire(input);
+  if (!request.contains("version")) throw InputError("this program only serves Ridgeline itself; run `ridgeline`");
+  if (request.at("version") != version()) throw Error("the caller has another version of Ridgeline or NVRTC");
+  const Variant variant{
+      .header = request.at("header"), .kernel = request.at("kernel"), .symbols = request.at("symbols")};
   try {
-    return encode_cubin(variant.kernel, run_nvrtc(variant, overlay, unpack(fields[kOptions])));
+    const Cubin cubin =
+        run_nvrtc(variant, request.at("overlay"), request.at("options").get<std::vector<std::string>>());
+    return to_wire({{"result", encode_cubin(variant.kernel, cubin)}});
   } catch (const CompileError& error) {
-    return pack(std::array<std::string_view, 2>{error.what(), error.log()});
+    return to_wire({{"error", error.what()}, {"log", error.log()}});
   }
 }
 

@@ -27,6 +27,6 @@ std::vector<std::string> trace_helper(const Variant& variant, const Overlay& ove
                                       std::span<const std::string> options, const base::Bounds& bounds);
 
 /// The helper's side: its standard output, given its standard input.
-std::string answer_as_helper(std::string_view request);
+std::string answer_as_helper(std::string_view input);
 
 }  // namespace ridgeline::compile

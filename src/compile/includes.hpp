@@ -10,7 +10,7 @@
 namespace ridgeline::compile {
 
 struct SearchPath {
-  std::vector<std::filesystem::path> editable;  ///< searched first, and read afresh each time
+  std::vector<std::filesystem::path> editable;  ///< searched first, and read again each time
   std::vector<std::filesystem::path> vendored;  ///< CuTe and CUDA: a thousand files, read once in a process
 };
 
@@ -18,8 +18,8 @@ struct SearchPath {
 using Overlay = std::map<std::string, std::string>;
 
 struct Includes {
-  std::string digest;  ///< of the text of every included file, wherever the files lie
-  Overlay overlay;     ///< the files that start with a byte-order mark, which NVRTC refuses, without it
+  std::string digest;  ///< Covers the text of every included file, and not its path.
+  Overlay overlay;     ///< NVRTC refuses a byte-order mark, so files that have one are here without it.
   std::set<std::filesystem::path> files;  ///< the editable ones, by the absolute paths that led to them
 };
 

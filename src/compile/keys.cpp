@@ -37,7 +37,7 @@ std::string digest_recipe(const Variant& variant, const arch::Architecture& arch
                                   variant.is_from_spec, tool == Tool::nvcc ? nvcc_version() + nvcc_settings() : ""));
 }
 
-/// Paths mean something only in their place, so unlike a cubin, a record is not shared between folders.
+/// A record holds absolute paths, so unlike a cubin it is not shared between folders.
 std::string record_key(const Variant& variant, const arch::Architecture& architecture, Tool tool,
                        const std::string& recipe) {
   return base::digest(fmt::format("{} {} {} {}", recipe, to_string(variant),
@@ -45,7 +45,7 @@ std::string record_key(const Variant& variant, const arch::Architecture& archite
                                   tool == Tool::nvcc ? nvcc_path() : ""));
 }
 
-/// Paths that start with one of these are not the user's to edit.
+/// The folders of Ridgeline, CUDA and the system, whose files the user does not edit.
 std::vector<std::string> foreign_prefixes(Tool tool) {
   std::vector<std::string> prefixes{base::resource_folder() / "", "/usr/include/", "/usr/lib/", "/usr/share/", "/etc/"};
   for (const fs::path& folder : toolkit().include_dirs) prefixes.push_back(folder / "");
@@ -65,7 +65,7 @@ Inputs inputs_from(Tool tool, const std::string& recipe, const Findings& finding
 std::vector<std::string> trace_nvrtc(const Variant& variant, const arch::Architecture& architecture,
                                      const base::Bounds& bounds) {
   Overlay overlay = includes_of(variant).overlay;
-  overlay[kUnitName] = fmt::format("{}{}{}", kTraceWitness, include_line(variant.header), parameter_listing(variant));
+  overlay[kUnitName] = fmt::format("{}{}{}", kTraceMarker, include_line(variant.header), parameter_listing(variant));
   // The first stops after the preprocessor, but is not documented; the second parses too.
   for (const char* const shortcut : {"-Xcudafe=--dependencies", "--fdevice-syntax-only"}) {
     std::vector<std::string> options = all_options(variant, architecture);

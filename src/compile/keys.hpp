@@ -22,7 +22,7 @@ enum class Tool : std::uint8_t { nvrtc, nvcc };
 /// What one compiler would read of a variant.
 struct Inputs {
   Tool tool = Tool::nvrtc;
-  std::string key;  ///< of the cubin cache
+  std::string key;  ///< the variant's key in the cubin cache
   Lookups own{};    ///< those outside Ridgeline, CUDA and the system; none for a built-in kernel
 
   [[nodiscard]] std::vector<std::string> own_files() const;
@@ -46,11 +46,11 @@ std::string fingerprint(const Variant& variant, const arch::Architecture& archit
 // Stored tilings and measurements are filed under the next three, so their values must not change between releases.
 // They also cover share/ridgeline/standard and kernels/spec/host_function.cuh: an edit of those orphans users' winners.
 
-/// Of the files that the scan lists.
+/// The digest of the files that the scan lists.
 std::string digest_sources(const Variant& variant);
-/// Of those, the variant, the compiler's version and the architecture.
+/// The digest of those files, the variant, the compiler's version and the architecture.
 std::string digest_variant(const Variant& variant, const arch::Architecture& architecture);
-/// Of the user's files that the compiler reads and the scan does not list; empty if there are none.
+/// The digest of the user's files that the compiler reads and the scan does not list; empty if there are none.
 std::string digest_unlisted(const Variant& variant, const arch::Architecture& architecture);
 
 }  // namespace ridgeline::compile

@@ -28,7 +28,7 @@ using std::chrono::nanoseconds;
 
 /// A file's times are coarse, so a second change this soon after the first may leave its stamp as it was.
 constexpr std::chrono::milliseconds kTick{20};
-/// The same, for the coarsest file systems.
+/// The same interval on the file systems with the coarsest times.
 constexpr std::chrono::seconds kCoarsestTick{2};
 
 enum RecordField : std::size_t { kFindings, kStates, kFirstPath };

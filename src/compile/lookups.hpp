@@ -21,7 +21,7 @@ struct Lookup {
 using Lookups = std::vector<Lookup>;
 
 struct Findings {
-  std::string digest;  ///< changes with the text of each file and with which try found it, and not with its folder
+  std::string digest;  ///< Covers each file's text and its place in the search order, and not its folder.
   Lookups lookups;
 };
 
@@ -47,7 +47,7 @@ class Watch {
   struct Folder {
     std::string path;
     std::vector<std::string> absent{};
-    mutable std::atomic<std::uint64_t> stamp = 0;  ///< from when those were last seen to be absent
+    mutable std::atomic<std::uint64_t> stamp = 0;  ///< the folder's stamp when those files were last found absent
   };
 
   std::vector<std::pair<std::string, std::uint64_t>> files_;

@@ -21,7 +21,7 @@ struct Instruction {
   }
 };
 
-/// Zeros past the image's end.
+/// Bytes past the image's end read as zeros.
 template <class Value>
 Value read(std::span<const std::byte> image, std::size_t offset) {
   Value value{};

@@ -12,7 +12,7 @@
 
 namespace ridgeline::compile {
 
-/// Has `sm90::copy_async` leave out the policy.
+/// This option makes `sm90::copy_async` leave out the L2 policy.
 inline constexpr const char* kAvoidMiscodedCopies = "-DRIDGELINE_NO_COPY_POLICY";
 
 /// Whether a cubin has such a copy. Only the code for sm_90 is known.

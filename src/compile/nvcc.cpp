@@ -24,26 +24,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class WorkFolder {
- public:
-  WorkFolder() {
-    std::string name = fs::temp_directory_path() / "ridgeline-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw Error("cannot make the folder " + name + "; set TMPDIR");
-    path_ = name;
-  }
-  ~WorkFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  WorkFolder(const WorkFolder&) = delete;
-  WorkFolder& operator=(const WorkFolder&) = delete;
-
-  [[nodiscard]] fs::path operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
-
 /// A kernel's and its symbols' mangled names are read from these variables' values in the PTX.
 std::string entry_points(const Variant& variant) {
   std::string symbols;
@@ -96,7 +76,7 @@ class NvccJob {
   [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] fs::path file(std::string_view name) const { return folder_ / name; }
 
-  /// The links in what it says are replaced by their folders.
+  /// In nvcc's output, each link is replaced by the folder that it points to.
   [[nodiscard]] base::Exit run(std::vector<std::string> more, const base::Bounds& bounds,
                                std::vector<std::string> settings = {}) const {
     more.insert(more.begin(), command_.begin(), command_.end());
@@ -133,9 +113,9 @@ class NvccJob {
 
   /// A plain macro stays an option, so that CUDA's and the system's headers see it too.
   std::string source() {
-    std::string text(kTraceWitness);
+    std::string text(kTraceMarker);
     for (const std::string& macro : flags_.macros) {
-      if (is_inert(macro)) {
+      if (is_shell_safe(macro)) {
         command_.push_back(macro);
       } else {
         text += macro.starts_with("-D") ? define_line(macro.substr(2)) : fmt::format("#undef {}\n", macro.substr(2));
@@ -149,7 +129,7 @@ class NvccJob {
 
   const Variant& variant_;
   Flags flags_;
-  WorkFolder folder_;
+  base::TemporaryFolder folder_;
   std::vector<std::string> command_;
   std::vector<std::pair<std::string, std::string>> links_;  ///< each with its folder, and both with a final slash
 };

@@ -23,7 +23,7 @@ inline constexpr const char* kHostFunctionHeader = "spec/host_function.cuh";
 std::string nvcc_path();
 /// Throws an Error if there is no nvcc.
 const std::string& nvcc_version();
-/// The folder that holds it, from which it spells the paths of its headers.
+/// The folder that holds nvcc. The paths of its own headers start with it.
 const std::filesystem::path& nvcc_folder();
 /// What the environment tells nvcc and its host compiler.
 std::string nvcc_settings();

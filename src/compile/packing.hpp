@@ -1,4 +1,4 @@
-// Strings of any bytes in one: a zstd frame that holds each after a line with its length.
+// The container of the cache's files: a zstd frame that holds each field after a line with its length.
 #pragma once
 
 #include <span>

@@ -66,7 +66,7 @@ void Queue::work(const std::stop_token& closing) {
     lock.unlock();
     Outcome outcome = compiler_(job->variant, job->stop.get_token());
     lock.lock();
-    // What a stopped compiler says is nothing against the variant.
+    // A compiler that was stopped has failed through no fault of the variant.
     if (!job->stop.stop_requested()) finished_[to_string(job->variant)] = std::move(outcome);
     running_.erase(job);
     changed_.notify_all();

@@ -32,7 +32,8 @@ class Queue {
 
   /// `variants`, likeliest first, take the place of those that have not been started.
   void expect(std::span<const Variant> variants);
-  /// Waits for the outcome, and forgets it. If `variant` was not expected in time, the youngest job gives way to it.
+  /// Waits for the outcome, and forgets it. If `variant` was not expected in time, the newest job is stopped to make
+  /// room.
   Outcome take(const Variant& variant);
 
  private:

@@ -10,13 +10,13 @@
 namespace ridgeline::compile {
 
 struct Report {
-  int registers = 0;  ///< of each thread, at launch
+  int registers = 0;  ///< per thread, at launch
   int barriers = 0;
   std::size_t spill_store_bytes = 0;
   std::size_t spill_load_bytes = 0;
   std::size_t stack_bytes = 0;
   std::size_t static_shared_bytes = 0;
-  bool serialised_wgmma = false;  ///< each wgmma waits for the one before (C7510, C7511 and their kin)
+  bool serialised_wgmma = false;  ///< each wgmma waits for the one before (warnings such as C7510 and C7511)
   bool ignored_setmaxnreg = false;
 
   [[nodiscard]] std::size_t spill_bytes() const { return spill_store_bytes + spill_load_bytes; }

@@ -9,12 +9,12 @@
 namespace ridgeline::compile {
 
 /// Starts a traced source, so that a compiler that was not traced can be told from one that read nothing.
-inline constexpr std::string_view kTraceWitness = "#if __has_include(<ridgeline-was-traced>)\n#endif\n";
+inline constexpr std::string_view kTraceMarker = "#if __has_include(<ridgeline-was-traced>)\n#endif\n";
 
-/// The variables that make a program, and all that it starts, tell their paths on standard error.
+/// The variables that make a program, and all that it starts, print the paths that they try on standard error.
 std::vector<std::string> tracing_environment();
 
-/// The paths in what such a program wrote there, in order. None if the witness is not among them.
+/// The paths in what such a program wrote there, in order. None if the marker is not among them.
 std::vector<std::string> traced_paths(std::string_view standard_error);
 
 }  // namespace ridgeline::compile

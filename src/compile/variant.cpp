@@ -6,7 +6,7 @@
 namespace ridgeline::compile {
 namespace {
 
-// Spaces part the fields, so those within a field are escaped.
+// Spaces separate the fields, so those within a field are escaped.
 void append(std::string& line, std::string_view prefix, std::string_view field) {
   line += prefix;
   for (const char letter : field) {

@@ -14,7 +14,7 @@ struct Variant {
   std::vector<std::string> flags{};         ///< more options for the compiler
   std::vector<std::string> symbols{};       ///< `__device__` or `__constant__` variables that the host will look up
   bool is_host_function = false;            ///< `kernel` launches kernels itself, and nvcc compiles it
-  bool is_from_spec = false;                ///< its parameters are listed, and nvcc steps in if NVRTC fails
+  bool is_from_spec = false;                ///< its parameters are listed, and nvcc is tried if NVRTC fails
   std::string folder{};                     ///< where relative paths in `flags` start
 
   bool operator==(const Variant&) const = default;

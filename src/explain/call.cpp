@@ -10,7 +10,7 @@ namespace {
 
 using enum Counter;
 
-/// Under the first of the counter's names.
+/// Adds the value under the first of the counter's metric names.
 void add(Launch& launch, Counter counter, double value) {
   launch.samples.push_back({&*std::ranges::find(metrics(), counter, &Metric::counter), value});
 }
@@ -57,7 +57,8 @@ double resident_bytes_of(const Call& call) {
   return resident >= kStaysByItself * l2 && call.work.bytes - resident > l2 ? resident : 0;
 }
 
-/// An op may repeat or skip its launches, so a kernel is known by the size of its blocks, and then by its turn.
+/// An op may repeat or skip its launches, so a kernel is known by the size of its blocks, and then by its place in the
+/// order.
 const PlannedLaunch* match(const Call& call, double block_warps, std::size_t& turn) {
   const std::size_t count = call.launches.size();
   if (!std::ranges::all_of(call.launches, [](const PlannedLaunch& launch) { return launch.block.has_value(); }))
@@ -130,7 +131,9 @@ void advise_fusion(const Call& call, std::vector<Kernel>& kernels) {
 /// The algorithm's work over the call's time is the least that DRAM and the pipes can have done.
 Diagnosis diagnose_time(const Call& call, Counters counters) {
   const double time_us = *call.time_us;
-  const auto load = [&](double work, double peak) { return share(work / time_us * arch::kMicrosecondsASecond, peak); };
+  const auto load = [&](double work, double peak) {
+    return share(work / time_us * arch::kMicrosecondsPerSecond, peak);
+  };
   const double compute = load(call.work.flops, call.card.datasheet.flops(call.work.unit));
   counters.set(duration_us, time_us);
   counters.set(call_us, time_us);
@@ -139,7 +142,7 @@ Diagnosis diagnose_time(const Call& call, Counters counters) {
   if (call.work.unit != arch::Unit::fp32 && call.work.unit != arch::Unit::fp64) counters.set(tensor_busy, compute);
 
   Diagnosis diagnosis = diagnose(counters);
-  // The time of several launches cannot be laid at the door of the first one's grid.
+  // The time of several launches cannot be blamed on the first one's grid.
   if (call.launches.size() > 1) diagnosis.advice.clear();
   if (diagnosis.bottleneck == Bottleneck::unknown) {
     diagnosis.verdict =
@@ -184,7 +187,7 @@ std::vector<Kernel> diagnose_call(const Call& call, std::span<const Counted> cou
   for (Kernel& kernel : kernels) {
     Diagnosis& diagnosis = kernel.diagnosis;
     if (call.work.bytes > 0) diagnosis.intensity.algorithmic = call.work.flops / call.work.bytes;
-    // They name ncu's flags, which apply to a whole program.
+    // These hints name flags of ncu, and not of this command, so they must say so.
     for (std::string& missing : diagnosis.missing) missing += ", with ncu";
     const auto planned = std::ranges::find(call.launches, kernel.typical.name, &PlannedLaunch::name);
     if (planned == call.launches.end()) continue;

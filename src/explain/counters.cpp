@@ -203,11 +203,11 @@ const Metric* find_metric(std::string_view name) {
 
 Sample sample_of(const Metric& metric, double value) {
   constexpr double kPercent = 1e-2;
-  constexpr double kMicrosecondsANanosecond = 1e-3;
-  constexpr double kSecondsAMicrosecond = 1e-6;
+  constexpr double kMicrosecondsPerNanosecond = 1e-3;
+  constexpr double kSecondsPerMicrosecond = 1e-6;
   if (base::contains(metric.name, "pct")) return {&metric, value * kPercent};
-  if (metric.counter == duration_us) return {&metric, value * kMicrosecondsANanosecond};
-  return {&metric, metric.counter == dram_bytes_per_us ? value * kSecondsAMicrosecond : value};
+  if (metric.counter == duration_us) return {&metric, value * kMicrosecondsPerNanosecond};
+  return {&metric, metric.counter == dram_bytes_per_us ? value * kSecondsPerMicrosecond : value};
 }
 
 Counters to_counters(std::vector<Sample> samples) {

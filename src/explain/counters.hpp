@@ -14,9 +14,9 @@ namespace ridgeline::explain {
 enum class Counter : std::uint8_t {
   duration_us,
   cycles,
-  active_cycles,  ///< in which the mean SM holds a warp
-  instructions,   ///< of warps
-  active_lanes,   ///< in the mean instruction
+  active_cycles,  ///< cycles in which the average SM holds a warp
+  instructions,   ///< warp instructions
+  active_lanes,   ///< per instruction, on average
 
   sm_version,  ///< 90 for sm_90
   sm_count,
@@ -24,7 +24,7 @@ enum class Counter : std::uint8_t {
   block_threads,
   waves,
   registers,
-  shared_bytes,  ///< of a block, without what the driver reserves
+  shared_bytes,  ///< per block, without what the driver reserves
   blocks_by_registers,
   blocks_by_shared,
   blocks_by_slots,
@@ -56,25 +56,25 @@ enum class Counter : std::uint8_t {
 
   dram_bytes_per_us,
   dram_read_bytes,
-  l2_sectors,  ///< that the SMs asked of it
+  l2_sectors,  ///< sectors that the SMs requested from L2
   l2_atomic_sectors,
   l1_hit_rate,
   global_sectors,
   ideal_global_sectors,  ///< if every access were coalesced
-  load_sectors,          ///< with those of cp.async
+  load_sectors,          ///< includes the sectors of cp.async
   load_requests,
   load_bytes_per_sector,  ///< a byte that several lanes share counts once
   store_sectors,
   store_requests,
   store_bytes_per_sector,
-  copy_sectors,  ///< of cp.async
+  copy_sectors,  ///< sectors that cp.async read
   copy_requests,
   copy_bytes_per_sector,
   atomic_sectors,
   local_sectors,
   local_bytes_per_sector,
   spill_requests,
-  bulk_bytes,  ///< that TMA moved
+  bulk_bytes,  ///< bytes that TMA moved
   bulk_copies,
   shared_wavefronts,
   ideal_shared_wavefronts,
@@ -82,16 +82,16 @@ enum class Counter : std::uint8_t {
   shared_atomic_wavefronts,
 
   fp32_fmas_per_cycle,
-  half_fmas_per_cycle,  ///< of pairs; the compiler also sets registers with them
+  half_fmas_per_cycle,  ///< HFMA2 instructions, which the compiler also uses to set registers
   other_flops_per_cycle,
-  tensor_flops,  ///< of the types that wgmma has
+  tensor_flops,  ///< tensor-core FLOPs in the types that wgmma has
   tensor_fp64_flops,
-  wgmma_share,  ///< of the peak rate of such instructions
+  wgmma_share,  ///< wgmma's rate as a fraction of its peak
 
   // Only an op knows these.
   call_us,         ///< all its launches, timed without a profiler
-  needed_bytes,    ///< by the algorithm
-  resident_bytes,  ///< of inputs that L2 could keep, were it not for larger buffers
+  needed_bytes,    ///< bytes that the algorithm needs
+  resident_bytes,  ///< bytes of inputs that L2 could keep, were it not for larger buffers
   has_loaders,     ///< 1 if the warps are known to be specialised already
 };
 

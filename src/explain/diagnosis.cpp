@@ -7,6 +7,7 @@
 #include <span>
 #include <tuple>
 
+#include "base/names.hpp"
 #include "explain/proposals.hpp"
 
 namespace ridgeline::explain {
@@ -99,11 +100,11 @@ std::string verdict_of(const Diagnosis& diagnosis, const Model& model) {
 
 /// The compiler sends constants through the tensor pipe as multiply-adds of halves. Real ones use another pipe too.
 double half_flops_per_cycle(const Counters& counters) {
-  constexpr double kLanesACycle = 64;  // of an SM's tensor pipes
+  constexpr double kLanesPerCycle = 64;  // for all of an SM's tensor pipes together
   constexpr double kClearly = 1.1;
-  constexpr double kFlopsAPair = 4;
-  const double as_constants = counters[tensor_busy] * counters[sm_count] * kLanesACycle;
-  return counters[half_fmas_per_cycle] > kClearly * as_constants ? kFlopsAPair * counters[half_fmas_per_cycle] : 0;
+  constexpr double kFlopsPerPair = 4;
+  const double as_constants = counters[tensor_busy] * counters[sm_count] * kLanesPerCycle;
+  return counters[half_fmas_per_cycle] > kClearly * as_constants ? kFlopsPerPair * counters[half_fmas_per_cycle] : 0;
 }
 
 void add_intensity(const Counters& counters, const Model& model, Diagnosis& diagnosis) {
@@ -186,7 +187,7 @@ void advise_fusion(Kernel& kernel) {
 std::string_view to_string(Bottleneck bottleneck) {
   constexpr std::array<std::string_view, 11> kNames = {
       "atomics", "dram", "tensor", "l2", "l1", "issue", "arithmetic", "shared-memory", "latency", "launch", "unknown"};
-  return kNames.at(static_cast<std::size_t>(bottleneck));
+  return base::name_in(kNames, bottleneck);
 }
 
 std::string_view to_string(Unit unit) { return to_string(static_cast<Bottleneck>(unit)); }

@@ -51,16 +51,16 @@ void rank(std::vector<Advice>& advice);
 
 /// FLOPs for each byte at three levels, and by the algorithm.
 struct Intensity {
-  std::optional<double> requested{};  ///< by the threads
+  std::optional<double> requested{};  ///< per byte that the threads request
   std::optional<double> l2{};
   std::optional<double> dram{};
-  std::optional<double> algorithmic{};  ///< of the whole call, if the kernel is an op's
+  std::optional<double> algorithmic{};  ///< per byte that the whole call needs; known only for an op
 };
 
 struct Diagnosis {
   Bottleneck bottleneck = Bottleneck::unknown;
   std::string verdict{};  ///< one sentence
-  bool at_roof = false;   ///< with useful work, as far as the counters show
+  bool at_roof = false;   ///< A unit is near its peak, and the counters show no waste.
   PerUnit busy{0};
   Unit busiest = Unit::dram;
   std::optional<double> flops{};
@@ -79,12 +79,12 @@ struct Kernel {
   double min_us = 0;
   double max_us = 0;
   double total_us = 0;
-  double share = 0;  ///< of the profile's time
+  double share = 0;  ///< its fraction of the profile's time
   Diagnosis diagnosis{};
   std::optional<TopStall> stall{};
 };
 
-/// By falling total time.
+/// The kernel with the most total time comes first.
 std::vector<Kernel> diagnose_profile(std::vector<Launch> launches);
 
 }  // namespace ridgeline::explain

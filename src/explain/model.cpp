@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/names.hpp"
+
 namespace ridgeline::explain {
 namespace {
 
@@ -15,7 +17,7 @@ constexpr double kLaunchUs = 2.5;
 constexpr double kAlike = 0.95;
 /// No estimate goes beyond this factor, however idle every unit is.
 constexpr double kLargestSpeedup = 100;
-/// Of the traffic.
+/// This is a fraction of the traffic.
 constexpr double kNoticeableAtomics = 0.01;
 
 PerUnit busy_units(const Counters& counters, double sms_used) {
@@ -165,7 +167,7 @@ std::string_view describe(Unit unit) {
   constexpr std::array<std::string_view, kUnits.size()> kNames = {
       "L2's atomic unit",  "DRAM", "the tensor cores", "L2", "L1 and shared memory", "the issue slots",
       "an arithmetic pipe"};
-  return kNames.at(static_cast<std::size_t>(unit));
+  return base::name_in(kNames, unit);
 }
 
 Model build_model(const Counters& counters) {

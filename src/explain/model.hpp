@@ -1,4 +1,4 @@
-// The time model. A launch can end no sooner than its busiest unit has done its work, nor than its warps have sat out
+// The time model. A launch can end no sooner than its busiest unit has done its work, nor than its warps have finished
 // their waits. A remedy scales some of that work and some of those waits; the longer of the two is then the new time.
 // All times are shares of the launch's own.
 #pragma once
@@ -43,7 +43,7 @@ struct Waits {
 
 /// Where a launch's time and traffic go. What the counters do not show is 0.
 struct Model {
-  PerUnit busy{0};  ///< of each unit's peak rate
+  PerUnit busy{0};  ///< each unit's load, as a fraction of its peak rate
   Unit busiest = Unit::dram;
   bool all_roofs_known = false;
   Waits waits;          ///< shares of a warp's life; the rest is other waits
@@ -54,11 +54,11 @@ struct Model {
   bool hot_spot = false;
   bool uses_tensor = false;
   bool uses_shared = false;
-  double shared_part = 0;  ///< of L1's work; the rest is for global and local memory
+  double shared_part = 0;  ///< shared memory's part of L1's work
   double conflicts = 0;    ///< the part of shared memory's work that is replays
 
   double dram_bytes = 0;
-  double repeated_bytes = 0;  ///< at DRAM, beyond what the algorithm needs
+  double repeated_bytes = 0;  ///< DRAM traffic beyond what the algorithm needs
   double l2_bytes = 0;
   // Parts of the traffic that threads send through L1.
   double uncoalesced = 0;
@@ -78,7 +78,7 @@ struct Change {
 
 struct Estimate {
   double speedup = 1;
-  bool capped = false;  ///< by the roof of `next`
+  bool capped = false;  ///< The roof of `next` limits the speedup.
   Unit next = Unit::dram;
 };
 

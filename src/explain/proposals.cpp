@@ -19,7 +19,7 @@ constexpr double kLanes = arch::kWarpThreads;
 // What a usual first version of each remedy achieves. The counters cannot tell how far a given algorithm allows more.
 constexpr double kTileReuse = 16;     ///< uses of each loaded value
 constexpr double kPrivateReuse = 64;  ///< updates that a private copy absorbs for each one that it passes on
-constexpr double kCoarsening = 4;     ///< outputs a thread
+constexpr double kCoarsening = 4;     ///< outputs per thread
 constexpr double kStages = 4;         ///< tiles in flight
 constexpr double kHalf = 0.5;
 
@@ -257,14 +257,14 @@ Offer tiling(const Counters& counters, const Model& model) {
   proposal.change.work[Unit::l2] =
       std::max(cut(loads_at_l2, times), share(model.dram_bytes * proposal.change.work[Unit::dram], model.l2_bytes));
   // The first load of a byte still waits for DRAM, which takes as long as some ten that hit a cache.
-  constexpr double kHitsAMiss = 10;
-  proposal.change.waits.memory = cut(loads * (reuse - 1) / (reuse - 1 + kHitsAMiss), times);
+  constexpr double kHitsPerMiss = 10;
+  proposal.change.waits.memory = cut(loads * (reuse - 1) / (reuse - 1 + kHitsPerMiss), times);
   if (!has_tiles) {
     // A tile is read at fixed offsets and several values at once, where each global load needs its address.
-    constexpr double kIssuesARequest = 8;  // at both their peaks, on the cards with the slower memory pipes
-    const double of_instructions = counters.has(load_requests)
-                                       ? share(counters[load_requests], counters[instructions])
-                                       : share(counters[memory_pipes_busy], kIssuesARequest * model.busy[Unit::issue]);
+    constexpr double kIssuesPerRequest = 8;  // at both their peaks, on the cards with the slower memory pipes
+    const double of_instructions =
+        counters.has(load_requests) ? share(counters[load_requests], counters[instructions])
+                                    : share(counters[memory_pipes_busy], kIssuesPerRequest * model.busy[Unit::issue]);
     proposal.change.work[Unit::issue] = 1 - std::min(2 * of_instructions, kHalf);
     if (model.busy[Unit::issue] > kHalf) proposal.change.work[Unit::arithmetic] = proposal.change.work[Unit::issue];
   }
@@ -334,8 +334,8 @@ Offer occupancy(const Counters& counters, const Model& model) {
     limit = fmt::format("{:.0f} KiB of shared memory a block", counters[shared_bytes] / 1024);
     proposal.cost = "less shared memory a block means smaller tiles and less reuse";
   } else {
-    limit = fmt::format("{:.0f} registers a thread", counters[registers]);
-    proposal.cost = "fewer registers a thread may spill";
+    limit = fmt::format("{:.0f} registers per thread", counters[registers]);
+    proposal.cost = "fewer registers per thread may spill";
     proposal.change.overlap = std::min(proposal.change.overlap, 2.0);
   }
   proposal.evidence = fmt::format("with {}, an SM holds {} of the warps that it could, too few to hide their waits",
@@ -358,7 +358,7 @@ Offer coarsening(const Counters& counters, const Model& model) {
   const double rereads =
       (1 - model.conflicts) * lanes * (1 - share(counters[shared_atomic_wavefronts], counters[shared_wavefronts]));
 
-  Proposal proposal{Remedy::coarsening, "", register_cost("several outputs a thread take", counters)};
+  Proposal proposal{Remedy::coarsening, "", register_cost("several outputs per thread take", counters)};
   Change& change = proposal.change;
   change.work[Unit::issue] = change.waits.arithmetic = cut(overhead, kCoarsening);
   change.work[Unit::l1] = cut(model.shared_part * rereads, kCoarsening);
@@ -420,7 +420,7 @@ Offer tensor_cores(const Counters& counters, const Model& model) {
     proposal.change.work[Unit::issue] = proposal.change.waits.arithmetic = proposal.change.waits.shared = kHalf;
     return proposal;
   }
-  // Multiply-adds on tiles in shared memory are how a matrix product looks. At its own roof it is left in peace.
+  // Multiply-adds on tiles in shared memory are how a matrix product looks. One that is at its own roof gets no advice.
   const double fmas = share(counters[fp32_fmas_per_cycle] * counters[cycles], counters[instructions] * kLanes);
   if (fmas < kHalf || model.shared_part < kHalf || model.uses_tensor) return {};
   if (model.busiest == Unit::issue || model.busiest == Unit::arithmetic) return {};

@@ -4,7 +4,9 @@
 #include <array>
 #include <string>
 
-#include "arch/names.hpp"
+#include <fmt/format.h>
+
+#include "base/names.hpp"
 #include "base/text.hpp"
 
 namespace ridgeline::explain {
@@ -23,12 +25,12 @@ constexpr std::string_view kPages =
 
 std::span<const std::string_view> remedy_names() { return kNames; }
 
-std::string_view to_string(Remedy remedy) { return kNames.at(static_cast<std::size_t>(remedy)); }
+std::string_view to_string(Remedy remedy) { return base::name_in(kNames, remedy); }
 
 Remedy parse_remedy(std::string_view name) {
   std::string plain = base::lowercase(name);
   std::ranges::replace(plain, '_', '-');
-  return arch::parse_name<Remedy>("remedy", plain, kNames);
+  return base::parse_name<Remedy>("remedy", plain, kNames);
 }
 
 std::string_view page(Remedy remedy) {

@@ -13,7 +13,8 @@
 namespace ridgeline::explain {
 namespace {
 
-/// How both names of a stall start, and what the warp waits for. A warp that issues, or could, is not stalled.
+/// The prefix that CUPTI's and ncu's names of a stall share, and what the warp waits for. A warp that issues, or could,
+/// is not stalled.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kReasons = {{
     {"long_s", "global or local memory"},
     {"lg", "room in the queue of global and local accesses"},

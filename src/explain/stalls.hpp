@@ -14,7 +14,7 @@ struct StallSamples {
   std::string reason;  ///< as CUPTI or the source page names it: "long_scoreboard" or "long_sb"
   std::string file;    ///< empty if the instruction has no line
   int line = 0;
-  std::string text{};  ///< of the line, if it is known
+  std::string text{};  ///< the line's source text, if it is known
   double count = 0;
 };
 
@@ -22,12 +22,12 @@ struct SourceLine {
   std::string file;
   int line = 0;
   std::string text;
-  double share = 0;  ///< of the stall's samples
+  double share = 0;  ///< this line's fraction of the stall's samples
 };
 
 struct TopStall {
   std::string reason;  ///< "global or local memory"
-  double share = 0;    ///< of all samples
+  double share = 0;    ///< this stall's fraction of all samples
   std::vector<SourceLine> lines;
 };
 

@@ -46,7 +46,7 @@ class DeviceScope {
 /// The newest CUDA that the driver supports: 13000 for 13.0.
 int driver_version();
 
-/// Of the current device.
+/// The free memory of the current device.
 std::size_t free_memory_bytes();
 
 /// Waits for every stream of the current device, and throws an Error if a kernel faulted.

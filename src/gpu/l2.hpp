@@ -5,8 +5,7 @@
 
 namespace ridgeline::gpu {
 
-/// The share that persists of the stream's window, if `data` is in it, and else 0. It costs nothing while no L2Window
-/// lives.
+/// The hit ratio of the stream's L2 window if `data` is in it, and else 0. It costs nothing while no L2Window exists.
 float persisting_share(const void* data, Stream stream);
 
 }  // namespace ridgeline::gpu

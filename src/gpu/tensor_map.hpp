@@ -25,7 +25,7 @@ struct TensorMapSpec {
   DataType element = DataType::uint16;  ///< only reductions care about more than its size
   std::uint32_t rank = 0;
   std::array<std::uint64_t, kMaxTensorRank> extents{};       ///< elements, 1 to 2^32
-  std::array<std::uint64_t, kMaxTensorRank> stride_bytes{};  ///< of the same dimension; entry 0 is ignored
+  std::array<std::uint64_t, kMaxTensorRank> stride_bytes{};  ///< Entry 0 is ignored.
   std::array<std::uint32_t, kMaxTensorRank> box{};           ///< elements that one copy moves, 1 to 256
   Swizzle swizzle = Swizzle::none;
   L2Promotion l2_promotion = L2Promotion::bytes_128;

@@ -16,12 +16,12 @@
 
 namespace ridgeline::measure {
 
-/// Of inputs whose outputs are never judged. They only have to be valid, and other than those of any other seed.
+/// The seed of inputs whose outputs are never checked. They only have to be valid, and to differ from all others.
 inline constexpr std::uint64_t kDecoySeed = ~std::uint64_t{0};
 
 struct CheckOptions {
   std::uint64_t seed = 1;
-  /// On each side of every buffer. With 0, compute-sanitizer sees the buffers' true bounds.
+  /// The size of the guard band on each side of every buffer. With 0, compute-sanitizer sees the buffers' true bounds.
   std::size_t guard_bytes = std::size_t{64} * 1024;
   /// For an op without a reference. If false, only faults and stray writes are found.
   bool holds_to_default = true;

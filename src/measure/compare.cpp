@@ -11,32 +11,20 @@
 
 #include "measure/scales.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/elements.hpp"
 
 namespace ridgeline::measure {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-/// The value of each bit pattern of a float of 8 or 16 bits. e4m3 has no infinity, and uses all but the last
-/// mantissa of its top exponent for numbers.
-template <unsigned kExponentBits, unsigned kMantissaBits, bool kHasInfinity = true>
+/// The value of each bit pattern of a float of 8 or 16 bits.
+template <DataType kType>
 const std::vector<double>& float_values() {
   static const std::vector<double> values = [] {
-    constexpr int kMantissas = 1U << kMantissaBits;
-    constexpr int kExponents = 1U << kExponentBits;
-    constexpr int kShift = kExponents / 2 - 1 + kMantissaBits;
-    std::vector<double> table(std::size_t{2} * kExponents * kMantissas);
-    for (int bits = 0; bits < kExponents * kMantissas; ++bits) {
-      const int exponent = bits / kMantissas;
-      const int mantissa = bits % kMantissas;
-      double value = std::ldexp(exponent == 0 ? mantissa : kMantissas + mantissa, std::max(exponent, 1) - kShift);
-      if (exponent == kExponents - 1 && (kHasInfinity || mantissa == kMantissas - 1)) {
-        value = mantissa == 0 ? kInfinity : kNan;
-      }
-      table[bits] = value;
-      table[bits + table.size() / 2] = -value;
-    }
+    const spec::Format format = spec::element(kType).format;
+    std::vector<double> table(2 * format.sign());
+    for (std::size_t bits = 0; bits < table.size(); ++bits) table[bits] = spec::decode(format, bits);
     return table;
   }();
   return values;
@@ -65,9 +53,9 @@ struct Tally {
 };
 
 struct Sums {
-  double error = 0;      ///< of squares
-  double reference = 0;  ///< of squares
-  Worst element;         ///< by absolute difference
+  double error = 0;      ///< the sum of squared errors
+  double reference = 0;  ///< the sum of squared reference values
+  Worst element;         ///< the largest absolute error
 
   void add(std::size_t index, double difference, double magnitude) {
     error += difference * difference;
@@ -94,7 +82,7 @@ class Allowance {
   [[nodiscard]] bool has_huge_values() const { return whole_.is_split(); }
   [[nodiscard]] bool is_in_lowest_group(double magnitude) const { return whole_.is_in_lowest_group(magnitude); }
 
-  /// Quick to find, and never more than `most`.
+  /// A lower bound on `most` that is quick to compute.
   [[nodiscard]] double least(double magnitude) const { return of_scale(whole_.of(magnitude)); }
 
   /// A small element in a row or a column of huge sums may be one of them that cancelled.
@@ -296,14 +284,14 @@ class Comparison {
   bool bounds_elements_ = false;
 
   Sums whole_;
-  Sums beside_huge_;  ///< of the elements that the huge ones would hide in `whole_`
+  Sums beside_huge_;  ///< sums over the elements that the huge ones would hide in `whole_`
   std::size_t nans_ = 0;
   double summed_ = 0;
   Tally unwritten_;
   Tally not_finite_;
-  Worst row_;            ///< by relative L2 error, at that row's worst element
-  Worst zero_row_;       ///< among rows whose reference is all zero
-  Worst excess_;         ///< by how far an element is beyond its own bound
+  Worst row_;            ///< the largest relative L2 error of a row, at that row's worst element
+  Worst zero_row_;       ///< the largest error in rows whose reference is all zero
+  Worst excess_;         ///< the element that is furthest beyond its own bound
   double exceeded_ = 0;  ///< the allowance of that element
   std::size_t out_of_bounds_ = 0;
 };
@@ -325,13 +313,13 @@ auto visit_elements(const plan::Buffer& buffer, std::span<const std::byte> bytes
     case DataType::fp32:
       return native(float{});
     case DataType::fp16:
-      return tabled(std::uint16_t{}, float_values<5, 10>());
+      return tabled(std::uint16_t{}, float_values<DataType::fp16>());
     case DataType::bf16:
-      return tabled(std::uint16_t{}, float_values<8, 7>());
+      return tabled(std::uint16_t{}, float_values<DataType::bf16>());
     case DataType::e4m3:
-      return tabled(std::uint8_t{}, float_values<4, 3, false>());
+      return tabled(std::uint8_t{}, float_values<DataType::e4m3>());
     case DataType::e5m2:
-      return tabled(std::uint8_t{}, float_values<5, 2>());
+      return tabled(std::uint8_t{}, float_values<DataType::e5m2>());
     case DataType::int64:
       return native(std::int64_t{});
     case DataType::int32:

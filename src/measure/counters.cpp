@@ -18,7 +18,7 @@ namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 
-// Every kernel has some of each. If a session says otherwise, it did not count.
+// These metrics are above zero for every kernel, so a session that reports zero has counted nothing.
 constexpr const char* kDuration = "gpu__time_duration.sum";
 constexpr const char* kPatchedInstructions = "smsp__sass_inst_executed.sum";
 
@@ -47,7 +47,7 @@ class Config {
  public:
   Config(const Cupti& api, const Chip& chip, std::span<const std::string> wanted)
       : api_(&api), host_(open_host(api, chip)) {
-    // One bad name spoils a host for good, so the names are looked up first.
+    // One bad name makes CUPTI's host object unusable, so the names are looked up first.
     for (const std::string& name : wanted) {
       auto lookup = RIDGELINE_PARAMETERS(Profiler_Host_GetMetricProperties);
       lookup.pHostObject = host_.get();
@@ -55,7 +55,7 @@ class Config {
       if (api.get_metric_properties(&lookup) == CUPTI_SUCCESS) names.push_back(name.c_str());
     }
     if (add(host_, names) != CUPTI_SUCCESS) {
-      // A slice of a card knows the names of counters that it may not use.
+      // A MIG slice knows the names of counters that it may not use.
       std::erase_if(names, [&](const char* name) { return add(open_host(api, chip), {&name, 1}) != CUPTI_SUCCESS; });
       host_ = open_host(api, chip);
       api.check(add(host_, names), "schedule the metrics");
@@ -202,7 +202,7 @@ class Session {
     api_->check(api_->set_config(&setting), "configure the profiler");
   }
 
-  /// Returns whether it was the last.
+  /// Returns whether this pass was the last.
   bool run_pass(const Replay& replay) {
     replay.reset();
     auto starting = RIDGELINE_PARAMETERS(RangeProfiler_Start);

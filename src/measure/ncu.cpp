@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -36,26 +34,6 @@ std::optional<std::string> find_ncu() {
   }
   return std::nullopt;
 }
-
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(fs::temp_directory_path() / "ridgeline-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) {
-      throw Error(fmt::format("cannot make {}: {}.", base::in_quotes(path_), std::generic_category().message(errno)));
-    }
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  [[nodiscard]] const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 /// ncu's first error; empty if it printed none.
 std::string first_error(const base::Exit& exit) {
@@ -112,10 +90,10 @@ NcuReport NcuReport::open(const std::string& path) {
 NcuReport NcuReport::profile(std::span<const std::string> command, const std::function<void(const std::string&)>& log) {
   const std::optional<std::string> ncu = find_ncu();
   if (!ncu) throw NoDeviceError(fmt::format("profiling a command needs ncu; {}.", kInstall));
-  const auto folder = std::make_shared<const ScratchFolder>();
+  const auto folder = std::make_shared<const base::TemporaryFolder>();
   NcuReport report;
   report.ncu_ = *ncu;
-  report.path_ = folder->path() + "/profile.ncu-rep";
+  report.path_ = *folder / "profile.ncu-rep";
   report.folder_ = folder;
   std::vector<std::string> words = {
       *ncu, "--set", "full", "--clock-control", "none", "--target-processes", "all", "--export", report.path_, "--"};

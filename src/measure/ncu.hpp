@@ -22,7 +22,7 @@ class NcuReport {
   /// a NoDeviceError if ncu or the GPU is absent or counters are denied.
   static NcuReport profile(std::span<const std::string> command, const std::function<void(const std::string&)>& log);
 
-  /// Of all launches, as CSV. Throws an InputError if ncu cannot read the report.
+  /// The raw page of all launches, as CSV. Throws an InputError if ncu cannot read the report.
   [[nodiscard]] std::string raw_page() const;
   /// The samples at each source line of one launch, as CSV. It has none unless the kernel has line numbers.
   [[nodiscard]] std::string source_page(std::int64_t id) const;
@@ -30,7 +30,7 @@ class NcuReport {
  private:
   std::string ncu_;
   std::string path_;
-  std::shared_ptr<const void> folder_;  ///< that holds a report of our own
+  std::shared_ptr<const void> folder_;  ///< Keeps the temporary folder of a report that `profile` made.
 };
 
 }  // namespace ridgeline::measure

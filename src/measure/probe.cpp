@@ -23,7 +23,7 @@ namespace {
 using probe::kChunkBytes;
 using probe::kThreads;
 
-constexpr double kFlopsAStep = 2;
+constexpr double kFlopsPerStep = 2;
 constexpr std::uint32_t kTwoBf16Ones = 0x3F803F80;
 
 compile::Variant variant(std::string_view kernel) {
@@ -38,14 +38,14 @@ std::optional<std::string_view> tensor_kernel(const arch::Architecture& architec
   return "multiply_mma";
 }
 
-/// One full wave.
+/// A grid of exactly one full wave of blocks.
 gpu::LaunchShape filling(gpu::Kernel kernel, int sms) {
   gpu::LaunchShape shape{.block = {kThreads}};
   shape.grid.x = static_cast<std::uint32_t>(sms * gpu::max_active_blocks(kernel, shape));
   return shape;
 }
 
-/// The shortest of several, since a roof is what the card can do at best.
+/// Takes the shortest of several times, since a roof is what the card can do at best.
 double best_us(Stream stream, const std::function<void()>& enqueue) {
   constexpr int kTimings = 5;
   const std::vector<gpu::Event> events(kTimings + 1);
@@ -73,21 +73,21 @@ class Probe {
 
   [[nodiscard]] std::size_t threads() const { return shape_.grid.count() * kThreads; }
 
-  void verify(const gpu::DeviceBuffer& ones, std::uint64_t steps_a_round) const {
+  void verify(const gpu::DeviceBuffer& ones, std::uint64_t steps_per_round) const {
     constexpr int kRounds = 2;
     launch(ones, kRounds);
     const std::vector<std::uint32_t> tallies = tallies_.download<std::uint32_t>(stream_);
     const std::uint64_t steps = std::accumulate(tallies.begin(), tallies.end(), std::uint64_t{0});
-    if (steps != kRounds * steps_a_round)
-      throw Error(fmt::format("the probe {} took {} steps in place of {}", name_, steps, kRounds * steps_a_round));
+    if (steps != kRounds * steps_per_round)
+      throw Error(fmt::format("the probe {} took {} steps in place of {}", name_, steps, kRounds * steps_per_round));
   }
 
-  [[nodiscard]] double rounds_a_second(const gpu::DeviceBuffer& input) const {
+  [[nodiscard]] double rounds_per_second(const gpu::DeviceBuffer& input) const {
     constexpr double kMostRounds = 1 << 20;
     constexpr double kLongEnough = 0.5;
     for (double rounds = 1;;) {
       const double us = std::max(best_us(stream_, [&] { launch(input, static_cast<int>(rounds)); }), 1.0);
-      if (us >= kLongEnough * launch_us_ || rounds >= kMostRounds) return rounds / us * arch::kMicrosecondsASecond;
+      if (us >= kLongEnough * launch_us_ || rounds >= kMostRounds) return rounds / us * arch::kMicrosecondsPerSecond;
       rounds = std::min(std::ceil(rounds * launch_us_ / us), kMostRounds);
     }
   }
@@ -106,12 +106,12 @@ class Probe {
   gpu::DeviceBuffer tallies_;
 };
 
-double bytes_a_second(std::size_t bytes, const ProbeSizes& sizes, Stream stream) {
+double bytes_per_second(std::size_t bytes, const ProbeSizes& sizes, Stream stream) {
   const gpu::DeviceBuffer buffer(bytes / kChunkBytes * kChunkBytes);
   buffer.memset(1, stream);
   const Probe probe("read_global", sizes, stream);
   probe.verify(buffer, buffer.bytes() / kChunkBytes);
-  return probe.rounds_a_second(buffer) * static_cast<double>(buffer.bytes());
+  return probe.rounds_per_second(buffer) * static_cast<double>(buffer.bytes());
 }
 
 std::vector<std::uint32_t> operands_of(std::uint32_t word) {
@@ -131,14 +131,14 @@ std::vector<std::uint32_t> random_bf16() {
   return words;
 }
 
-double steps_a_second(std::string_view kernel, int steps_a_thread, std::uint32_t one, const ProbeSizes& sizes,
-                      Stream stream) {
+double steps_per_second(std::string_view kernel, int steps_per_thread, std::uint32_t one, const ProbeSizes& sizes,
+                        Stream stream) {
   const auto operands = gpu::DeviceBuffer::from(operands_of(one), stream);
   const Probe probe(kernel, sizes, stream);
-  const std::uint64_t steps = probe.threads() * static_cast<std::uint64_t>(steps_a_thread);
+  const std::uint64_t steps = probe.threads() * static_cast<std::uint64_t>(steps_per_thread);
   probe.verify(operands, steps);
   if (one == kTwoBf16Ones) operands.upload(random_bf16(), stream);
-  return probe.rounds_a_second(operands) * static_cast<double>(steps);
+  return probe.rounds_per_second(operands) * static_cast<double>(steps);
 }
 
 double launch_us(Stream stream) {
@@ -173,13 +173,13 @@ Roofs probe_roofs(const ProbeSizes& sizes) {
   Stream stream = owned.get();
   const auto tensor = tensor_kernel(*gpu::current_device().card.architecture);
   // The tensor cores come last of the rates, since their power lowers the clock for a while.
-  Roofs roofs{.dram_bytes = bytes_a_second(sizes.dram_bytes, sizes, stream),
-              .l2_bytes = bytes_a_second(sizes.l2_bytes, sizes, stream),
-              .shared_bytes = kChunkBytes * steps_a_second("read_shared", probe::kSharedSteps, 1, sizes, stream),
-              .fp32_flops = kFlopsAStep * steps_a_second("multiply_fp32", probe::kFp32Steps, 1, sizes, stream),
+  Roofs roofs{.dram_bytes = bytes_per_second(sizes.dram_bytes, sizes, stream),
+              .l2_bytes = bytes_per_second(sizes.l2_bytes, sizes, stream),
+              .shared_bytes = kChunkBytes * steps_per_second("read_shared", probe::kSharedSteps, 1, sizes, stream),
+              .fp32_flops = kFlopsPerStep * steps_per_second("multiply_fp32", probe::kFp32Steps, 1, sizes, stream),
               .launch_us = launch_us(stream)};
   if (tensor)
-    roofs.tensor_16_flops = kFlopsAStep * steps_a_second(*tensor, probe::kTensorSteps, kTwoBf16Ones, sizes, stream);
+    roofs.tensor_16_flops = kFlopsPerStep * steps_per_second(*tensor, probe::kTensorSteps, kTwoBf16Ones, sizes, stream);
   return roofs;
 }
 

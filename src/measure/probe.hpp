@@ -10,21 +10,21 @@
 
 namespace ridgeline::measure {
 
-/// Rates a second.
+/// Rates per second.
 struct Roofs {
   double dram_bytes = 0;
   double l2_bytes = 0;
   double shared_bytes = 0;
   double fp32_flops = 0;
   double tensor_16_flops = 0;  ///< 0 where no probe has the card's own instruction
-  double launch_us = 0;        ///< of an empty kernel in a graph
+  double launch_us = 0;        ///< the time of an empty kernel in a graph
 };
 
 struct ProbeSizes {
   std::size_t dram_bytes = 0;  ///< far more than L2 holds
-  std::size_t l2_bytes = 0;    ///< few enough to stay in it
-  int sms = 0;                 ///< to fill with blocks
-  double launch_us = 0;        ///< that each timed launch should last
+  std::size_t l2_bytes = 0;    ///< few enough to stay in L2
+  int sms = 0;                 ///< how many SMs to fill with blocks
+  double launch_us = 0;        ///< how long each timed launch should last
 };
 
 ProbeSizes probe_sizes(const arch::Card& card);

@@ -42,7 +42,7 @@ void ProfiledCall::reset() const {
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     if (originals_[index].bytes() > 0) buffers_[index].copy_from(originals_[index], stream_.get());
   }
-  // By reading, since lines that were written would be charged to the kernel that evicts them.
+  // L2 is flushed by reading, since lines that were written would be charged to the kernel that evicts them.
   read_through_l2(filler_, stream_.get());
   stream_.synchronize();
 }

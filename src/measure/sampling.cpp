@@ -49,7 +49,7 @@ class Records {
 
 class Sampler {
  public:
-  /// Told of the samples at one instruction of a function, for one reason.
+  /// Receives the samples at one instruction of a function, for one reason.
   using Visitor =
       std::function<void(const char* function, std::uint64_t offset, const std::string& reason, std::uint32_t count)>;
 

@@ -19,8 +19,8 @@ struct SourcePlace {
   int line = 0;
 };
 
-/// Of the instruction `offset` bytes into the cubin's kernel; nothing unless it was compiled with -lineinfo. Needs no
-/// GPU.
+/// The source line of the instruction `offset` bytes into the cubin's kernel; nothing unless it was compiled with
+/// -lineinfo. Needs no GPU.
 std::optional<SourcePlace> find_source(const compile::Cubin& cubin, std::uint64_t offset);
 
 struct SampledStall {

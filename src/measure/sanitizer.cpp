@@ -58,7 +58,7 @@ std::optional<std::string> Sanitizer::operator()(const plan::Tiling& tiling) con
 
 void run_sanitized(const plan::Op& op, const plan::Tiling& tiling) {
   const plan::Prepared prepared = plan::prepare(op.plan(tiling, gpu::current_device().card));
-  // The default tiling is left out, since its faults would be laid to this one.
+  // The default tiling is left out, since its faults would be blamed on this one.
   if (const Verdict verdict = Checker(op, {.guard_bytes = 0, .holds_to_default = false}).check(prepared);
       !verdict.passed())
     throw Error(verdict.failure);

@@ -15,7 +15,7 @@ class Sanitizer {
   /// compute-sanitizer is in $CUDA_HOME, on $PATH or in /usr/local/cuda.
   explicit Sanitizer(std::vector<std::string> command);
 
-  /// The first complaint, if there is any.
+  /// The first error, if there is any.
   std::optional<std::string> operator()(const plan::Tiling& tiling) const;
 
  private:

@@ -13,14 +13,14 @@ namespace ridgeline::measure {
 /// the tail of a GELU, are rightly held to the ordinary ones' scale.
 class Scales {
  public:
-  /// Of every `stride`-th value.
+  /// Looks at every `stride`-th value.
   explicit Scales(std::span<const double> values, std::size_t stride = 1);
 
   [[nodiscard]] bool is_split() const { return groups_.size() > 1; }
   [[nodiscard]] bool is_in_lowest_group(double magnitude) const { return magnitude <= groups_.front().largest; }
   /// The root mean square of the group that holds `magnitude`.
   [[nodiscard]] double of(double magnitude) const;
-  /// That of all the values, with those that are not finite counted as 0.
+  /// The root mean square of all the values, with those that are not finite counted as 0.
   [[nodiscard]] double overall() const { return overall_; }
 
  private:

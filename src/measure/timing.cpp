@@ -24,7 +24,7 @@ constexpr std::size_t kAlignment = 512;  // as PyTorch's allocator gives
 
 struct Contestant {
   gpu::Graph graph;
-  int replays = 1;  ///< in a round
+  int replays = 1;  ///< per round
   std::vector<double> rounds_us{};
 };
 
@@ -117,7 +117,7 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int
     if (is_launched_by_user(prepared.plan)) require_work(graph);
     if (restore_) restore_->replay(stream_.get());
     graph.replay(stream_.get());  // The first replay also uploads the graph.
-    const double replay_us = std::max(microseconds_a_replay(graph, 1), kLeastReplayUs);
+    const double replay_us = std::max(microseconds_per_replay(graph, 1), kLeastReplayUs);
     field.push_back({std::move(graph), std::max(1, static_cast<int>(std::lround(kRoundUs / replay_us)))});
   }
   for (int round = 0; round < rounds; ++round) {
@@ -126,7 +126,7 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int
         // Keeps the device busy while the host enqueues the round, so that the round holds no idle time.
         contestant.graph.replay(stream_.get());
       }
-      const double replay_us = microseconds_a_replay(contestant.graph, contestant.replays);
+      const double replay_us = microseconds_per_replay(contestant.graph, contestant.replays);
       contestant.rounds_us.push_back(replay_us / static_cast<double>(copies_.count));
     }
   }
@@ -164,7 +164,7 @@ std::vector<void*> Timer::addresses(std::size_t copy) const {
   return addresses;
 }
 
-double Timer::microseconds_a_replay(const gpu::Graph& graph, int replays) const {
+double Timer::microseconds_per_replay(const gpu::Graph& graph, int replays) const {
   const gpu::Event start;
   const gpu::Event end;
   const int in_a_row = restore_ ? 1 : replays;

@@ -22,7 +22,7 @@ namespace ridgeline::measure {
 
 inline constexpr int kRounds = 7;
 
-/// Of one call, over the rounds.
+/// The time of one call, summarised over the rounds.
 struct Timing {
   double median_us = 0;
   double min_us = 0;
@@ -59,11 +59,11 @@ class Timer {
   [[nodiscard]] std::vector<void*> addresses(std::size_t copy) const;
   void enqueue_restoring(std::span<const plan::Buffer> buffers) const;
   void require_work(const gpu::Graph& graph) const;
-  [[nodiscard]] double microseconds_a_replay(const gpu::Graph& graph, int replays) const;
+  [[nodiscard]] double microseconds_per_replay(const gpu::Graph& graph, int replays) const;
 
   const plan::Op* op_;
   gpu::OwnedStream stream_;
-  std::vector<std::size_t> offsets_;  ///< of each buffer within a copy
+  std::vector<std::size_t> offsets_;  ///< where each buffer starts within a copy
   std::size_t copy_bytes_ = 0;
   Copies copies_;
   gpu::DeviceBuffer memory_;

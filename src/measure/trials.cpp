@@ -1,12 +1,9 @@
 #include "measure/trials.hpp"
 
-#include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 
 #include "base/files.hpp"
-#include "base/text.hpp"
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
 #include "measure/timing.hpp"
@@ -28,10 +25,10 @@ class LocalTrials final : public Trials {
     const auto add = [&](const plan::Op& op) {
       Checker checker(op, {.seed = seed});
       Timer timer(op, seed);
-      stations_.push_back({&op, std::move(checker), std::move(timer)});
+      problems_.push_back({&op, std::move(checker), std::move(timer)});
       problems.push_back(op.describe());
     };
-    stations_.clear();
+    problems_.clear();
     add(*op_);
     for (const auto& other : others_of_class_) {
       try {
@@ -46,15 +43,15 @@ class LocalTrials final : public Trials {
   [[nodiscard]] std::string problem_class() const { return op_->problem_class(); }
 
   void load(const plan::Tiling& tiling) const {
-    for (const Station& station : stations_) static_cast<void>(station.prepare(tiling));
+    for (const Problem& problem : problems_) static_cast<void>(problem.prepare(tiling));
     if (!op_->has_reference())
-      static_cast<void>(stations_.at(0).prepare(op_->default_tiling(gpu::current_device().card)));
+      static_cast<void>(problems_.at(0).prepare(op_->default_tiling(gpu::current_device().card)));
   }
 
   void check(const plan::Tiling& tiling) override {
-    for (const Station& station : stations_) {
-      if (const Verdict verdict = station.checker.check(station.prepare(tiling)); !verdict.passed()) {
-        throw WrongResultError("wrong" + (station.op == op_ ? "" : " at " + station.op->describe()) + ": " +
+    for (const Problem& problem : problems_) {
+      if (const Verdict verdict = problem.checker.check(problem.prepare(tiling)); !verdict.passed()) {
+        throw WrongResultError("wrong" + (problem.op == op_ ? "" : " at " + problem.op->describe()) + ": " +
                                verdict.failure);
       }
     }
@@ -62,13 +59,13 @@ class LocalTrials final : public Trials {
 
   Times time(std::span<const plan::Tiling> tilings, int rounds) override {
     Times times(tilings.size());
-    for (const Station& station : stations_) {
+    for (const Problem& problem : problems_) {
       std::vector<plan::Prepared> contestants;
       contestants.reserve(tilings.size());
       for (const plan::Tiling& tiling : tilings) {
-        contestants.push_back(station.prepare(tiling));
+        contestants.push_back(problem.prepare(tiling));
       }
-      const std::vector<Timing> timings = station.timer.time(contestants, rounds);
+      const std::vector<Timing> timings = problem.timer.time(contestants, rounds);
       for (std::size_t index = 0; index < tilings.size(); ++index) {
         times[index].push_back(timings[index].median_us);
       }
@@ -77,7 +74,7 @@ class LocalTrials final : public Trials {
   }
 
  private:
-  struct Station {
+  struct Problem {
     const plan::Op* op;
     Checker checker;
     Timer timer;
@@ -89,7 +86,7 @@ class LocalTrials final : public Trials {
 
   const plan::Op* op_;
   std::vector<std::unique_ptr<plan::Op>> others_of_class_;
-  std::vector<Station> stations_;
+  std::vector<Problem> problems_;
 };
 
 /// A request is [verb, argument...].
@@ -113,29 +110,6 @@ json perform(LocalTrials& trials, const json& request) {
     trials.load(tiling_of(request.at(1)));
   }
   return nullptr;
-}
-
-/// Other errors, such as a lack of memory or a bad memory chip, may be gone next time.
-bool is_kernels_fault(std::string_view message) {
-  constexpr std::array kCauses{"ILLEGAL_ADDRESS",         "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE",
-                               "ILLEGAL_INSTRUCTION",     "INVALID_PC",         "HARDWARE_STACK_ERROR",
-                               "LAUNCH_OUT_OF_RESOURCES", "LAUNCH_FAILED",      "ASSERT"};
-  return std::ranges::any_of(
-      kCauses, [&](const char* cause) { return base::contains(message, std::string("CUDA_ERROR_") + cause); });
-}
-
-/// A reply holds a "result", or an "error" and its "kind".
-json answer(LocalTrials& trials, const json& request) {
-  try {
-    json result = perform(trials, request);
-    return {{"result", std::move(result)}};
-  } catch (const InputError& error) {
-    return {{"error", error.what()}, {"kind", "input"}};
-  } catch (const WrongResultError& error) {
-    return {{"error", error.what()}, {"kind", "wrong"}};
-  } catch (const std::exception& error) {
-    return {{"error", error.what()}, {"kind", is_kernels_fault(error.what()) ? "fault" : "other"}};
-  }
 }
 
 class IsolatedTrials final : public Trials {
@@ -174,7 +148,7 @@ class IsolatedTrials final : public Trials {
   /// Each worker reads the spec anew. An edit is no tiling's failure, so it is not thrown as an Error.
   void start() {
     worker_ = std::make_unique<Worker>(command_);
-    const std::string problem_class = ask({"class"}).dump();
+    const std::string problem_class = ask(json::array({"class"})).dump();
     if (problem_class_.value_or(problem_class) != problem_class) {
       worker_.reset();
       throw std::runtime_error("the spec or its source was edited during the search. Tune again.");
@@ -187,31 +161,18 @@ class IsolatedTrials final : public Trials {
     try {
       if (!worker_) open(seed_);
     } catch (const FaultError& error) {
-      throw Error(error.what());  // It is the reference's, and not this tiling's.
+      throw Error(error.what());  // The reference faulted, and not this tiling.
     }
     ask({"load", tiling.to_string()});
   }
 
-  /// Even a wrong result retires the worker: the kernel may have written anywhere.
+  /// Any error ends the worker, even a wrong result: the kernel may have written anywhere.
   json ask(const json& request, std::optional<std::chrono::seconds> limit = std::nullopt) {
     const base::FileLock turn(lock_);
     std::unique_ptr<Worker> worker = std::move(worker_);
-    const json reply = json::parse(worker->ask(request.dump(), limit));
-    if (reply.contains("error")) {
-      const std::string message = reply.at("error");
-      if (reply.at("kind") == "wrong") {
-        throw WrongResultError(message);
-      }
-      if (reply.at("kind") == "fault") {
-        throw FaultError(message);
-      }
-      if (reply.at("kind") == "input") {
-        throw InputError(message);
-      }
-      throw Error(message);
-    }
+    json result = worker->ask(request, limit);
     worker_ = std::move(worker);
-    return reply.at("result");
+    return result;
   }
 
   std::vector<std::string> command_;
@@ -234,9 +195,7 @@ std::unique_ptr<Trials> local_trials(const plan::Op& op) { return std::make_uniq
 
 void serve_trials(const plan::Op& op) {
   LocalTrials trials(op);
-  serve([&trials](const std::string& request) {
-    return answer(trials, json::parse(request)).dump(-1, ' ', false, json::error_handler_t::replace);
-  });
+  serve([&trials](const json& request) { return perform(trials, request); });
 }
 
 }  // namespace ridgeline::measure

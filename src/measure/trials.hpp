@@ -9,17 +9,13 @@
 #include <string>
 #include <vector>
 
+#include "measure/worker.hpp"
 #include "plan/op.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
 
-class WrongResultError : public Error {
- public:
-  using Error::Error;
-};
-
-/// A call throws an Error that gives the reason if a tiling fails, and later calls are none the worse for it.
+/// A call throws an Error that gives the reason if a tiling fails, and later calls still work.
 class Trials {
  public:
   virtual ~Trials() = default;

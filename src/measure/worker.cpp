@@ -2,10 +2,8 @@
 
 #include <fmt/format.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,21 +11,24 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <nlohmann/json.hpp>
 #include <system_error>
 #include <utility>
 
+#include "base/text.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
 namespace {
 
+using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kChildSocket = 3;
 
 /// A peer that is gone shows when its answer is read.
-void send_line(int socket, const std::string& text) {
-  const std::string line = text + '\n';
+void send_message(int socket, const json& message) {
+  const std::string line = message.dump(-1, ' ', false, json::error_handler_t::replace) + '\n';
   for (std::size_t sent = 0; sent < line.size();) {
     const ssize_t count = send(socket, &line[sent], line.size() - sent, MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) {
@@ -38,7 +39,7 @@ void send_line(int socket, const std::string& text) {
 }
 
 /// Nothing if the peer is gone or the deadline passes. The peer sends no second line before it gets an answer.
-std::optional<std::string> receive_line(int socket, Clock::time_point deadline) {
+std::optional<json> receive_message(int socket, Clock::time_point deadline) {
   constexpr int kPollMilliseconds = 100;
   std::string line;
   std::array<char, BUFSIZ> chunk{};
@@ -54,71 +55,70 @@ std::optional<std::string> receive_line(int socket, Clock::time_point deadline) 
       return std::nullopt;
     }
   }
-  line.pop_back();
-  return line;
+  return json::parse(line);
 }
 
-[[noreturn]] void throw_unstartable(int cause) {
-  throw Error(fmt::format("cannot start the worker process: {}.", std::generic_category().message(cause)));
+/// Errors that are not listed, such as a lack of memory, may be gone next time.
+bool is_kernels_fault(std::string_view message) {
+  constexpr std::array kCauses{"ILLEGAL_ADDRESS",         "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE",
+                               "ILLEGAL_INSTRUCTION",     "INVALID_PC",         "HARDWARE_STACK_ERROR",
+                               "LAUNCH_OUT_OF_RESOURCES", "LAUNCH_FAILED",      "ASSERT"};
+  return std::ranges::any_of(
+      kCauses, [&](const char* cause) { return base::contains(message, std::string("CUDA_ERROR_") + cause); });
+}
+
+json reply_to(const json& request, const std::function<json(const json&)>& answer) {
+  try {
+    json result = answer(request);
+    return {{"result", std::move(result)}};
+  } catch (const InputError& error) {
+    return {{"error", error.what()}, {"kind", "input"}};
+  } catch (const WrongResultError& error) {
+    return {{"error", error.what()}, {"kind", "wrong"}};
+  } catch (const std::exception& error) {
+    return {{"error", error.what()}, {"kind", is_kernels_fault(error.what()) ? "fault" : "other"}};
+  }
+}
+
+json result_of(const json& reply) {
+  if (!reply.contains("error")) return reply.at("result");
+  const std::string message = reply.at("error");
+  if (reply.at("kind") == "input") throw InputError(message);
+  if (reply.at("kind") == "wrong") throw WrongResultError(message);
+  if (reply.at("kind") == "fault") throw FaultError(message);
+  throw Error(message);
 }
 
 }  // namespace
 
 Worker::Worker(std::vector<std::string> command) {
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw_unstartable(errno);
+    throw Error(fmt::format("cannot start the worker process: {}.", std::generic_category().message(errno)));
   }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], kChildSocket);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  const int failure = posix_spawn(&child_, command.at(0).c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  if (failure != 0) {
-    close(ends[0]);
-    throw_unstartable(failure);
-  }
-  socket_ = ends[0];
+  socket_.reset(ends[0]);
+  const base::Descriptor childs_end(ends[1]);
+  child_.emplace(std::move(command), std::initializer_list<base::Process::Redirect>{{kChildSocket, childs_end.get()},
+                                                                                    {STDOUT_FILENO, STDERR_FILENO}});
 }
 
-Worker::~Worker() {
-  stop();
-  close(socket_);
-}
-
-std::string Worker::ask(const std::string& request, std::optional<std::chrono::seconds> limit) {
+json Worker::ask(const json& request, std::optional<std::chrono::seconds> limit) {
   const Clock::time_point deadline = limit ? Clock::now() + *limit : Clock::time_point::max();
-  send_line(socket_, request);
-  if (auto reply = receive_line(socket_, deadline)) {
-    return std::move(*reply);
-  }
+  send_message(socket_.get(), request);
+  if (const auto reply = receive_message(socket_.get(), deadline)) return result_of(*reply);
   const bool late = limit && Clock::now() >= deadline;
-  const int status = stop();
+  const base::Exit exit = child_->kill();
   if (late) throw TimeLimitError(fmt::format("ran past the time limit of {} s", limit->count()));
-  if (!WIFSIGNALED(status)) throw Error(fmt::format("the worker process exited with status {}", WEXITSTATUS(status)));
-  const std::string death = fmt::format("the worker process died of signal {}", WTERMSIG(status));
-  if (std::ranges::count(std::array{SIGSEGV, SIGFPE, SIGILL}, WTERMSIG(status)) > 0) throw FaultError(death);
+  if (exit.signal == 0) throw Error(fmt::format("the worker process exited with status {}", exit.status));
+  const std::string death = fmt::format("the worker process died of signal {}", exit.signal);
+  if (std::ranges::count(std::array{SIGSEGV, SIGFPE, SIGILL}, exit.signal) > 0) throw FaultError(death);
   throw Error(death);
 }
 
-int Worker::stop() {
-  int status = 0;
-  if (const pid_t child = std::exchange(child_, 0); child != 0) {
-    kill(child, SIGKILL);
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
-  }
-  return status;
-}
-
-void serve(const std::function<std::string(const std::string& request)>& answer) {
+void serve(const std::function<json(const json& request)>& answer) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  while (const auto request = receive_line(kChildSocket, Clock::time_point::max())) {
-    send_line(kChildSocket, answer(*request));
+  while (const auto request = receive_message(kChildSocket, Clock::time_point::max())) {
+    send_message(kChildSocket, reply_to(*request, answer));
   }
 }
 

@@ -1,9 +1,12 @@
 #include "plan/arguments.hpp"
 
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 #include <fmt/format.h>
 
+#include "base/names.hpp"
 #include "gpu/tensor_map.hpp"
 
 namespace ridgeline::plan {
@@ -11,43 +14,17 @@ namespace {
 
 using Taken = compile::Parameter::Kind;
 
+/// The floating-point kinds, in the order of `DataType`.
+constexpr std::array kFloats{Taken::bf16, Taken::f16, Taken::e4m3, Taken::f32, Taken::f64, Taken::e5m2};
+
 Taken kind_of(DataType type) {
-  switch (type) {
-    case DataType::fp64:
-      return Taken::f64;
-    case DataType::fp32:
-      return Taken::f32;
-    case DataType::fp16:
-      return Taken::f16;
-    case DataType::bf16:
-      return Taken::bf16;
-    case DataType::e4m3:
-      return Taken::e4m3;
-    case DataType::e5m2:
-      return Taken::e5m2;
-    default:
-      return Taken::integer;
-  }
+  return base::is_float(type) ? kFloats.at(static_cast<std::size_t>(type)) : Taken::integer;
 }
 
-/// Empty unless it is a floating-point type.
+/// Empty unless `kind` is a floating-point type.
 std::string_view real_name(Taken kind) {
-  switch (kind) {
-    case Taken::f64:
-      return "f64";
-    case Taken::f32:
-      return "f32";
-    case Taken::f16:
-      return "f16";
-    case Taken::bf16:
-      return "bf16";
-    case Taken::e4m3:
-      return "e4m3";
-    case Taken::e5m2:
-      return "e5m2";
-    default:
-      return {};
-  }
+  const auto* const found = std::ranges::find(kFloats, kind);
+  return found == kFloats.end() ? "" : base::name_in(kSpecTypeNames, found - kFloats.begin());
 }
 
 std::string describe_parameter(const compile::Parameter& parameter) {
@@ -80,8 +57,8 @@ bool argument_fits(const Argument& argument, const compile::Parameter& parameter
 
 }  // namespace
 
-std::optional<std::string> misfit(const Arguments& arguments, const std::string& kernel,
-                                  std::span<const compile::Parameter> parameters) {
+std::optional<std::string> argument_mismatch(const Arguments& arguments, const std::string& kernel,
+                                             std::span<const compile::Parameter> parameters) {
   if (parameters.size() != arguments.list.size()) {
     return fmt::format("{}: {} takes {} argument{}, and the spec gives {}", arguments.place, kernel, parameters.size(),
                        parameters.size() == 1 ? "" : "s", arguments.list.size());

@@ -25,4 +25,10 @@ std::size_t element_count(const Buffer& buffer) { return scaled_count(buffer, 1)
 
 std::size_t byte_count(const Buffer& buffer) { return scaled_count(buffer, base::bytes_of(buffer.type)); }
 
+double written_bytes(std::span<const Buffer> buffers) {
+  double bytes = 0;
+  for (const Buffer& buffer : buffers) bytes += buffer.role == Role::out ? static_cast<double>(byte_count(buffer)) : 0;
+  return bytes;
+}
+
 }  // namespace ridgeline::plan

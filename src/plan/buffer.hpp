@@ -1,14 +1,21 @@
 // The buffers of an op, and how close to the reference each output must be.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/data_type.hpp"
 
 namespace ridgeline::plan {
+
+/// What specs call each `DataType`, in its order.
+inline constexpr auto kSpecTypeNames = std::to_array<std::string_view>(
+    {"bf16", "f16", "e4m3", "f32", "f64", "e5m2", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"});
 
 enum class Role : std::uint8_t { in, out, inout, scratch };
 
@@ -39,5 +46,7 @@ inline bool is_consumed(const Buffer& buffer) { return buffer.role == Role::inou
 
 std::size_t element_count(const Buffer& buffer);
 std::size_t byte_count(const Buffer& buffer);
+/// The bytes of the `out` buffers. A kernel must write those whole, and may touch little of the rest, as a gather does.
+double written_bytes(std::span<const Buffer> buffers);
 
 }  // namespace ridgeline::plan

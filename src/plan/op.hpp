@@ -22,7 +22,7 @@ namespace ridgeline::plan {
 /// One device address for each of `Op::buffers()`, in that order.
 using Addresses = std::span<void* const>;
 
-/// Returns whether it wants more.
+/// Returns false to stop the visit.
 using TilingVisitor = std::function<bool(const Tiling& tiling)>;
 
 /// A kind of kernel, bound to one problem.
@@ -36,6 +36,9 @@ class Op {
   [[nodiscard]] virtual std::string describe() const = 0;
   /// Algorithmic FLOPs and bytes.
   [[nodiscard]] virtual arch::Work work() const = 0;
+  /// The work that a launch cannot avoid. A time far under its floor is an error. It is less than `work` where that is
+  /// only a guess from the buffers' sizes.
+  [[nodiscard]] virtual arch::Work least_work() const { return work(); }
 
   [[nodiscard]] virtual std::vector<Tiling> tilings() const = 0;
   /// Each of `tilings()` in turn. An op with very many need not hold them all.
@@ -48,7 +51,7 @@ class Op {
   /// Why `tiling` cannot serve this problem on `architecture`; nothing if it can.
   [[nodiscard]] virtual std::optional<std::string> refusal(const Tiling& tiling,
                                                            const arch::Architecture& architecture) const = 0;
-  /// Whether there is no refusal. An op with very many tilings can answer without wording one.
+  /// Whether there is no refusal. An op with very many tilings can answer without building the message.
   [[nodiscard]] virtual bool accepts(const Tiling& tiling, const arch::Architecture& architecture) const {
     return !refusal(tiling, architecture);
   }
@@ -58,7 +61,7 @@ class Op {
   /// Names what a launch can see of the problem. Problems of one class share a tuned tiling; without a name, none is
   /// stored.
   [[nodiscard]] virtual std::string problem_class() const = 0;
-  /// Changes with the files that decide a tiling's trial, and that the class does not follow. Most ops have none.
+  /// A digest of the source files that a tiling's trial reads and `problem_class` does not cover. Most ops have none.
   [[nodiscard]] virtual std::string unlisted_sources(const Tiling& /*tiling*/, const arch::Card& /*card*/) const {
     return {};
   }
@@ -80,7 +83,7 @@ class Op {
   virtual void launch(const Prepared& prepared, Addresses buffers, Workspace workspace, Stream stream) const = 0;
 };
 
-/// Up to `count` from all over the space, the same each time.
+/// Up to `count` valid tilings from all over the space, the same each time.
 std::vector<Tiling> sample_valid_tilings(const Op& op, const arch::Architecture& architecture, std::size_t count);
 
 }  // namespace ridgeline::plan

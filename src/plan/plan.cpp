@@ -20,7 +20,7 @@ struct Slot {
   std::mutex mutex;
   std::optional<gpu::Module> module;
   gpu::Kernel kernel;
-  Companions companions;
+  UserSymbols user_symbols;
   std::optional<std::vector<compile::Parameter>> parameters;
 };
 
@@ -44,24 +44,24 @@ const Slot& loaded_slot(const compile::Variant& variant) {
 
   Slot& slot = find_slot(device.ordinal, identity(wanted, architecture));
   const std::lock_guard lock(slot.mutex);
-  if (slot.kernel.handle != nullptr || slot.companions.function != nullptr) return slot;
+  if (slot.kernel.handle != nullptr || slot.user_symbols.function != nullptr) return slot;
   std::optional<compile::Cubin> tuned = Store::shared().cubin(wanted, architecture);
   const compile::Cubin cubin = tuned ? std::move(*tuned) : compile::obtain(wanted, architecture);
   slot.parameters = compile::parameters_of(wanted, cubin);
   if (wanted.is_host_function) {
     // Never unloaded, even if a symbol cannot be found.
     const compile::HostFunction& function = *new compile::HostFunction(cubin.image);
-    Companions companions{.symbols = {}, .function = &function};
+    UserSymbols user_symbols{.symbols = {}, .function = &function};
     for (std::size_t index = 0; index < wanted.symbols.size(); ++index) {
       const std::span<std::byte> memory = function.symbol(index);
-      companions.symbols.push_back({memory.data(), memory.size()});
+      user_symbols.symbols.push_back({memory.data(), memory.size()});
     }
-    slot.companions = std::move(companions);
+    slot.user_symbols = std::move(user_symbols);
     return slot;
   }
   const gpu::Module& module = slot.module.emplace(cubin.image);
-  slot.companions.symbols.clear();
-  for (const std::string& name : cubin.mangled_symbols) slot.companions.symbols.push_back(module.symbol(name));
+  slot.user_symbols.symbols.clear();
+  for (const std::string& name : cubin.mangled_symbols) slot.user_symbols.symbols.push_back(module.symbol(name));
   slot.kernel = module.kernel(cubin.mangled_name);
   // Before C++11 the compiler cannot list them, and the driver knows only their sizes.
   if (wanted.is_from_spec && !slot.parameters) {
@@ -73,12 +73,13 @@ const Slot& loaded_slot(const compile::Variant& variant) {
 
 std::optional<std::string> misfit_of(const Launch& launch,
                                      const std::optional<std::vector<compile::Parameter>>& parameters) {
-  return launch.arguments && parameters ? misfit(*launch.arguments, launch.variant.kernel, *parameters) : std::nullopt;
+  return launch.arguments && parameters ? argument_mismatch(*launch.arguments, launch.variant.kernel, *parameters)
+                                        : std::nullopt;
 }
 
 }  // namespace
 
-std::optional<std::string> misfit(const Launch& launch, const compile::Cubin& cubin) {
+std::optional<std::string> argument_mismatch(const Launch& launch, const compile::Cubin& cubin) {
   return misfit_of(launch, compile::parameters_of(launch.variant, cubin));
 }
 
@@ -99,7 +100,7 @@ Prepared prepare(Plan plan) {
     const Slot& slot = loaded_slot(launch.variant);
     if (const auto why = misfit_of(launch, slot.parameters)) throw InputError(*why);
     prepared.kernels.push_back(slot.kernel);
-    prepared.companions.push_back(slot.companions);
+    prepared.user_symbols.push_back(slot.user_symbols);
   }
   return prepared;
 }

@@ -20,12 +20,12 @@ namespace ridgeline::plan {
 struct Launch {
   compile::Variant variant;
   gpu::LaunchShape shape;
-  bool has_loaders = false;              ///< some warps are known to do nothing but feed the others
-  std::optional<Arguments> arguments{};  ///< if a user chose them, so that they may not fit
+  bool has_loaders = false;              ///< The kernel is known to have producer warps.
+  std::optional<Arguments> arguments{};  ///< Set if a user chose them, so they must be checked.
 };
 
 /// Why the launch's arguments do not fit the parameters of its `cubin`; nothing if they do.
-std::optional<std::string> misfit(const Launch& launch, const compile::Cubin& cubin);
+std::optional<std::string> argument_mismatch(const Launch& launch, const compile::Cubin& cubin);
 
 /// The first launch is the one that does the work; reports show its resources.
 struct Plan {
@@ -34,17 +34,17 @@ struct Plan {
   std::size_t workspace_bytes = 0;
 };
 
-/// What is loaded with a user's variant.
-struct Companions {
+/// The variables and the host function that are loaded with a user's variant.
+struct UserSymbols {
   std::vector<gpu::DeviceSymbol> symbols;           ///< one for each of `Variant::symbols`
   const compile::HostFunction* function = nullptr;  ///< in place of the kernel
 };
 
-/// A plan with one loaded kernel, and its companions, for each launch.
+/// A plan with one loaded kernel, and the user's symbols, for each launch.
 struct Prepared {
   Plan plan;
   std::vector<gpu::Kernel> kernels;
-  std::vector<Companions> companions{};
+  std::vector<UserSymbols> user_symbols{};
 };
 
 /// What `load` really loads: with RIDGELINE_DEBUG=1 in the environment, the variant with that macro and line numbers.

@@ -24,7 +24,7 @@ struct Winner {
   std::string op;
   std::string problem_class;
   Tiling tiling;
-  std::vector<compile::Variant> variants;         ///< of all its launches
+  std::vector<compile::Variant> variants;         ///< one for each launch
   std::string checked_against{};                  ///< empty if its file does not say
   std::optional<std::string> unlisted_sources{};  ///< as `Op` gave them, if its file says
 };

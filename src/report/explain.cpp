@@ -9,6 +9,7 @@
 #include <iterator>
 #include <set>
 
+#include "base/names.hpp"
 #include "base/text.hpp"
 #include "report/record.hpp"
 #include "report/report.hpp"
@@ -88,7 +89,7 @@ std::string intensity_line(const explain::Diagnosis& diagnosis) {
   add(diagnosis.intensity.l2, "at L2");
   add(diagnosis.intensity.dram, "at DRAM");
   add(diagnosis.intensity.algorithmic, "by the algorithm");
-  return parts.empty() ? "" : fmt::format("FLOPs a byte: {}", fmt::join(parts, ", "));
+  return parts.empty() ? "" : fmt::format("FLOPs per byte: {}", fmt::join(parts, ", "));
 }
 
 std::vector<Fact> kernel_facts(const Kernel& kernel) {
@@ -149,11 +150,11 @@ Plot plot_of(const workbench::ExplainResult& result) {
       plot.bars.push_back({fmt::format("{}. {}", number, describe(diagnosis.busiest)), load});
     if (diagnosis.intensity.dram.value_or(0) == 0 || counters[Counter::dram_busy] == 0) continue;
     plot.points.push_back({std::to_string(number), *diagnosis.intensity.dram,
-                           *diagnosis.flops / counters[Counter::duration_us] * arch::kMicrosecondsASecond});
+                           *diagnosis.flops / counters[Counter::duration_us] * arch::kMicrosecondsPerSecond});
     if (plot.points.size() > 1) continue;
     plot.caption = "Each kernel that does FLOPs, by its traffic at DRAM. The compute roofs are the datasheet's.";
     plot.bytes_per_second =
-        counters[Counter::dram_bytes_per_us] / counters[Counter::dram_busy] * arch::kMicrosecondsASecond;
+        counters[Counter::dram_bytes_per_us] / counters[Counter::dram_busy] * arch::kMicrosecondsPerSecond;
     for (const arch::Card& card : arch::cards()) {
       if (kernel.typical.device.ends_with(card.full_name))
         plot.ceilings = {{"16-bit tensor", card.datasheet.tensor_16}, {"fp32", card.datasheet.fp32}};
@@ -169,7 +170,7 @@ std::string roofs_line(const workbench::OpExplanation& result) {
   const arch::Unit unit = result.run.plan.subject.work.unit;
   const auto origin = [&](std::optional<arch::Unit> of) {
     constexpr std::array kNames = {"measured", "datasheet", "estimated from the clocks"};
-    return kNames.at(static_cast<std::size_t>(workbench::source_of(card, of)));
+    return base::name_in(kNames, workbench::source_of(card, of));
   };
   std::string text = fmt::format("DRAM {} ({})", scaled(card.attainable.memory_bytes, "B/s"), origin(std::nullopt));
   if (result.run.plan.subject.work.flops > 0 && card.attainable.flops(unit) > 0)
@@ -189,7 +190,7 @@ std::string traffic_line(const workbench::OpExplanation& result) {
                static_cast<double>(kernel.ids.size());
     if (bytes == 0) return;
     parts.push_back(fmt::format("{} {}", level, scaled(bytes, "B")));
-    const double rate = bytes / result.run.timing->median_us * arch::kMicrosecondsASecond;
+    const double rate = bytes / result.run.timing->median_us * arch::kMicrosecondsPerSecond;
     if (roof > 0) parts.back() += fmt::format(" ({} of its measured roof)", percent(rate / roof));
   };
   using explain::Counters;

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/names.hpp"
 #include "report/params.hpp"
 #include "report/report.hpp"
 
@@ -14,18 +15,18 @@ using Json = nlohmann::ordered_json;
 
 Json t4_result(const workbench::Trial& trial, const workbench::TuneResult& search) {
   constexpr std::array<std::string_view, 5> kInvalidities{"correct", "compile", "correctness", "runtime", "timeout"};
-  constexpr double kMillisecondsAMicrosecond = 1e-3;
+  constexpr double kMillisecondsPerMicrosecond = 1e-3;
   const bool passed = trial.status == workbench::TrialStatus::timed;
   Json result = {{"configuration", params(trial.tiling)},
                  {"times", {{"runtimes", Json::array()}}},
-                 {"invalidity", kInvalidities.at(static_cast<std::size_t>(trial.status))},
+                 {"invalidity", base::name_in(kInvalidities, trial.status)},
                  {"correctness", passed ? 1 : 0},
                  {"measurements", Json::array()},
                  {"objectives", Json::array({"time"})},
                  {"checked", search.subject.has_reference},
                  {"checked_against", search.checked_against}};
   if (passed) {
-    const double time = trial.times_us.front() * kMillisecondsAMicrosecond;
+    const double time = trial.times_us.front() * kMillisecondsPerMicrosecond;
     result["times"]["runtimes"].push_back(time);
     result["measurements"].push_back({{"name", "time"}, {"value", time}, {"unit", "ms"}});
   } else {

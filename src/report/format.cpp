@@ -7,6 +7,8 @@
 #include <cctype>
 #include <cmath>
 
+#include "base/names.hpp"
+
 namespace ridgeline::report {
 namespace {
 
@@ -57,7 +59,7 @@ std::string scientific(double value) {
 
 std::string_view to_string(workbench::Origin origin) {
   constexpr std::array<std::string_view, 3> kNames = {"default", "tuned", "given"};
-  return kNames.at(static_cast<std::size_t>(origin));
+  return base::name_in(kNames, origin);
 }
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }

@@ -14,7 +14,7 @@
 namespace ridgeline::report {
 namespace {
 
-/// Those of C++23 and GNU C++, and the macros that GNU C++ predefines.
+/// The keywords of C++23 and GNU C++, and the macros that GNU C++ predefines.
 constexpr std::string_view kKeywords =
     " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class "
     "co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype "

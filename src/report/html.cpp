@@ -86,7 +86,7 @@ std::string label(double x, double y, std::string_view anchor, std::string_view 
 
 std::string grid(const Axis& across, const Axis& up) {
   constexpr std::string_view kLine = "<line x1=\"{:.1f}\" y1=\"{:.1f}\" x2=\"{:.1f}\" y2=\"{:.1f}\"/>\n";
-  std::string svg = label((kLeft + kWidth) / 2, kHeight - kGap, "middle", "FLOPs a byte");
+  std::string svg = label((kLeft + kWidth) / 2, kHeight - kGap, "middle", "FLOPs per byte");
   for (const double tick : across.ticks()) {
     const double x = across.place(tick);
     svg += fmt::format(kLine, x, kMargin, x, kHeight - kBottom) +

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/names.hpp"
 #include "plan/literal.hpp"
 #include "report/explain.hpp"
 #include "report/format.hpp"
@@ -34,7 +35,7 @@ Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text
 /// A problem without a valid tiling is skipped too; the exit status tells the two apart.
 Json status_json(Status status, const std::string& reason) {
   constexpr std::array<std::string_view, 4> kNames = {"ok", "wrong", "skipped", "skipped"};
-  return {{"status", kNames.at(static_cast<std::size_t>(status))}, {"reason", or_null(reason)}};
+  return {{"status", base::name_in(kNames, status)}, {"reason", or_null(reason)}};
 }
 
 Json subject_json(const workbench::Subject& subject) {
@@ -258,7 +259,7 @@ std::string to_json(const workbench::OpExplanation& result) {
                  {"no_counters", or_null(result.no_counters)},
                  {"probed", roofs_json(result.probed)},
                  {"kernels", array_of(result.kernels, kernel_json)}});
-  // The profiler changes them.
+  // The profiler distorts times, so they are left out.
   for (Json& kernel : object["kernels"]) {
     for (const char* key : {"time_us", "min_us", "max_us", "total_us"}) kernel[key] = nullptr;
   }

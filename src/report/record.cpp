@@ -45,7 +45,7 @@ Plot plot_of(const Subject& subject, std::optional<double> time_us) {
   if (peaks.flops(unit) > 0) plot.ceilings = {{std::string(to_string(unit)), peaks.flops(unit)}};
   if (time_us) {
     plot.points = {
-        {duration(*time_us), roofline.intensity, subject.work.flops / *time_us * arch::kMicrosecondsASecond}};
+        {duration(*time_us), roofline.intensity, subject.work.flops / *time_us * arch::kMicrosecondsPerSecond}};
   } else {
     plot.intensity = roofline.intensity;
     plot.caption += " Nothing was timed: the problem lies on the dashed line.";

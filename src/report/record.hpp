@@ -26,8 +26,8 @@ struct Section {
 struct Plot {
   struct Point {
     std::string label;
-    double intensity = 0;  ///< FLOPs a byte
-    double flops = 0;      ///< a second
+    double intensity = 0;  ///< FLOPs per byte
+    double flops = 0;      ///< per second
   };
   struct Ceiling {
     std::string label;
@@ -36,14 +36,14 @@ struct Plot {
 
   struct Bar {
     std::string label;
-    double share = 0;  ///< of a roof
+    double share = 0;  ///< a fraction of a roof
   };
 
   std::string caption;
   double bytes_per_second = 0;
   std::vector<Ceiling> ceilings{};
   std::vector<Point> points{};
-  std::optional<double> intensity{};  ///< of a problem that has no point, since it was not timed
+  std::optional<double> intensity{};  ///< Marks a problem that has no point, since it was not timed.
   std::vector<Bar> bars{};            ///< in place of a roofline, where there are no FLOPs to place a point by
 };
 

@@ -1,4 +1,4 @@
-// The results of the verbs, as text for people and as one JSON object for programs. Each ends with a newline.
+// The results of the commands, as text for people and as one JSON object for programs. Each ends with a newline.
 #pragma once
 
 #include <string>
@@ -24,11 +24,11 @@ std::string to_json(const workbench::TuneResult& result);
 std::string to_json(const workbench::ReplayResult& result);
 std::string to_json(const workbench::DevicesResult& result);
 
-/// How the next two start.
+/// The first bytes of `to_header` and `to_t4`, by which an earlier output is recognised.
 inline constexpr std::string_view kHeaderStart = "// Tuned by Ridgeline";
 inline constexpr std::string_view kT4Start = "{\n  \"schema_version\"";
 
-/// A C++ header with the values and launch shapes of the winner, which there must be.
+/// A C++ header with the values and launch shapes of the winner. The result must have a winner.
 std::string to_header(const workbench::TuneResult& result);
 /// Every trial in T4, the results format that Kernel Tuner and KTT share.
 std::string to_t4(const workbench::TuneResult& result);

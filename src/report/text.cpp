@@ -34,7 +34,7 @@ std::string roofline_lines(const workbench::Subject& subject) {
   const arch::Roofline& roofline = subject.roofline;
   return line("floor", fmt::format("{}, {}-bound, by {}", duration(roofline.floor_us), arch::to_string(roofline.bound),
                                    arch::to_string(subject.card.source))) +
-         line("work", fmt::format("{} over {}: {:.2f} FLOPs a byte, and the ridge is at {:.0f}",
+         line("work", fmt::format("{} over {}: {:.2f} FLOPs per byte, and the ridge is at {:.0f}",
                                   scaled(subject.work.flops, "FLOP"), scaled(subject.work.bytes, "B"),
                                   roofline.intensity, roofline.ridge));
 }
@@ -55,7 +55,7 @@ std::string choice_lines(const workbench::PlanResult& result) {
   for (const std::string& error : chosen.more_errors) text += line("", error);
   if (chosen.resources && chosen.plan) {
     const auto& [block, occupancy, report] = *chosen.resources;
-    text += line("", fmt::format("{} of {} threads, {} an SM; {} registers, {} shared, {} of workspace",
+    text += line("", fmt::format("{} of {} threads, {} per SM; {} registers, {} shared, {} of workspace",
                                  count(chosen.plan->launches.front().shape.grid.count(), "block"), block.threads,
                                  occupancy.blocks_per_sm, block.registers, binary_size(block.shared_bytes),
                                  binary_size(chosen.plan->workspace_bytes)));
@@ -107,7 +107,7 @@ std::string tiling_table(const workbench::PlanResult& result) {
   for (const plan::Tiling::Entry& parameter : first.tiling.entries()) {
     rows.front().push_back(parameter.name);
   }
-  rows.front().insert(rows.front().end(), {"|", "threads", "shared", "registers", "blocks an SM (limit)", ""});
+  rows.front().insert(rows.front().end(), {"|", "threads", "shared", "registers", "blocks per SM (limit)", ""});
   for (const PlannedTiling& planned : std::span(tilings).first(std::min(kMaxRows, tilings.size()))) {
     rows.push_back(tiling_row(planned, first.tiling));
   }
@@ -117,7 +117,7 @@ std::string tiling_table(const workbench::PlanResult& result) {
 std::string speed_line(const workbench::Subject& subject, double time_us) {
   constexpr double kNearFloor = 0.85;
   const arch::Roofline& roofline = subject.roofline;
-  const double seconds = time_us / arch::kMicrosecondsASecond;
+  const double seconds = time_us / arch::kMicrosecondsPerSecond;
   const std::string rate = roofline.bound == arch::Bound::memory ? scaled(subject.work.bytes / seconds, "B/s")
                                                                  : scaled(subject.work.flops / seconds, "FLOP/s");
   const double share = roofline.floor_us / time_us;

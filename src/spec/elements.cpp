@@ -3,16 +3,15 @@
 #include <array>
 #include <cmath>
 
+#include "base/names.hpp"
+
 namespace ridgeline::spec {
 namespace {
 
 using arch::Unit;
 
-constexpr auto kNames = std::to_array<std::string_view>(
-    {"bf16", "f16", "e4m3", "f32", "f64", "e5m2", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"});
-
 // The narrow floats' tolerances are one or two units in the last place; the wide ones' leave room for long sums.
-constexpr std::array<Element, kNames.size()> kElements{{
+constexpr std::array<Element, plan::kSpecTypeNames.size()> kElements{{
     {{16, 8}, Unit::tensor_16, 1.6e-2},
     {{16, 5}, Unit::tensor_16, 2e-3},
     {{.bits = 8, .exponent_bits = 4, .has_infinity = false}, Unit::tensor_fp8, 0.125},
@@ -33,8 +32,8 @@ constexpr std::array<Element, kNames.size()> kElements{{
 
 const Element& element(DataType type) { return kElements.at(static_cast<std::size_t>(type)); }
 
-std::span<const std::string_view> type_names() { return kNames; }
-std::string_view to_string(DataType type) { return kNames.at(static_cast<std::size_t>(type)); }
+std::span<const std::string_view> type_names() { return plan::kSpecTypeNames; }
+std::string_view to_string(DataType type) { return base::name_in(plan::kSpecTypeNames, type); }
 
 plan::Tolerance tolerance_of(double share) { return {.relative_l2 = share / 2, .relative = share, .of_rms = share}; }
 

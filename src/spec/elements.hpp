@@ -12,8 +12,8 @@ namespace ridgeline::spec {
 
 struct Element {
   Format format;
-  arch::Unit unit;       ///< that usually does its arithmetic
-  double tolerance = 0;  ///< by default; see `tolerance_of`
+  arch::Unit unit;       ///< the unit that usually computes in this type
+  double tolerance = 0;  ///< the default tolerance; see `tolerance_of`
 };
 
 const Element& element(DataType type);

@@ -52,8 +52,8 @@ Slot slot_of(const Spec& spec, const Argument& argument, plan::Addresses buffers
 void set_up_steps(const Spec& spec, std::span<const Step> steps, const plan::Prepared& prepared,
                   plan::Addresses buffers, Stream stream) {
   for (std::size_t step = 0; step < steps.size(); ++step) {
-    const plan::Companions& companions = prepared.companions.at(step);
-    auto symbol = companions.symbols.begin();
+    const plan::UserSymbols& user_symbols = prepared.user_symbols.at(step);
+    auto symbol = user_symbols.symbols.begin();
     for (const std::size_t index : steps[step].constants) {
       const Array& array = spec.arrays[index];
       const std::size_t bytes = plan::byte_count(array.buffer);
@@ -75,7 +75,7 @@ void launch_steps(const Spec& spec, std::span<const Step> steps, const plan::Pre
     for (const Argument& argument : steps[step].arguments) slots.push_back(slot_of(spec, argument, buffers, variables));
     std::vector<const void*> addresses(slots.size());
     std::ranges::transform(slots, addresses.begin(), [](const Slot& slot) { return &slot; });
-    if (const auto& function = prepared.companions.at(step).function) {
+    if (const auto& function = prepared.user_symbols.at(step).function) {
       function->call(addresses, stream);
     } else {
       gpu::launch_packed(prepared.kernels[step], prepared.plan.launches[step].shape, stream, addresses);

@@ -1,4 +1,4 @@
-// A TOML or JSON file as one tree that remembers its lines, so that every complaint has a place.
+// A TOML or JSON file as one tree that remembers its lines, so that every error can name its line.
 #pragma once
 
 #include <cstddef>
@@ -49,7 +49,7 @@ struct Node {
   void allow_keys(std::initializer_list<std::string_view> names) const;
 };
 
-/// Gives the place to a complaint that has none.
+/// Runs `action`, and adds the node's file and line to any InputError from it.
 template <class Action>
 auto placed(const Node& node, std::string_view subject, const Action& action) {
   try {
@@ -59,7 +59,7 @@ auto placed(const Node& node, std::string_view subject, const Action& action) {
   }
 }
 
-/// `file` is what places call it.
+/// `file` is the name that error messages give.
 Node parse_toml(std::string_view text, const std::string& file);
 /// Leaves out what is null.
 Node parse_json(const std::string& text, const std::string& file);

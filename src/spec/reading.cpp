@@ -41,7 +41,7 @@ std::pair<double, double> bounds_of(const Fill& fill, const plan::Buffer& buffer
   return {fill.offset, fill.offset};
 }
 
-/// In place of words, a name needs no quotes.
+/// Where the spec's values are words, a name needs no quotes.
 Expression setting_of(const std::string& name, const std::string& text, std::span<const Value> replaced) {
   const bool is_word = is_identifier(text) && std::ranges::any_of(replaced, &Value::is_word);
   return {is_word ? "'" + text + "'" : text, "--set " + name, {}};

@@ -58,7 +58,7 @@ bool declares_constant(std::string_view text, std::string_view symbol) {
 
 }  // namespace
 
-void check_reach(const Spec& spec, const Step& step, const Node& entry) {
+void check_macro_use(const Spec& spec, const Step& step, const Node& entry) {
   const std::string& name = entry.key;
   if (std::ranges::find(spec.parameters, name, &Parameter::name)->values.size() == 1) return;
   if (std::ranges::count(spec.macros, name, &Macro::name) > 0 || mentions(step.kernel, name)) return;

@@ -1,4 +1,4 @@
-// The mistakes in a step that a glance at its source shows. The compiler would find them later, and without a place.
+// Finds mistakes in a step by scanning its source. The compiler would find them later, and without the spec's line.
 #pragma once
 
 #include "spec/node.hpp"
@@ -17,7 +17,7 @@ void check_source(const Spec& spec, const Step& step, const Node& source, const 
 
 /// Throws an InputError at the tiling's entry if the step's source has its own macro of that name, which no value of
 /// the tiling would reach.
-void check_reach(const Spec& spec, const Step& step, const Node& entry);
+void check_macro_use(const Spec& spec, const Step& step, const Node& entry);
 
 /// Fills in `Step::constants`. The first launch's source must have every symbol; another gets those that it declares.
 void assign_constants(Spec& spec);

@@ -69,8 +69,8 @@ struct Macro {
 struct Spec {
   std::string name{};
   std::string description{};
-  std::string text{};    ///< of the file
-  std::string folder{};  ///< that holds the file
+  std::string text{};    ///< the spec file's contents
+  std::string folder{};  ///< the folder of the spec file
   Scope scope{};
 
   std::vector<Parameter> parameters{};
@@ -86,6 +86,7 @@ struct Spec {
   std::vector<Step> launches{};
   std::vector<Step> references{};
   arch::Work work{};
+  bool gives_bytes = false;  ///< If false, `work.bytes` is a guess from the buffers' sizes.
 };
 
 /// Whether `target` ends in .toml or .json.

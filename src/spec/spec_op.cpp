@@ -47,6 +47,9 @@ class SpecOp final : public plan::Op {
   [[nodiscard]] std::string name() const override { return spec_.name; }
   [[nodiscard]] std::string describe() const override { return spec_.description; }
   [[nodiscard]] arch::Work work() const override { return spec_.work; }
+  [[nodiscard]] arch::Work least_work() const override {
+    return {spec_.work.flops, spec_.gives_bytes ? spec_.work.bytes : plan::written_bytes(buffers()), spec_.work.unit};
+  }
 
   [[nodiscard]] std::vector<plan::Tiling> tilings() const override {
     std::vector<plan::Tiling> all;

@@ -17,7 +17,7 @@ namespace {
 using Refusal = std::optional<std::string>;
 using Extents = std::array<std::int64_t, 3>;
 
-/// Validity is asked of an architecture, which has no number of SMs.
+/// An architecture has no number of SMs, so validity is checked with this one.
 constexpr int kNominalSmCount = 128;
 
 constexpr Extents kMaxGrid{std::numeric_limits<std::int32_t>::max(), 65'535, 65'535};

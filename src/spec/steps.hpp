@@ -15,7 +15,7 @@ namespace ridgeline::spec {
 
 std::optional<std::string> refusal(const Spec& spec, const plan::Tiling& tiling,
                                    const arch::Architecture& architecture);
-/// Whether there is none, which is quicker to say.
+/// Whether there is no refusal. It is quicker, since it builds no message.
 bool accepts(const Spec& spec, const plan::Tiling& tiling, const arch::Architecture& architecture);
 
 /// The values of `Spec::scope`'s variables.

@@ -28,7 +28,7 @@ struct Term {
   enum class Kind : std::uint8_t {
     constant,
     variable,
-    item,  ///< of an enclosing comprehension; slot 0 is the outermost
+    item,  ///< the variable of an enclosing comprehension; slot 0 is the outermost
     binary,
     both,
     either,

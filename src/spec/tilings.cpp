@@ -92,7 +92,7 @@ plan::Tiling default_tiling(const Spec& spec, const arch::Architecture& architec
     }
     return most < attainable;
   };
-  // The tilings that grant every wish are few, and usually one of them is valid.
+  // The tilings that have all the preferred values are few, and usually one of them is valid.
   Walk(narrowed, spec.conditions, consider).run();
   if (most < 0 && attainable-- > 0) visit_tilings(spec, consider);
   return best.value();

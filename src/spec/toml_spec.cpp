@@ -36,7 +36,7 @@ class TomlReader {
     spec_.launches = steps(root_.at("launch").items());
     if (spec_.launches.empty()) root_.at("launch").fail("there is no launch");
     for (const Node& entry : root_.entries("tiling")) {
-      for (const Step& launch : spec_.launches) check_reach(spec_, launch, entry);
+      for (const Step& launch : spec_.launches) check_macro_use(spec_, launch, entry);
     }
     spec_.references = steps(root_.items("reference"));
     check_expectations(root_.at("buffers"), spec_);
@@ -187,6 +187,7 @@ class TomlReader {
     const Node* const work = root_.find("work");
     if (work == nullptr) return;
     work->allow_keys({"flops", "bytes", "unit"});
+    spec_.gives_bytes = work->find("bytes") != nullptr;
     for (const Node& entry : work->entries()) {
       if (entry.key == "unit") {
         spec_.work.unit = placed(entry, "", [&name = entry.text()] { return arch::parse_unit(name); });

@@ -66,7 +66,7 @@ Value divide(const Value& left, const Value& right) {
   return right.real() == 0 ? Value::undefined(Fault::zero_divisor) : Value(left.real() / right.real());
 }
 
-/// It has the divisor's sign.
+/// The remainder has the divisor's sign, as in Python.
 double real_remainder(double top, double bottom) {
   const double rest = std::fmod(top, bottom);
   return rest != 0 && (rest < 0) != (bottom < 0) ? rest + bottom : rest;

@@ -45,7 +45,7 @@ class Value {
   [[nodiscard]] bool is_integer() const { return kind_ <= Kind::truth; }
   [[nodiscard]] bool is_word() const { return kind_ == Kind::word; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::list; }
-  /// A real number that `integer` refuses. It takes a whole one.
+  /// Whether it is a real number that is not whole, which `integer` refuses.
   [[nodiscard]] bool is_fraction() const;
   [[nodiscard]] std::int64_t integer() const { return is_integer() ? integer_ : whole_real(); }
   [[nodiscard]] double real() const;

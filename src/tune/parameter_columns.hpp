@@ -1,5 +1,5 @@
 // Tells the parameters of a recording from the results that tuners write beside the time. A search that saw a result
-// would know each row's time before paying for it.
+// would know each row's time without measuring it.
 #pragma once
 
 #include <cstddef>

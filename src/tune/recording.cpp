@@ -24,7 +24,7 @@ constexpr std::size_t kMaxColumns = 64;
 constexpr std::size_t kMaxLinesAboveHeader = 100;
 constexpr std::string_view kTimeColumn = "time_ms";
 constexpr std::array<std::string_view, 3> kUnitCells = {"ms", "(ms)", "[ms]"};  // mark a row of units
-constexpr double kMicrosecondsAMillisecond = 1000;
+constexpr double kMicrosecondsPerMillisecond = 1000;
 
 class Parser {
  public:
@@ -136,7 +136,7 @@ class Parser {
                             [](unsigned char letter) { return isascii(letter) != 0 && std::isdigit(letter) == 0; })) {
       return std::nullopt;
     }
-    const double time = number(cell).value_or(0) * kMicrosecondsAMillisecond;
+    const double time = number(cell).value_or(0) * kMicrosecondsPerMillisecond;
     if (time <= 0 || std::isinf(time)) {
       fail(fmt::format("{} is {}; give a positive number, or nothing for a failure", kTimeColumn,
                        base::in_quotes(cell)));

@@ -18,7 +18,7 @@ struct Recording {
 
   std::vector<Parameter> parameters;
   std::vector<std::vector<double>> columns;     ///< for each parameter, its value in each row
-  std::vector<std::optional<double>> times_us;  ///< of each row; nothing where it failed
+  std::vector<std::optional<double>> times_us;  ///< one for each row; nothing where it failed
   std::vector<std::string> left_out;            ///< the names of the columns that hold other results
 };
 

@@ -14,10 +14,10 @@
 namespace ridgeline::tune {
 namespace {
 
-constexpr std::size_t kOpening = 15;  // random points before the model takes over, but at most half the budget
+constexpr std::size_t kRandomTrials = 15;  // random points before the model takes over, but at most half the budget
 constexpr std::size_t kMaxFitted = 128;
 
-// The model is asked about these, and not about the whole space.
+// The model scores only a sample of this size, and not the whole space.
 constexpr std::size_t kLeaders = 3;
 constexpr std::size_t kNeighboursSampled = 100;  // of each leader, among those that differ on one axis, and on two
 constexpr std::size_t kRandomCandidates = 400;
@@ -116,7 +116,7 @@ std::vector<Evaluation> search(const Space& space, const SearchOptions& options,
   if (!whole) random.shuffle(std::span(order));
   if (first) std::iter_swap(order.begin(), std::ranges::find(order, *first));
 
-  const std::size_t opening = whole ? space.size() : std::min(kOpening, (options.budget + 1) / 2);
+  const std::size_t opening = whole ? space.size() : std::min(kRandomTrials, (options.budget + 1) / 2);
   Guide guide(space, random);
   std::vector<bool> measured(space.size());
   std::vector<Evaluation> evaluations;

@@ -43,7 +43,7 @@ void Builds::compile(std::span<const plan::Plan> plans, const Log& log) {
   std::size_t done = 0;
   std::vector<compile::Outcome> outcomes =
       compile::obtain_all(missing, *architecture_, [&](std::size_t index, const compile::Outcome& outcome) {
-        // A result tells of what the compiler said, but not of a compiler that never ran.
+        // A compiler's errors appear in the result, so the cause is shown here only if it never ran.
         const std::string failure = outcome.log.empty() ? ": " + outcome.error : ": failed";
         log(fmt::format("  [{}/{}] {}{}", ++done, missing.size(), missing[index].kernel, outcome.cubin ? "" : failure));
       });
@@ -72,7 +72,7 @@ std::optional<std::string> Builds::refusal(const plan::Plan& plan) const {
       }
     }
   }
-  return misfit(plan);
+  return argument_mismatch(plan);
 }
 
 std::vector<std::string> Builds::more_errors(const plan::Plan& plan) const {
@@ -87,10 +87,10 @@ std::vector<std::string> Builds::more_errors(const plan::Plan& plan) const {
   return {};
 }
 
-std::optional<std::string> Builds::misfit(const plan::Plan& plan) const {
+std::optional<std::string> Builds::argument_mismatch(const plan::Plan& plan) const {
   for (const plan::Launch& launch : plan.launches) {
     const compile::Cubin* const compiled = cubin(launch.variant);
-    if (auto why = compiled != nullptr ? plan::misfit(launch, *compiled) : std::nullopt) return why;
+    if (auto why = compiled != nullptr ? plan::argument_mismatch(launch, *compiled) : std::nullopt) return why;
   }
   return std::nullopt;
 }

@@ -15,7 +15,7 @@
 
 namespace ridgeline::workbench {
 
-/// What one launch takes of an SM.
+/// The resources that one launch uses on an SM.
 struct Resources {
   arch::BlockResources block;
   arch::Occupancy occupancy;
@@ -36,12 +36,13 @@ class Builds {
 
   /// Null unless the variant has been found or tried.
   [[nodiscard]] const compile::Outcome* outcome(const compile::Variant& variant) const;
-  /// Why the plan cannot be launched: a kernel does not compile, a block of it does not fit in an SM, or `misfit`.
+  /// Why the plan cannot be launched: a kernel does not compile, a block of it does not fit in an SM, or
+  /// `argument_mismatch`.
   [[nodiscard]] std::optional<std::string> refusal(const plan::Plan& plan) const;
   /// The errors that followed the first, of the first kernel that does not compile. There are at most 20.
   [[nodiscard]] std::vector<std::string> more_errors(const plan::Plan& plan) const;
   /// Why the arguments of one of its launches do not fit the compiled kernel.
-  [[nodiscard]] std::optional<std::string> misfit(const plan::Plan& plan) const;
+  [[nodiscard]] std::optional<std::string> argument_mismatch(const plan::Plan& plan) const;
   /// Null unless the variant is compiled.
   [[nodiscard]] const compile::Cubin* cubin(const compile::Variant& variant) const;
   [[nodiscard]] std::optional<Resources> resources(const plan::Launch& launch) const;

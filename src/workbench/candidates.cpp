@@ -14,7 +14,7 @@ using Code = std::optional<std::int64_t>;
 /// The values that one name takes.
 struct Census {
   std::string name;
-  std::size_t tilings = 0;                 ///< that have the name
+  std::size_t tilings = 0;                 ///< how many tilings have the name
   std::map<Code, std::uint32_t> levels{};  ///< at first, the order in which they came
 };
 

@@ -17,7 +17,7 @@ enum class Trend : std::uint8_t {
 };
 
 struct Difference {
-  std::string name;  ///< of the op or the kernel
+  std::string name;  ///< the op's name, or the kernel's
   std::optional<double> before_us{};
   std::optional<double> after_us{};
   Trend trend = Trend::untimed;

@@ -25,7 +25,7 @@ DevicesResult probe_devices(const Log& log) {
   if (result.devices.empty()) return result;
   const arch::Card& card = result.devices.front().card;
   log(fmt::format("probing the {}, which should be idle", card.full_name));
-  // On all cores at once. Loading them reports any failure.
+  // This compiles the probes on all cores at once. Loading them reports any failure.
   compile::obtain_all(measure::probe_variants(*card.architecture), *card.architecture);
   result.stored_in = store_roofs(card, measure::probe_roofs(measure::probe_sizes(card)));
   return result;

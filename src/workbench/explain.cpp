@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -22,10 +23,7 @@ namespace {
 
 using explain::Kernel;
 
-// The sampler's reply is one line of records, and a record has five fields.
-constexpr char kFieldEnd = '\x1F';
-
-/// Lines matter only where there is time to win.
+/// Source lines are worth finding only for a kernel that could be faster.
 bool wants_lines(const Kernel& kernel) {
   return !kernel.diagnosis.at_roof && kernel.diagnosis.bottleneck != explain::Bottleneck::launch;
 }
@@ -71,16 +69,11 @@ std::string text_of_line(const std::string& file, int line) {
   return std::string(base::trim(base::take_until(rest, '\n')));
 }
 
-void add_lines(std::vector<Kernel>& kernels, std::string_view reply) {
+void add_lines(std::vector<Kernel>& kernels, const nlohmann::json& stalls) {
   std::map<std::string, std::vector<explain::StallSamples>, std::less<>> by_kernel;
-  const auto field = [&reply] { return std::string(base::take_until(reply, kFieldEnd)); };
-  if (const std::string failure = field(); !failure.empty()) throw Error(failure);
-  while (!reply.empty()) {
-    auto& samples = by_kernel[field()];
-    samples.push_back({.reason = field(),
-                       .file = field(),
-                       .line = static_cast<int>(std::strtol(field().c_str(), nullptr, 10)),
-                       .count = std::strtod(field().c_str(), nullptr)});
+  for (const nlohmann::json& stall : stalls) {
+    by_kernel[stall.at("kernel").get<std::string>()].push_back(
+        {.reason = stall.at("reason"), .file = stall.at("file"), .line = stall.at("line"), .count = stall.at("count")});
   }
   for (Kernel& kernel : kernels) {
     if (wants_lines(kernel)) kernel.stall = explain::top_stall(by_kernel[kernel.typical.name]);
@@ -128,8 +121,7 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
     constexpr std::chrono::seconds kTimeLimit{120};
     log("sampling stalls");
     try {
-      add_lines(result.kernels,
-                measure::Worker(options.sampler).ask("tiling " + chosen.tiling.to_string(), kTimeLimit));
+      add_lines(result.kernels, measure::Worker(options.sampler).ask(chosen.tiling.to_string(), kTimeLimit));
     } catch (const Error& error) {
       log(fmt::format("warning: there are no source lines: {}", error.what()));
     }
@@ -138,20 +130,14 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
 }
 
 void serve_stalls(const plan::Op& op) {
-  measure::serve([&op](const std::string& request) {
-    std::string reply(1, kFieldEnd);
-    try {
-      const plan::Tiling tiling = plan::Tiling::parse(request.substr(request.find(' ') + 1));
-      for (const auto& [kernel, reason, place, count] :
-           measure::sample_stalls(op, op.plan(tiling, gpu::current_device().card))) {
-        reply +=
-            fmt::format("{1}{0}{2}{0}{3}{0}{4}{0}{5}{0}", kFieldEnd, kernel, reason, place.file, place.line, count);
-      }
-    } catch (const Error& error) {
-      reply = error.what();
+  measure::serve([&op](const nlohmann::json& request) {
+    const plan::Plan plan = op.plan(plan::Tiling::parse(request.get<std::string>()), gpu::current_device().card);
+    nlohmann::json stalls = nlohmann::json::array();
+    for (const auto& [kernel, reason, place, count] : measure::sample_stalls(op, plan)) {
+      stalls.push_back(
+          {{"kernel", kernel}, {"reason", reason}, {"file", place.file}, {"line", place.line}, {"count", count}});
     }
-    std::ranges::replace(reply, '\n', ' ');
-    return reply;
+    return stalls;
   });
 }
 

@@ -19,7 +19,7 @@ void Kernels::expect(std::span<const plan::Tiling> tilings) {
   if (!variants.empty()) queue().expect(variants);
 }
 
-Trial Kernels::enter(const plan::Tiling& tiling) {
+Trial Kernels::build(const plan::Tiling& tiling) {
   for (const auto& other : others_of_class_) {
     if (const auto refusal = other->refusal(tiling, *card_.architecture)) {
       return {tiling, TrialStatus::not_built, fmt::format("refused at {}: {}", other->describe(), *refusal)};

@@ -22,14 +22,14 @@ class Kernels {
   /// Compiles these in the background, in order, in place of those that were expected before.
   void expect(std::span<const plan::Tiling> tilings);
   /// Ends the work in the background, until more is expected.
-  void rest() { queue_.reset(); }
+  void stop_compiling() { queue_.reset(); }
 
   /// Waits for the tiling's kernels. The trial has failed already if they cannot be launched.
-  Trial enter(const plan::Tiling& tiling);
+  Trial build(const plan::Tiling& tiling);
 
   /// Changes with the tiling's launches, and with the source and the compiler of its kernels.
   [[nodiscard]] std::string key_of(const plan::Tiling& tiling) const;
-  /// Stores a tiling that has been entered, with its cubins, and returns the winner's file. Throws an Error if it
+  /// Stores a tiling that has been built, with its cubins, and returns the winner's file. Throws an Error if it
   /// cannot.
   std::string save(const plan::Tiling& tiling, const std::string& problem_class, plan::Store& store) const;
 
@@ -44,7 +44,7 @@ class Kernels {
   const arch::Card& card_;
   std::vector<std::unique_ptr<plan::Op>> others_of_class_;
   Builds builds_;
-  std::map<std::string, std::string> unlisted_sources_;  ///< of each tiling, when it was first entered
+  std::map<std::string, std::string> unlisted_sources_;  ///< of each tiling, when it was first built
   std::optional<compile::Queue> queue_;
 };
 

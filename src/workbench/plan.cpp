@@ -10,7 +10,7 @@
 namespace ridgeline::workbench {
 namespace {
 
-/// Looking in the cache reads all of a kernel's source.
+/// Looking in the cache reads all of a kernel's source, so only this many tilings are looked up.
 constexpr std::size_t kMaxLookedUp = 500;
 /// If the chosen tiling cannot be built, this many others tell whether the source is at fault.
 constexpr std::size_t kSecondOpinions = 8;
@@ -57,9 +57,9 @@ void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& pla
 }
 
 /// Arguments that fit no tiling are a mistake in the spec.
-void throw_if_misfit(const Builds& builds, std::span<const plan::Plan> refused) {
+void throw_if_mismatched(const Builds& builds, std::span<const plan::Plan> refused) {
   for (const plan::Plan& plan : refused) {
-    if (const auto why = builds.misfit(plan)) throw InputError(*why);
+    if (const auto why = builds.argument_mismatch(plan)) throw InputError(*why);
   }
 }
 
@@ -94,7 +94,7 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
     builds.compile(to_compile, log);
   }
 
-  if (std::ranges::all_of(to_compile, is_refused)) throw_if_misfit(builds, to_compile);
+  if (std::ranges::all_of(to_compile, is_refused)) throw_if_mismatched(builds, to_compile);
 
   for (PlannedTiling& planned : result.tilings) {
     if (planned.plan && !planned.plan->launches.empty()) {

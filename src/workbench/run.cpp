@@ -24,7 +24,8 @@ void measure_plan(const plan::Op& op, const plan::Plan& plan, bool check, RunRes
   }
   const measure::Timer timer(op);
   const measure::Timing timing = timer.time(prepared);
-  if (const auto refusal = measure::floor_refusal(timing.median_us, subject.work, subject.card)) throw Error(*refusal);
+  if (const auto refusal = measure::floor_refusal(timing.median_us, op.least_work(), subject.card))
+    throw Error(*refusal);
   result.timing = timing;
   result.copies = timer.copies();
 }

@@ -1,4 +1,4 @@
-// What the verbs share: the card and the tiling that they work on, and how they end.
+// What the commands share: the card and the tiling that they work on, and how they end.
 #pragma once
 
 #include <cstdint>

@@ -20,15 +20,15 @@ namespace {
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr int kSearchRounds = 3;
 /// A tiling whose first round is this many times slower than the best gets no more rounds.
-constexpr double kHopeless = 1.5;
+constexpr double kSlowFactor = 1.5;
 constexpr std::size_t kFinalists = 4;
 constexpr std::uint64_t kFreshInputs = 3;
-/// Enough that one slow compiler does not leave the other cores idle.
-constexpr std::size_t kTilingsAheadAJob = 4;
+/// This many are queued, so that one slow compiler does not leave the other cores idle.
+constexpr std::size_t kTilingsAheadPerJob = 4;
 /// A smaller gain over the default is within the noise of the timing.
 constexpr double kLeastSpeedup = 1.005;
 
-/// Makes what `action` throws the trial's status.
+/// Runs `action` unless the trial has failed already, and records what it throws as the trial's failure.
 template <class Action>
 void record_failure(Trial& trial, const Action& action) {
   const auto fail = [&](TrialStatus status, const Error& error) { trial = {trial.tiling, status, error.what()}; };
@@ -50,20 +50,20 @@ bool passed(const Trial& trial) { return trial.status == TrialStatus::timed; }
 
 std::vector<plan::Tiling> take_finalists(std::vector<plan::Tiling>& waiting) {
   const auto end = waiting.begin() + static_cast<std::ptrdiff_t>(std::min(kFinalists, waiting.size()));
-  std::vector<plan::Tiling> field(waiting.begin(), end);
+  std::vector<plan::Tiling> contestants(waiting.begin(), end);
   waiting.erase(waiting.begin(), end);
-  return field;
+  return contestants;
 }
 
 /// There is no reference, and the default tiling has failed, so nothing can be checked.
-class NoBaseline : public std::exception {};
+class NoBaselineError : public std::exception {};
 
 class Tuner {
  public:
   Tuner(const plan::Op& op, const arch::Card& card, const TuneOptions& options, measure::Trials& trials, const Log& log)
       : op_(op), card_(card), options_(options), trials_(trials), log_(log), kernels_(op, card) {}
 
-  /// Fills the result's trials, and returns the tilings that passed, fastest first. Throws a NoBaseline.
+  /// Fills the result's trials, and returns the tilings that passed, fastest first. Throws a NoBaselineError.
   std::vector<plan::Tiling> explore(const Candidates& candidates, TuneResult& result) {
     const std::size_t total = std::min(options_.search.budget, candidates.size());
     open_journal(result);
@@ -85,7 +85,7 @@ class Tuner {
       log_(fmt::format("[{}/{}] {}  {}{}", result.trials.size(), total, tiling.to_string(),
                        passed(trial) ? fmt::format("{:.2f} us", trial.score_us()) : trial.failure,
                        known ? " (measured before)" : ""));
-      if (!passed(trial) && queue.front() == 0 && !op_.has_reference()) throw NoBaseline();
+      if (!passed(trial) && queue.front() == 0 && !op_.has_reference()) throw NoBaselineError();
       if (!passed(trial)) return std::nullopt;
       best_us_ = std::min(best_us_, trial.score_us());
       return trial.score_us();
@@ -94,7 +94,7 @@ class Tuner {
     for (const std::size_t point : tune::ranking(tune::search(candidates.space(), options_.search, evaluate, 0))) {
       fastest.push_back(candidates[point]);
     }
-    kernels_.rest();
+    kernels_.stop_compiling();
     return fastest;
   }
 
@@ -104,12 +104,12 @@ class Tuner {
     log_("checking the finalists on fresh inputs, and timing them in turns");
     kernels_.expect(tilings);
     std::vector<Trial> finalists;
-    for (const plan::Tiling& tiling : tilings) finalists.push_back(kernels_.enter(tiling));
+    for (const plan::Tiling& tiling : tilings) finalists.push_back(kernels_.build(tiling));
     for (std::uint64_t fresh = 1; fresh <= kFreshInputs && std::ranges::any_of(finalists, passed); ++fresh) {
       trials_.open(options_.search.seed + fresh);
       for (Trial& trial : finalists) record_failure(trial, [&] { trials_.check(trial.tiling); });
     }
-    race({finalists.begin(), std::stable_partition(finalists.begin(), finalists.end(), passed)});
+    time_in_turns({finalists.begin(), std::stable_partition(finalists.begin(), finalists.end(), passed)});
     for (Trial& trial : finalists) {
       record_failure(trial, [&] { sanitize(trial.tiling); });
       if (passed(trial)) break;
@@ -130,9 +130,9 @@ class Tuner {
   }
 
  private:
-  /// Has the cores compile the first of the queue, and go on with the next ones while the GPU measures.
+  /// Starts to compile the front of the queue, so that the cores work while the GPU measures.
   void compile_ahead(const Candidates& candidates, std::span<const std::size_t> queue) {
-    const std::size_t count = kTilingsAheadAJob * compile::job_count();
+    const std::size_t count = kTilingsAheadPerJob * compile::job_count();
     std::vector<plan::Tiling> next;
     for (const std::size_t point : queue) {
       if (next.size() == count) break;
@@ -141,7 +141,7 @@ class Tuner {
     kernels_.expect(next);
   }
 
-  /// By an earlier search. The answers are kept, since a key takes a reading of all the source.
+  /// The trial of an earlier search, if any. Answers are cached, since computing a key reads all the source.
   bool was_measured(std::size_t point, const plan::Tiling& tiling) {
     if (!journal_ || journal_->empty()) return false;
     const auto [answer, is_new] = were_measured_.try_emplace(point);
@@ -152,38 +152,37 @@ class Tuner {
     return answer->second;
   }
 
-  void require_believable(const Trial& trial) const {
-    const auto refusal =
-        measure::floor_refusal(trial.times_us.front(), options_.least_work.value_or(op_.work()), card_);
+  void require_above_floor(const Trial& trial) const {
+    const auto refusal = measure::floor_refusal(trial.times_us.front(), op_.least_work(), card_);
     if (refusal) throw measure::WrongResultError(*refusal);
   }
 
   /// A tiling that was timed before is only checked.
   Trial attempt(const plan::Tiling& tiling, const std::optional<Trial>& known) {
-    Trial trial = kernels_.enter(tiling);
+    Trial trial = kernels_.build(tiling);
     record_failure(trial, [&] {
       trials_.check(tiling);
       trial.times_us = known ? known->times_us : trials_.time({&tiling, 1}, 1).front();
-      if (!known && trial.score_us() <= kHopeless * best_us_)
+      if (!known && trial.score_us() <= kSlowFactor * best_us_)
         trial.times_us = trials_.time({&tiling, 1}, kSearchRounds).front();
-      require_believable(trial);
+      require_above_floor(trial);
     });
     return trial;
   }
 
-  /// Times the field in turns, and sorts it. If one of them faults, each is timed alone to find out which.
-  void race(std::span<Trial> field) {
-    std::vector<plan::Tiling> tilings(field.size());
-    std::ranges::transform(field, tilings.begin(), &Trial::tiling);
+  /// Times the contestants in turns, and sorts it. If one of them faults, each is timed alone to find out which.
+  void time_in_turns(std::span<Trial> contestants) {
+    std::vector<plan::Tiling> tilings(contestants.size());
+    std::ranges::transform(contestants, tilings.begin(), &Trial::tiling);
     try {
       const std::vector<std::vector<double>> times = trials_.time(tilings, measure::kRounds);
-      for (std::size_t index = 0; index < field.size(); ++index) field[index].times_us = times[index];
+      for (std::size_t index = 0; index < contestants.size(); ++index) contestants[index].times_us = times[index];
     } catch (const Error&) {
-      for (Trial& trial : field)
+      for (Trial& trial : contestants)
         record_failure(trial, [&] { trial.times_us = trials_.time({&trial.tiling, 1}, measure::kRounds).front(); });
     }
-    for (Trial& trial : field) record_failure(trial, [&] { require_believable(trial); });
-    std::ranges::stable_sort(field, {}, [usual = op_.default_tiling(card_)](const Trial& trial) {
+    for (Trial& trial : contestants) record_failure(trial, [&] { require_above_floor(trial); });
+    std::ranges::stable_sort(contestants, {}, [usual = op_.default_tiling(card_)](const Trial& trial) {
       return passed(trial) ? trial.score_us() / (trial.tiling == usual ? kLeastSpeedup : 1) : kNever;
     });
   }
@@ -234,25 +233,27 @@ TuneResult tune_op(const plan::Op& op, const DeviceChoice& where, const TuneOpti
   std::vector<plan::Tiling> waiting;
   try {
     waiting = tuner.explore(candidates, result);
-  } catch (const NoBaseline&) {
+  } catch (const NoBaselineError&) {
     result.status = Status::wrong;
     result.reason = fmt::format(
         "there is no reference, and the {} cannot stand in for one: {}. Give a reference, or another default",
         result.checked_against, result.trials.back().failure);
     return result;
   }
-  std::vector<plan::Tiling> field = take_finalists(waiting);
-  // The default and the last winner defend their place, so that a short search never makes things worse.
-  for (const auto& holder :
+  std::vector<plan::Tiling> contestants = take_finalists(waiting);
+  // The default and the stored winner are always finalists, so that a short search never makes things worse.
+  for (const auto& incumbent :
        {std::optional(result.default_tiling), tuned_tiling(op, where.card, store, log, /*will_check=*/true)}) {
-    const auto failed = [&](const Trial& trial) { return trial.tiling == holder && !passed(trial); };
-    if (holder && std::ranges::find(field, *holder) == field.end() && std::ranges::none_of(result.trials, failed)) {
-      field.push_back(*holder);
-      std::erase(waiting, *holder);
+    const auto failed = [&](const Trial& trial) { return trial.tiling == incumbent && !passed(trial); };
+    if (incumbent && std::ranges::find(contestants, *incumbent) == contestants.end() &&
+        std::ranges::none_of(result.trials, failed)) {
+      contestants.push_back(*incumbent);
+      std::erase(waiting, *incumbent);
     }
   }
-  for (; !field.empty() && std::ranges::none_of(result.finalists, passed); field = take_finalists(waiting)) {
-    const std::vector<Trial> decided = tuner.decide(field);
+  for (; !contestants.empty() && std::ranges::none_of(result.finalists, passed);
+       contestants = take_finalists(waiting)) {
+    const std::vector<Trial> decided = tuner.decide(contestants);
     result.finalists.insert(result.finalists.begin(), decided.begin(), decided.end());
   }
   if (std::ranges::none_of(result.finalists, passed)) {

@@ -19,12 +19,9 @@ namespace ridgeline::workbench {
 struct TuneOptions {
   tune::SearchOptions search{};
   std::filesystem::path journals{};   ///< the folder in which measurements are kept; none are if it is empty
-  std::chrono::seconds time_limit{};  ///< that of the trials
+  std::chrono::seconds time_limit{};  ///< for each check, and for each tiling's timing
   /// A last test of the winner, which gives the reason if it fails. The next finalist then takes its place.
   std::function<std::optional<std::string>(const plan::Tiling&)> sanitize{};
-  /// The work that a launch cannot avoid, where the op's own figure may be far too high. It sets the least time that is
-  /// believed.
-  std::optional<arch::Work> least_work{};
 };
 
 struct TuneResult {
@@ -36,7 +33,7 @@ struct TuneResult {
   std::vector<std::string> problems{};  ///< the op's own, then the others of its class
   std::size_t valid_tilings = 0;
   std::vector<Trial> trials{};     ///< in the order of measurement
-  std::size_t resumed = 0;         ///< of the trials, those that an earlier search measured
+  std::size_t resumed = 0;         ///< how many of the trials an earlier search measured
   std::vector<Trial> finalists{};  ///< checked and timed again; the winner first, failures last
   plan::Tiling default_tiling{};
   plan::Plan best_plan{};

@@ -107,7 +107,8 @@ TEST(Architecture, NamesAreReadBackOrRefusedWithTheChoices) {
   for (const Feature feature : all_features()) EXPECT_EQ(parse_feature(to_string(feature)), feature);
   EXPECT_EQ(parse_feature("wgmma"), Feature::wgmma);
   EXPECT_EQ(parse_unit("tensor_fp8"), Unit::tensor_fp8);
-  EXPECT_THAT(thrown_message([] { return parse_feature("wmma"); }), HasSubstr("'wmma'; use one of cp_async, "));
+  EXPECT_THAT(thrown_message([] { return parse_feature("wmma"); }), HasSubstr("did you mean 'wgmma'?"));
+  EXPECT_THAT(thrown_message([] { return parse_feature("raytracing"); }), HasSubstr("use one of cp_async, "));
   EXPECT_THAT(thrown_message([] { return find_architecture(70); }), HasSubstr("sm_70; use one of sm_80, "));
   EXPECT_THAT(thrown_message([] { return find_card("h1000"); }), HasSubstr("'h1000'; use one of a100, h100, "));
   EXPECT_EQ(&find_card("H100"), &find_card("h100"));

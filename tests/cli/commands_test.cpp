@@ -159,6 +159,14 @@ TEST_F(Commands, HelpNamesTheCommandsAndTheirFlags) {
   EXPECT_THAT(finished.out, AllOf(HasSubstr("--budget"), HasSubstr("--elements"), Not(HasSubstr("--worker"))));
 }
 
+TEST_F(Commands, HelpShowsEachTargetsOwnFlags) {
+  const auto help = [](std::string_view words) { return testing::run_program("ridgeline", words).out; };
+  EXPECT_THAT(help("plan --help"),
+              AllOf(HasSubstr("--no-causal"), HasSubstr("int4"), HasSubstr("v4"), HasSubstr("--set")));
+  EXPECT_THAT(help("run gemm --help"), AllOf(HasSubstr("int4"), HasSubstr("--tiling"), Not(HasSubstr("--heads"))));
+  EXPECT_THAT(help("devices --help"), Not(HasSubstr("--heads")));
+}
+
 TEST_F(Commands, BadInputGetsOneLineAndStatusTwo) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "give a command"},

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <future>
+#include <nlohmann/json.hpp>
 
 #include "measure/trials.hpp"
 #include "support/program.hpp"
@@ -22,10 +23,10 @@ std::vector<std::string> shell(const std::string& script) {
 }
 
 TEST(Worker, AnswersLinesOfAnyLength) {
-  Worker worker(shell("echo \"got $line\" >&3"));
-  EXPECT_EQ(worker.ask("one"), "got one");
+  Worker worker(shell(R"(echo "{\"result\":$line}" >&3)"));
+  EXPECT_EQ(worker.ask("one"), "one");
   const std::string long_line(50'000, 'x');
-  EXPECT_EQ(worker.ask(long_line), "got " + long_line);
+  EXPECT_EQ(worker.ask(long_line), long_line);
 }
 
 TEST(Worker, SaysHowItEnded) {
@@ -36,7 +37,7 @@ TEST(Worker, SaysHowItEnded) {
   EXPECT_THAT(thrown_message<Error>([] { return Worker({"/no/such/program"}).ask(""); }), HasSubstr("cannot start"));
 }
 
-TEST(IsolatedTrials, StartAfreshAfterEachKindOfFailure) {
+TEST(IsolatedTrials, StartAgainAfterEachKindOfFailure) {
   // After an error this worker would refuse everything, as one with a spoilt context does.
   const auto trials = isolated_trials(shell(R"(case "$spoilt$line" in
       '["open",5]') opened=1; echo '{"result":["p"]}';;

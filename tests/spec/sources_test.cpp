@@ -45,7 +45,7 @@ class Sources : public ::testing::Test {
                                            parameters);
     const auto op = make_op(read_spec(write(source, arguments)));
     const plan::Launch launch = op->plan({}, h100).launches.front();
-    return plan::misfit(launch, compile::compile(launch.variant, *h100.architecture)).value_or("");
+    return plan::argument_mismatch(launch, compile::compile(launch.variant, *h100.architecture)).value_or("");
   }
 
   const arch::Card& h100 = arch::find_card("h100");
@@ -122,7 +122,7 @@ TEST_F(Sources, AWinnerAndItsMeasurementsFollowAHeaderThatOnlyTheCompilerFinds) 
   const plan::Tiling winner{{"T", 2}};
   workbench::Kernels kernels(*op, h100);
   const std::string key = kernels.key_of(winner);
-  ASSERT_EQ(kernels.enter(winner).failure, "");
+  ASSERT_EQ(kernels.build(winner).failure, "");
   plan::Store saved(folder.path() / "tuned", {});
   kernels.save(winner, op->problem_class(), saved);
 

@@ -144,6 +144,7 @@ T = "'unsigned int'"
 // toml++ 3.3 has undefined behaviour for many of these, in one place or another.
 TEST_F(Specs, AnyLetterIsTextInQuotesAndAComplaintOutside) {
   for (char32_t point = 0x80; point < 0x10000; point += 37) {
+    if (point >= 0xD800 && point < 0xE000) continue;  // Surrogates are not characters.
     const auto byte = [&](unsigned mark, unsigned shift) { return static_cast<char>(mark | (point >> shift & 0x3F)); };
     const std::string letter = point < 0x800 ? std::string{byte(0xC0, 6), byte(0x80, 0)}
                                              : std::string{byte(0xE0, 12), byte(0x80, 6), byte(0x80, 0)};
@@ -151,7 +152,7 @@ TEST_F(Specs, AnyLetterIsTextInQuotesAndAComplaintOutside) {
     ASSERT_EQ(root.at(letter).text(), letter + "é");
     for (const char* place : {"{}", "a{} = 1", "a = {}", "a = 1{}", "a = [1, {}]", "[a] {}", "a = true{}"}) {
       ASSERT_THAT(testing::thrown_message([&] { return parse_toml(fmt::format(fmt::runtime(place), letter), "a"); }),
-                  HasSubstr("a:1: this is not TOML: a character that is not ASCII"))
+                  HasSubstr("a:1: this is not TOML"))
           << place;
     }
   }
@@ -166,7 +167,7 @@ TEST_F(Specs, AMistakeHasItsFileLineAndCause) {
       {"rows = 100", "rows = = 100", ":6: this is not TOML"},
       {"[16, 32]", "[]", ":9: TILE has no values"},
       {"[16, 32]", "['half']", ":9: in 'half': unknown name 'half'; use one of cols, rows. A word needs quotes"},
-      {"rows = 100", "rows = 100\xc2\xa0", ":6: this is not TOML: a character that is not ASCII"},
+      {"rows = 100", "rows = 100\xc2\xa0", ":6: this is not TOML"},
       {"ROWS = [32, 8]", "rows = [1]", ":10: the name rows is taken"},
       {"ROWS = [32, 8]", "ROWS = 'range(9999)'\nA = 'range(9999)'", ":11: with A there are 199,960,002 combinations"},
       {"\"f32\"", "\"fp32\"", ":12: unknown type 'fp32'; did you mean 'f32'?"},
@@ -232,6 +233,16 @@ TEST_F(Specs, TheClassFollowsEveryInputButLineEnds) {
   EXPECT_NE(open(edited(kSpec, "normal", "ones"))->problem_class(), before);
   folder.write("part.h", "// edited");
   EXPECT_NE(open(kSpec)->problem_class(), before);
+}
+
+TEST_F(Specs, OnlyOutputsMustBeTouchedUnlessTheSpecGivesItsBytes) {
+  EXPECT_EQ(open(kSpec)->least_work().bytes, 100 * 200 * 2);
+  EXPECT_EQ(open(std::string(kSpec) + "[work]\nbytes = 7")->least_work().bytes, 7);
+  const arch::Work with_flops = open(std::string(kSpec) + "[work]\nflops = 9")->least_work();
+  EXPECT_EQ(with_flops.flops, 9);
+  EXPECT_EQ(with_flops.bytes, 100 * 200 * 2);
+  EXPECT_GT(open(kT1)->work().bytes, 0);
+  EXPECT_EQ(open(kT1)->least_work().bytes, 0) << "a T1 kernel may leave any part of an output as it was";
 }
 
 TEST_F(Specs, DeepAndLargeFilesAreRefused) {

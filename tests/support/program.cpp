@@ -1,14 +1,11 @@
 #include "support/program.hpp"
 
 #include <fmt/format.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::testing {
@@ -21,18 +18,10 @@ std::string program_path(std::string_view program) {
 
 Finished run_program(std::string_view program, std::string_view arguments) {
   const TemporaryFolder folder;
-  std::array<std::string, 5> words = {"/bin/sh", "-c", fmt::format(R"(exec "$0" {} >"$1/out" 2>"$1/err")", arguments),
-                                      program_path(program), folder.path()};
-  const std::array<char*, 6> pointers = {words[0].data(), words[1].data(), words[2].data(),
-                                         words[3].data(), words[4].data(), nullptr};
-  pid_t child = 0;
-  int status = 0;
-  if (posix_spawn(&child, pointers[0], nullptr, nullptr, pointers.data(), environ) != 0 ||
-      waitpid(child, &status, 0) != child) {
-    throw Error("cannot run " + words[3]);
-  }
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-          base::read_file(folder.path() / "out").value_or(""), base::read_file(folder.path() / "err").value_or("")};
+  const std::string script = fmt::format(R"(exec "$0" {} >"$1/out" 2>"$1/err")", arguments);
+  const base::Exit exit = base::Process({"/bin/sh", "-c", script, program_path(program), folder.path()}, {}).wait();
+  return {exit.signal == 0 ? exit.status : -exit.signal, base::read_file(folder.path() / "out").value_or(""),
+          base::read_file(folder.path() / "err").value_or("")};
 }
 
 }  // namespace ridgeline::testing
