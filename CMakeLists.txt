@@ -96,10 +96,13 @@ if(RIDGELINE_BINDING)
 endif()
 
 if(RIDGELINE_TESTS)
+  add_subdirectory(emulator)
   enable_testing()
   add_subdirectory(tests)
 
   add_executable(ridgeline-host-cost benchmarks/host_cost.cpp)
   target_link_libraries(ridgeline-host-cost PRIVATE ridgeline_targets ridgeline_workbench)
   add_dependencies(ridgeline-host-cost ridgeline_kernels)
+elseif(NOT SKBUILD)
+  add_subdirectory(emulator EXCLUDE_FROM_ALL)
 endif()

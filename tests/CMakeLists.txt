@@ -42,7 +42,22 @@ ridgeline_unite(ridgeline-gpu-tests)
 gtest_discover_tests(ridgeline-gpu-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTIES LABELS gpu TIMEOUT 900 RESOURCE_LOCK gpu)
 
-add_subdirectory(emulator)
+# The GPU tests that also run on the emulator.
+function(ridgeline_emulated_test name filter)
+  add_test(NAME "Emulated.${name}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+    COMMAND "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/emulate" $<TARGET_FILE:ridgeline-gpu-tests> "--gtest_filter=${filter}")
+  set_tests_properties("Emulated.${name}" PROPERTIES
+    LABELS emulated TIMEOUT 900 FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests" ${ARGN})
+endfunction()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS emulated.txt)
+file(STRINGS emulated.txt filters REGEX "^[^#]")
+foreach(filter IN LISTS filters)
+  ridgeline_emulated_test("${filter}" "${filter}")
+endforeach()
+
+# Barriers count other arrivals in debug mode. Its kernels are not shipped, so only a few run.
+ridgeline_emulated_test(DebugMode "MlaSmall.Rows128:MlaSmall.Rows16PagesOf1" ENVIRONMENT RIDGELINE_DEBUG=1)
 
 # The commands, with the tests' own op as their target.
 add_executable(ridgeline-doubling programs/doubling.cpp)
