@@ -4,8 +4,8 @@
 // each atom, and their scales, which there always follow the row. `chunk` then gives those columns in bf16.
 #pragma once
 
+#include "attention/formats.hpp"
 #include "attention/rows.cuh"
-#include "mla/formats.hpp"
 #include "sm90/numeric.cuh"
 
 namespace ridgeline::attention {

@@ -1,7 +1,7 @@
 // Writes new tokens into the paged cache. A warp takes one KV head of one token, and a lane 16 bytes of it at a time.
 #pragma once
 
-#include "mla/formats.hpp"
+#include "attention/formats.hpp"
 #include "mla/state_chunk.cuh"
 
 namespace ridgeline::mla::state {

@@ -1,7 +1,7 @@
 // A sparse call on packed tensors, as its reference and its input generator see it.
 #pragma once
 
-#include "mla/formats.hpp"
+#include "attention/formats.hpp"
 #include "mla/reference_view.hpp"
 
 namespace ridgeline::mla::reference {

@@ -1,7 +1,7 @@
 // How kernels that give each row to a warp are launched, and what the host passes to append. Strides count bytes.
 #pragma once
 
-#include "mla/formats.hpp"
+#include "attention/formats.hpp"
 
 namespace ridgeline::mla::state {
 

@@ -4,8 +4,8 @@
 // atom of each box holds the probabilities of the box's 8 tokens instead.
 #pragma once
 
+#include "attention/formats.hpp"
 #include "attention/source.hpp"
-#include "mla/formats.hpp"
 
 namespace ridgeline::mla {
 

@@ -177,6 +177,7 @@ TEST(MlaSparse, FlagsDescribeTheProblem) {
   const SparseProblem v41 = sparse_problem_from_flags(
       {{"--cache", "v4.1"}, {"--topk", "128"}, {"--extra-cache", "v4.1-fp4"}, {"--extra-topk", "512"}, {"--sink", ""}});
   EXPECT_EQ(v41.rope, 0);
+  EXPECT_EQ(sparse_problem_from_flags({{"--rope", "0"}}).selection.layout, CacheLayout::deepseek_v32_no_rope);
   EXPECT_THAT(describe(v41), ::testing::EndsWith("v4.1 cache, 512 more from a second v4.1-fp4 cache, sinks"));
   const std::initializer_list<std::pair<const char*, FlagValues>> refusals = {
       {"sparse attention needs 512", {{"--model", "minicpm3"}}},

@@ -187,7 +187,7 @@ TEST_F(Tuning, ASearchResumesEvenFromATornLine) {
   const TuneResult again = resume();
   EXPECT_EQ(again.resumed, 3U);
   EXPECT_EQ(rival().rounds_timed, rounds);
-  EXPECT_EQ(again.finalists.front().times_us, rival().times_us) << "finalists are always timed afresh";
+  EXPECT_EQ(again.finalists.front().times_us, rival().times_us) << "finalists are always timed again";
 }
 
 TEST_F(Tuning, AMeasurementThatDoesNotSayHowItWasCheckedIsCheckedAgain) {

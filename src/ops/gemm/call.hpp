@@ -20,7 +20,7 @@ inline constexpr std::int32_t kMaxExtent = 1 << 30;
 inline constexpr std::array<std::string_view, 4> kActivationNames{"none", "relu", "gelu", "swiglu"};
 inline constexpr std::array<std::string_view, 3> kProductNames{"ones", "signs", "hamming"};
 
-/// Whether most slabs of rows that are so far apart lie in two lines of L2, and so cost two requests.
+/// Whether, at this row stride, most blocks of K lie in two lines of L2, and so cost two requests.
 constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kBlockKBytes != 0; }
 
 /// A matrix in memory, whatever its elements.
@@ -37,7 +37,7 @@ struct Rows {
   [[nodiscard]] std::int64_t padded_bytes() const {
     return sm90::round_up<std::int64_t>(width_bytes(), device::kChunkBytes);
   }
-  /// The stride of a copy, whose slabs straddle no lines.
+  /// The stride of a copy, whose blocks of K straddle no lines.
   [[nodiscard]] std::int64_t staged_bytes() const {
     return width_bytes() < device::kBlockKBytes ? padded_bytes()
                                                 : sm90::round_up<std::int64_t>(width_bytes(), device::kBlockKBytes);

@@ -12,19 +12,19 @@ namespace {
 
 using device::Weights;
 
-// Times are in microseconds. Those of the main loop are for one slab, and a row is a slab of one token or feature.
+// Times are in microseconds. Those of the main loop are for one block of K, so a row here is 128 bytes of A or B.
 constexpr double kStart = 1.66;
-constexpr double kStageStart = 0.0803;  // of one panel; the others fill that gap
+constexpr double kStageStart = 0.0803;  // of one m64 tile; the others fill that gap
 constexpr double kLoadLatency = 1.16;
-constexpr double kTensorPerToken = 0.000987;  // of one panel
+constexpr double kTensorPerToken = 0.000987;  // of one m64 tile
 constexpr double kThrottling = 0.331;         // the share that it grows by when all SMs are busy
-constexpr double kSecondPanel = 0.14;         // and with two panels to a worker
-constexpr double kWidening = 0.0556;          // of a 4-bit panel
+constexpr double kSecondM64Tile = 0.14;       // and with two m64 tiles per consumer warpgroup
+constexpr double kWidening = 0.0556;          // of a 4-bit m64 tile
 constexpr double kLoneWidening = 0.063;       // when no other fills its gaps
 constexpr double kWideningPerToken = 0.000632;
 constexpr double kRowFromL2 = 0.00143;  // when all SMs are busy
 constexpr double kStraddling = 2.45;    // in rows, for one that lies in two lines of L2
-constexpr double kSharedToken = 0.7;    // in rows, beside one panel: many neighbours then read the same tokens
+constexpr double kSharedToken = 0.7;    // in rows, beside one m64 tile: many neighbours then read the same tokens
 constexpr double kLargeCluster = 0.1;   // the share that a stage grows by in clusters of more than two
 constexpr double kMemoryShare = 0.962;
 constexpr double kTileEnd = 0.1;
@@ -53,7 +53,7 @@ double weights_rows(const device::Tiling& kernel) {
 double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& card) {
   const device::Tiling& kernel = tiling.kernel;
   const int m64_tiles = kernel.block_n / device::kWgmmaM;
-  const double per_token = kTensorPerToken * tensor_slowdown(card) * (kernel.m64_tiles > 1 ? 1 + kSecondPanel : 1);
+  const double per_token = kTensorPerToken * tensor_slowdown(card) * (kernel.m64_tiles > 1 ? 1 + kSecondM64Tile : 1);
   if (kernel.weights == Weights::int4) {
     const double of_tokens = kWideningPerToken * tiling.block_m;
     return std::max(

@@ -13,7 +13,7 @@ namespace {
 
 using device::Weights;
 
-// Features, tokens, panels, slabs and multicast. Each has an SM to itself: where two fit, the blocks of a launch that
+// Each of these has an SM to itself: where two fit, the blocks of a launch that
 // overlaps the one before are spread unevenly.
 constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},      Shape{64, 64, 1, 2},     Shape{64, 128},
                                   Shape{128, 128},          Shape{128, 192},         Shape{128, 256, 1, 1, 2},
@@ -23,7 +23,7 @@ constexpr std::array kInt4Shapes{
     Shape{256, 8, 2, 4},  Shape{192, 16, 1, 4},    Shape{256, 16, 2, 2}, Shape{64, 32, 1, 2},  Shape{128, 32, 1, 2},
     Shape{256, 32, 2, 2}, Shape{64, 64, 1, 2},     Shape{128, 64, 1, 2}, Shape{256, 64, 1, 2}, Shape{128, 128, 1, 2},
     Shape{128, 192},      Shape{128, 256, 1, 1, 2}};
-constexpr std::size_t kShippedInt4Shapes = 3;
+constexpr std::size_t kShippedInt4Shapes = 11;  // those of up to 32 rows
 constexpr std::array kBitShapes{Shape{256, 16}, Shape{128, 64}, Shape{128, 128}, Shape{128, 256, 1, 1, 2}};
 
 std::span<const Shape> default_shapes(Weights weights) {
@@ -85,7 +85,7 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
   constexpr std::size_t kTilingsOfADefault = 6;
   constexpr std::size_t kTilingsOfAnother = 2;
   constexpr std::size_t kOthers = 48;
-  constexpr std::size_t kWithOtherStrips = 4;
+  constexpr std::size_t kWithOtherRasters = 4;
   const arch::Card& card = arch::find_card("h100");
 
   std::vector<GemmTiling> tilings;
@@ -116,7 +116,7 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
     auto [time, tiling] = others[place];
     if (time > kHopeless * best) break;
     add(tiling);
-    if (place >= kWithOtherStrips || problem.m <= tiling.block_m * GemmTiling::kDefaultRasterRows / 2) continue;
+    if (place >= kWithOtherRasters || problem.m <= tiling.block_m * GemmTiling::kDefaultRasterRows / 2) continue;
     for (const int raster_rows : {GemmTiling::kDefaultRasterRows / 2, GemmTiling::kDefaultRasterRows * 2}) {
       tiling.raster_rows = raster_rows;
       add(tiling);
@@ -130,8 +130,10 @@ std::vector<compile::Variant> shipped_variants() {
   const auto add = [&](const GemmClass& problem, std::span<const Shape> shapes) {
     for (const Shape& shape : shapes) variants.push_back(GemmTiling{problem.kernel(shape)}.variant());
   };
-  add({}, kPlainShapes);
-  add({.weights = Weights::int4, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));
+  for (const bool bf16 : {true, false}) {
+    add({.bf16 = bf16}, kPlainShapes);
+    add({.weights = Weights::int4, .bf16 = bf16, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));
+  }
   return variants;
 }
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "mla/formats.hpp"
+#include "attention/formats.hpp"
 #include "ridgeline/mla.hpp"
 
 namespace ridgeline::ops::mla {

@@ -55,7 +55,7 @@ CacheLayout layout_flag(const FlagValues& flags, std::string_view name, CacheLay
 CacheLayout usual_layout(const Model& model, DataType dtype) {
   constexpr int kRopeOfV32 = 64;
   if (dtype != DataType::bf16) return CacheLayout::plain;
-  if (model.window > 0 && model.rope == 0) return CacheLayout::deepseek_v4;
+  if (model.rope == 0) return model.window > 0 ? CacheLayout::deepseek_v4 : CacheLayout::deepseek_v32_no_rope;
   return model.rope == kRopeOfV32 ? CacheLayout::deepseek_v32 : CacheLayout::plain;
 }
 
