@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from harness.gpu import require_gpu
+from harness.table import Table, add_out_flag
 from harness.workloads import LATENT, Workload
 
 _ROUNDS = 31
@@ -54,14 +55,17 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    print(*require_gpu(), sep=", ")
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_out_flag(parser)
+    arguments = parser.parse_args()
+    card, versions = require_gpu()
     calls = _calls()
     rounds = [{name: _microseconds(call) for name, call in calls.items()} for _ in range(_ROUNDS)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in calls}
-    for name, median in medians.items():
-        share = f"{median / medians['FlashMLA']:6.2f} of FlashMLA's" if "FlashMLA" in medians else ""
-        print(f"{name:28}{median:6.1f} us{share}")
+    peer_us = medians.get("FlashMLA")
+    rows = [[name, f"{us:.1f}", f"{us / peer_us:.2f}" if peer_us else "-"] for name, us in medians.items()]
+    table = Table(f"Beside an {card}; {versions}.", ["call", "us", "of FlashMLA's"], rows)
+    table.show_and_save(arguments.out / "host_cost.json")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, DeepseekV3Config, DynamicCache
 
 from harness.gpu import require_gpu
+from harness.table import Cells, Table, add_out_flag
 from ridgeline.hf import absorb
 
 _WARM_STEPS = 2
@@ -53,8 +54,8 @@ def _measure(
         return 0, 0
 
 
-def _cells(speed: float, peak: float) -> str:
-    return f"{speed:,.0f} | {peak:.1f}" if speed else "- | out of memory"
+def _cells(speed: float, peak: float) -> Cells:
+    return [f"{speed:,.0f}", f"{peak:.1f}"] if speed else ["-", "out of memory"]
 
 
 def main() -> None:
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--steps", type=int, default=12)
+    add_out_flag(parser)
     arguments = parser.parse_args()
     card, versions = require_gpu()
 
@@ -74,9 +76,9 @@ def main() -> None:
     absorbed = absorb(copy.deepcopy(stock, weights))
 
     weight_gib = sum(parameter.nbytes for parameter in stock.parameters()) / _GIB
-    print(f"{card}, {versions}; {layers} layers, whose {weight_gib:.1f} GiB of weights count towards the peaks\n")
-    print("| context | batch | stock tokens/s | stock peak GiB | Ridgeline tokens/s | Ridgeline peak GiB |")
-    print("| ---: " * 6 + "|")
+    caption = f"{card}, {versions}; {layers} layers, whose {weight_gib:.1f} GiB of weights count towards the peaks."
+    header = ["context", "batch", "stock tokens/s", "stock peak GiB", "Ridgeline tokens/s", "Ridgeline peak GiB"]
+    rows = []
     for context in arguments.contexts:
         for batch in arguments.batches:
             problem = (config, batch, context, arguments.steps)
@@ -85,7 +87,8 @@ def main() -> None:
                 torch.backends.cuda.enable_cudnn_sdp(cudnn)
                 theirs.append(_measure(stock, *problem))
             ours = _measure(absorbed, *problem)
-            print(f"| {context:,} | {batch} | {_cells(*max(theirs))} | {_cells(*ours)} |", flush=True)
+            rows.append([f"{context:,}", str(batch), *_cells(*max(theirs)), *_cells(*ours)])
+    Table(caption, header, rows).show_and_save(arguments.out / "transformers_decode.json")
 
 
 if __name__ == "__main__":

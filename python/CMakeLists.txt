@@ -17,9 +17,12 @@ set_target_properties(ridgeline_binding PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_options(ridgeline_binding PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map")
 
 # A library of its own, so that a server loads none of the workbench.
-add_library(ridgeline_tuner MODULE tuner/tuner.cpp)
-target_link_libraries(ridgeline_tuner PRIVATE ridgeline_workbench)
-target_link_options(ridgeline_tuner PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/tuner/exports.map")
+file(GLOB sources CONFIGURE_DEPENDS workbench/*.cpp)
+add_library(ridgeline_workbench_binding MODULE ${sources})
+target_link_libraries(ridgeline_workbench_binding PRIVATE ridgeline_workbench)
+ridgeline_unite(ridgeline_workbench_binding)
+target_link_options(ridgeline_workbench_binding PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/workbench/exports.map")
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/ridgeline")
 add_custom_target(ridgeline_python ALL
@@ -27,8 +30,8 @@ add_custom_target(ridgeline_python ALL
   COMMAND "${CMAKE_COMMAND}" -E create_symlink ../../bin "${package}/bin"
   COMMAND "${CMAKE_COMMAND}" -E create_symlink ../../lib "${package}/lib"
   COMMENT "Copying the Python package" VERBATIM)
-add_dependencies(ridgeline_python ridgeline_binding ridgeline_tuner ridgeline_kernels)
+add_dependencies(ridgeline_python ridgeline_binding ridgeline_workbench_binding ridgeline_kernels)
 
 if(SKBUILD)
-  install(TARGETS ridgeline_binding ridgeline_tuner LIBRARY DESTINATION lib)
+  install(TARGETS ridgeline_binding ridgeline_workbench_binding LIBRARY DESTINATION lib)
 endif()

@@ -9,6 +9,7 @@ from typing import TypeVar
 from . import chart, report
 from .gpu import require_gpu
 from .results import Results, Row
+from .table import add_out_flag
 from .workloads import Work
 
 AnyWork = TypeVar("AnyWork", bound=Work)
@@ -18,14 +19,15 @@ class Command:
     """The command of the benchmark whose table and results are named `stem`. `title` heads its chart."""
 
     def __init__(self, stem: str, title: str, description: str | None) -> None:
-        self._stem, self._title = stem, title
+        self._title = title
         self.parser = argparse.ArgumentParser(description=description)
         add = self.parser.add_argument
         add("--table", type=Path, default=Path(__file__).parents[1] / "workloads" / f"{stem}.csv", help="the workloads")
         add("--only", nargs="+", default=["*"], metavar="NAME", help="rows or groups to run; * matches anything")
         add("--no-peers", action="store_true", help="run Ridgeline alone")
         add("--peak-tflops", type=float, default=800, metavar="N", help="the floor's arithmetic rate (default: 800)")
-        add("--out", type=Path, default=Path("build/benchmarks"), help=f"the folder for {stem}.json, .md and .svg")
+        add_out_flag(self.parser)
+        add("--name", default=stem, help=f"of the .json, .md and .svg files there (default: {stem})")
         add("--report", type=Path, metavar="JSON", help="only write an earlier run's table and chart; needs no GPU")
         self._arguments = argparse.Namespace()
 
@@ -59,7 +61,9 @@ class Command:
             print(report.text_line(results, report.header_cells(results)))
         results.rows.append(row)
         print(report.text_line(results, report.row_cells(results, row)), flush=True)
-        results.save(self._arguments.out / f"{self._stem}.json")  # A kernel that faults takes the process with it.
+        results.save(
+            self._arguments.out / f"{self._arguments.name}.json"
+        )  # A kernel that faults takes the process with it.
         torch.cuda.empty_cache()
 
     def run(self, measure: Callable[["Command", argparse.Namespace], Results]) -> int:
@@ -73,7 +77,7 @@ class Command:
         for group in report.groups(results):
             print(report.text_line(results, report.mean_cells(results, group)))
         print(report.caption(results))
-        (arguments.out / f"{self._stem}.md").write_text(report.markdown(results), encoding="utf-8")
-        (arguments.out / f"{self._stem}.svg").write_text(chart.svg(results, self._title), encoding="utf-8")
+        (arguments.out / f"{self._arguments.name}.md").write_text(report.markdown(results), encoding="utf-8")
+        (arguments.out / f"{self._arguments.name}.svg").write_text(chart.svg(results, self._title), encoding="utf-8")
         ours = (each for row in results.rows for each in row.outcomes if each.contestant not in results.peers)
         return int(any(outcome.status not in ("ok", "absent") for outcome in ours))

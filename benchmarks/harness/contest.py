@@ -10,11 +10,10 @@ from types import ModuleType
 
 from torch import Tensor
 
+from .check import Verdict
 from .results import Outcome, Row
 from .timing import Call, Rotation, median_times
 from .workloads import Work
-
-_ROW_SLACK = 4  # One row's error varies more than that of all rows together.
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,7 @@ class Entrant:
     name: str
     settings: Mapping[str, Callable[[], Sequence[Call]]]
     """Each gives the calls to rotate over."""
-    judge: Callable[[Tensor], tuple[float, bool]]
-
-
-def judge_rows(out: Tensor, expected: Tensor, limit: float) -> tuple[float, bool]:
-    """The relative error of `out`, and whether it and every row's are small enough."""
-    errors, sizes = (out.double() - expected).norm(dim=-1), expected.norm(dim=-1)
-    error, worst_row = float(errors.norm() / sizes.norm()), float((errors / sizes).max())
-    return error, error <= limit and worst_row <= _ROW_SLACK * limit
+    judge: Callable[[Tensor], Verdict]
 
 
 def optional_module(name: str) -> ModuleType | None:
@@ -53,13 +45,12 @@ def _enter(entrant: Entrant, setting: str) -> tuple[Outcome, Rotation | None]:
     outcome = Outcome(entrant.name, setting)
     try:
         rotation = Rotation(entrant.settings[setting]())
-        error, correct = entrant.judge(rotation.result())
+        outcome.error, outcome.reason = entrant.judge(rotation.result())
     except Exception as failure:  # Peers raise all kinds, and one must not end the run.
         outcome.reason = f"{type(failure).__name__}: {failure}".splitlines()[0]
         return outcome, None
-    outcome.error = error if math.isfinite(error) else None
-    outcome.status, outcome.reason = ("ok", "") if correct else ("wrong", f"relative error {error:.1e}")
-    return outcome, rotation if correct else None
+    outcome.status = "wrong" if outcome.reason else "ok"
+    return outcome, None if outcome.reason else rotation
 
 
 def hold_contest(workload: Work, entrants: Sequence[Entrant], peak_tflops: float) -> Row:

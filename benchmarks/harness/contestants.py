@@ -7,6 +7,7 @@ from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 
+import torch
 from torch import Tensor
 
 from .contest import Entrant, optional_module
@@ -17,6 +18,9 @@ from .workloads import LATENT, ROPE, Workload
 # Does the work that a server does once a step for all layers, and returns the call to time.
 Setup = Callable[[Inputs], Call]
 
+# vLLM's wheel holds its own fork of FlashMLA, and FlashAttention-3.
+FLASHMLAS = {"FlashMLA": "flash_mla", "vLLM's FlashMLA": "vllm.third_party.flashmla.flash_mla_interface"}
+FA3 = "vllm.vllm_flash_attn"
 FA3_SPLITS = (0, 1, 16, 32)
 _FORMATS = {"fp8": Format("fp8"), "fp8-q": Format("fp8", e4m3_q=True), "v32": Format("v32")}
 
@@ -80,18 +84,27 @@ def _flashmla(module: ModuleType, inputs: Inputs) -> Call:
 
 def fa3_call(module: ModuleType, splits: int, q: Tensor, pages: Tensor, table: Tensor, lengths: Tensor) -> Call:
     batch, q_len, heads, _ = q.shape
-    page_size = pages.shape[1]
-    options = {"cache_seqlens": lengths, "causal": True, "num_splits": splits}
-    metadata = module.get_scheduler_metadata(
-        batch, q_len, table.shape[1] * page_size, heads, 1, ROPE, headdim_v=LATENT, page_size=page_size, **options
-    )
+    longest, starts = int(lengths.max()), torch.arange(batch + 1, dtype=torch.int32) * q_len
+    options = {
+        "cu_seqlens_q": starts,
+        "max_seqlen_q": q_len,
+        "max_seqlen_k": longest,
+        "causal": True,
+        "num_splits": splits,
+    }
+    sizes = {"num_heads_q": heads, "num_heads_kv": 1, "headdim": ROPE, "headdim_v": LATENT, "page_size": pages.shape[1]}
+    metadata = module.get_scheduler_metadata(batch_size=batch, cache_seqlens=lengths, **sizes, **options)
+    tokens = q.flatten(0, 1)
     return partial(
-        module.flash_attn_with_kvcache,
-        q[..., LATENT:],
-        pages[..., LATENT:],
-        pages[..., :LATENT],
-        qv=q[..., :LATENT],
-        page_table=table,
+        module.flash_attn_varlen_func,
+        q=tokens[..., LATENT:],
+        k=pages[..., LATENT:],
+        v=pages[..., :LATENT],
+        q_v=tokens[..., :LATENT],
+        seqused_k=lengths,
+        block_table=table,
+        softmax_scale=q.shape[-1] ** -0.5,
+        fa_version=3,
         scheduler_metadata=metadata,
         **options,
     )
@@ -103,9 +116,10 @@ def _fa3(module: ModuleType, splits: int, inputs: Inputs) -> Call:
 
 def importable_peers() -> list[Contestant]:
     peers = []
-    if module := optional_module("flash_mla"):
-        peers.append(Contestant("FlashMLA", {"": partial(_flashmla, module)}))
-    if module := optional_module("flash_attn_interface"):
+    for name, path in FLASHMLAS.items():
+        if module := optional_module(path):
+            peers.append(Contestant(name, {"": partial(_flashmla, module)}))
+    if module := optional_module(FA3):
         peers.append(Contestant("FA3", {f"num_splits={n}": partial(_fa3, module, n) for n in FA3_SPLITS}))
     return peers
 
@@ -124,6 +138,6 @@ def entrants(workload: Workload, contestants: Sequence[Contestant], table_tokens
             return [setup(inputs) for inputs in copies(contestant.stored_as, contestant.page_size)]
 
         settings = {setting: partial(calls, setup) for setting, setup in contestant.settings.items()}
-        return Entrant(contestant.name, settings, lambda out: problem(contestant.stored_as).judge(out))
+        return Entrant(contestant.name, settings, lambda out: problem(contestant.stored_as).expected.judge(out))
 
     return [entrant(contestant) for contestant in contestants]

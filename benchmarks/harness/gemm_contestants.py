@@ -5,12 +5,12 @@ from functools import partial
 from types import ModuleType
 
 import torch
-from torch import Tensor
 
 import ridgeline
 from ridgeline import int4
 
-from .contest import Entrant, judge_rows
+from .check import Expected, Verdict
+from .contest import Entrant
 from .gemm_workloads import INT4_GROUP, Product
 from .results import OURS
 from .timing import Call, copies_for
@@ -21,12 +21,13 @@ CUBLAS, HUMMING, FUSED = "cuBLAS", "Humming", "bias+GELU"
 _LIMITS = {torch.bfloat16: 5e-3, torch.float16: 6e-4}
 
 # A function that makes the call on a fresh copy of the inputs, and the result that it should give.
-Entry = tuple[Callable[[], Call], Tensor]
+Entry = tuple[Callable[[], Call], Expected]
 
 
 def _plain(product: Product, dtype: torch.dtype) -> dict[str, Entry]:
     a, b = torch.randn(product.m, product.k, dtype=dtype), torch.randn(product.n, product.k, dtype=dtype)
-    expected = a.double() @ b.double().T
+    exact = a.double() @ b.double().T
+    expected = Expected(exact, _LIMITS[dtype])
     entries: dict[str, Entry] = {
         OURS: (lambda: partial(ridgeline.gemm, a.clone(), b.clone()), expected),
         CUBLAS: (lambda: partial(torch.mm, a.clone(), b.clone().T), expected),
@@ -35,7 +36,7 @@ def _plain(product: Product, dtype: torch.dtype) -> dict[str, Entry]:
         bias, scale = torch.randn(product.n, dtype=dtype), product.k**-0.5
         entries[FUSED] = (
             lambda: partial(ridgeline.gemm, a.clone(), b.clone(), scale=scale, bias=bias, activation="gelu"),
-            torch.nn.functional.gelu(scale * expected + bias),
+            Expected(torch.nn.functional.gelu(scale * exact + bias), _LIMITS[dtype]),
         )
     return entries
 
@@ -60,7 +61,7 @@ def _int4(product: Product, dtype: torch.dtype, humming: ModuleType | None) -> d
         choices = module.HummingMethod.get_default_tuning_configs(layer)
         return partial(layer, a.clone(), tuning_config=[each for each in choices if each[0] < product.m <= each[1]])
 
-    expected = a.double() @ b.double().T
+    expected = Expected(a.double() @ b.double().T, _LIMITS[dtype])
     return {
         OURS: (lambda: partial(ridgeline.gemm, a.clone(), packed._replace(data=packed.data.clone())), expected),
         CUBLAS: (lambda: partial(torch.mm, a.clone(), b.clone().T), expected),
@@ -71,19 +72,8 @@ def _int4(product: Product, dtype: torch.dtype, humming: ModuleType | None) -> d
 def _bits(product: Product) -> dict[str, Entry]:
     signs = [2 * torch.randint(2, (rows, product.k), dtype=torch.int8) - 1 for rows in (product.m, product.n)]
     a, b = map(ridgeline.pack_bits, signs)
-
-    def call(a: Tensor, b: Tensor) -> Tensor:
-        # As floats, so that a rotation can poison it with NaN.
-        return ridgeline.bit_gemm(a, b, product="signs", k=product.k).view(torch.float32)
-
-    return {OURS: (lambda: partial(call, a.clone(), b.clone()), (signs[0].float() @ signs[1].float().T).int())}
-
-
-def _judge(expected: Tensor, actual: Tensor) -> tuple[float, bool]:
-    if expected.dtype is not torch.int32:
-        return judge_rows(actual, expected, _LIMITS[actual.dtype])
-    wrong = float((actual.view(torch.int32) != expected).double().mean())
-    return wrong, wrong == 0
+    expected = Expected(signs[0].float() @ signs[1].float().T, 0)
+    return {OURS: (lambda: partial(ridgeline.bit_gemm, a.clone(), b.clone(), product="signs", k=product.k), expected)}
 
 
 def entrants(product: Product, names: Sequence[str], humming: ModuleType | None) -> list[Entrant]:
@@ -96,9 +86,9 @@ def entrants(product: Product, names: Sequence[str], humming: ModuleType | None)
 
     def entrant(name: str) -> Entrant:
         if name not in entries:
-            return Entrant(name, {}, lambda _: (0, False))
+            return Entrant(name, {}, lambda _: Verdict(None, "absent"))
         fresh_call, expected = entries[name]
         settings = {"": lambda: [fresh_call() for _ in range(copies_for(product.bytes))]}
-        return Entrant(name, settings, partial(_judge, expected))
+        return Entrant(name, settings, expected.judge)
 
     return [entrant(name) for name in names]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import layouts
-from .contest import judge_rows
+from .check import Expected
 from .timing import copies_for
 from .workloads import LATENT, WIDTH, Workload
 
@@ -71,12 +71,12 @@ class Problem:
 
     def __init__(self, workload: Workload, stored_as: Format) -> None:
         self.workload = workload
-        self.error_limit = stored_as.error_limit
         torch.manual_seed(0)
         q = torch.randn(workload.batch, workload.q_len, workload.heads, WIDTH, dtype=torch.bfloat16)
         self._q = _store(q, "fp8" if stored_as.e4m3_q else "bf16")
         self._tokens = _store(torch.randn(sum(workload.lengths), WIDTH, dtype=torch.bfloat16), stored_as.layout)
-        self._expected = torch.stack([self._attend(*each) for each in enumerate(accumulate(workload.lengths))])
+        outs = [self._attend(*each) for each in enumerate(accumulate(workload.lengths))]
+        self.expected = Expected(torch.stack(outs), stored_as.error_limit)
 
     def _attend(self, request: int, end: int) -> Tensor:
         length, q_len = self.workload.lengths[request], self.workload.q_len
@@ -85,9 +85,6 @@ class Problem:
         for token in range(q_len - 1):
             scores[token, :, length - (q_len - 1 - token) :] = -math.inf
         return scores.softmax(-1) @ keys[:, :LATENT]
-
-    def judge(self, out: Tensor) -> tuple[float, bool]:
-        return judge_rows(out, self._expected, self.error_limit)
 
     def paged_copies(self, page_size: int, table_tokens: int) -> list[Inputs]:
         """Enough copies to rotate over, in shuffled pages, with room in the table for at least `table_tokens`."""

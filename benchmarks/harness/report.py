@@ -1,12 +1,10 @@
 """Results as tables. Needs no PyTorch."""
 
-import re
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
 from .results import OURS, Results, Row
-
-Cells = list[str]
+from .table import Cells, markdown_line, markdown_table
 
 
 def ratio(numerator: float | None, denominator: float | None) -> float | None:
@@ -37,7 +35,7 @@ def _ratio_columns(results: Results) -> dict[str, Callable[[Row], float | None]]
         return lambda row: ratio(row.outcome(variant).time_us, row.outcome(OURS).time_us)
 
     return {
-        "speed-up": lambda row: speedup(results, row),
+        **({"speed-up": lambda row: speedup(results, row)} if results.peers else {}),
         "vs floor": lambda row: ratio(row.outcome(OURS).time_us, row.floor_us),
         **{variant: relative(variant) for variant in results.variants},
     }
@@ -53,7 +51,9 @@ def header_cells(results: Results) -> Cells:
 
 def row_cells(results: Results, row: Row) -> Cells:
     outcomes = [row.outcome(name) for name in (OURS, *results.peers)]
-    times = [f"{outcome.time_us:.1f}" if outcome.time_us else outcome.status for outcome in outcomes]
+    times = [
+        f"{outcome.time_us:.1f}" if outcome.time_us else outcome.status.replace("absent", "-") for outcome in outcomes
+    ]
     ratios = [_shown(column(row), "{:.2f}x") for column in _ratio_columns(results).values()]
     return [row.name, *times, _shown(row.floor_us, "{:.1f}"), _shown(outcomes[0].error, "{:.1e}"), *ratios]
 
@@ -71,24 +71,20 @@ def text_line(results: Results, cells: Cells) -> str:
 
 
 def caption(results: Results) -> str:
-    variants = (
-        " Later columns are Ridgeline's time with that option, over its time without." if results.variants else ""
-    )
-    table = f" The page table has room for {results.table_tokens:,} tokens a request." if results.table_tokens else ""
-    return (
-        f"{results.card}, {results.versions}. Times are in microseconds. The speed-up is over the better peer, and a "
-        f"group's figures are geometric means. The floor's read time is {results.floor_source}.{variants}{table}"
-    )
+    sentences = {
+        f"{results.card}, {results.versions}.": True,
+        "Times are in microseconds, all from one run, and a group's figures are geometric means.": True,
+        "The speed-up is over the row's fastest peer.": results.peers,
+        f"The floor's read time is {results.floor_source}.": True,
+        "Later columns are Ridgeline's time with that option, over its time without.": results.variants,
+        f"The page table has room for {results.table_tokens:,} tokens per request.": results.table_tokens,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
 def markdown(results: Results) -> str:
-    def line(cells: Cells, emphasis: str = "") -> str:
-        escaped = (re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(cell.split())) for cell in cells)
-        return "| " + " | ".join(cell and f"{emphasis}{cell}{emphasis}" for cell in escaped) + " |"
-
-    header = header_cells(results)
-    lines = [line(header), line(["---"] + ["---:"] * (len(header) - 1))]
+    lines = []
     for group, rows in groups(results).items():
-        lines += [line(row_cells(results, row)) for row in rows]
-        lines.append(line(mean_cells(results, group), "**"))
-    return "\n".join([*lines, "", caption(results), ""])
+        lines += [markdown_line(row_cells(results, row)) for row in rows]
+        lines.append(markdown_line(mean_cells(results, group), "**"))
+    return markdown_table(header_cells(results), lines, caption(results))

@@ -9,7 +9,7 @@ from types import ModuleType
 import torch
 
 from .contest import Entrant, optional_module
-from .contestants import FA3_SPLITS, fa3_call
+from .contestants import FA3, FA3_SPLITS, FLASHMLAS, fa3_call
 from .results import OURS
 from .sparse_inputs import SparseInputs, SparseProblem
 from .sparse_workloads import LAYOUTS, SparseWorkload
@@ -44,7 +44,10 @@ def _flashmla(module: ModuleType, workload: SparseWorkload) -> dict[str, Setup]:
         q = torch.nn.functional.pad(inputs.q, (0, 0, 0, -workload.heads % _FLASHMLA_HEADS))
         return _flashmla_call(module, prefill, replace(inputs, q=q))
 
-    return {"": padded} if workload.cache in ("bf16", "v3.2", "v4") else {}
+    settings: dict[str, Setup] = {"padded": padded}
+    if prefill and workload.heads % _FLASHMLA_HEADS and module.__name__.startswith("vllm."):
+        settings["unpadded"] = partial(_flashmla_call, module, prefill)
+    return settings if workload.cache in ("bf16", "v3.2", "v4") else {}
 
 
 def _fa3(module: ModuleType, workload: SparseWorkload) -> dict[str, Setup]:
@@ -60,9 +63,10 @@ def _fa3(module: ModuleType, workload: SparseWorkload) -> dict[str, Setup]:
 
 def importable_peers() -> dict[str, Peer]:
     peers: dict[str, Peer] = {}
-    if module := optional_module("flash_mla"):
-        peers["FlashMLA"] = partial(_flashmla, module)
-    if module := optional_module("flash_attn_interface"):
+    for name, path in FLASHMLAS.items():
+        if module := optional_module(path):
+            peers[name] = partial(_flashmla, module)
+    if module := optional_module(FA3):
         peers["FA3"] = partial(_fa3, module)
     return peers
 

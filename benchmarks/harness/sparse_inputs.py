@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import layouts
-from .contest import judge_rows
+from .check import Expected, Verdict
 from .sparse_workloads import SparseWorkload
 from .timing import copies_for
 from .workloads import LATENT
@@ -34,7 +34,7 @@ class SparseProblem:
         self._span = -(-workload.context // PAGE_SIZE) * PAGE_SIZE
         q = torch.randn(workload.batch, workload.q_len, workload.heads, workload.width, dtype=torch.bfloat16)
         tokens, indices, expected = zip(*(self._request(*each) for each in enumerate(q)), strict=True)
-        self._expected = torch.stack(expected)
+        self._expected = Expected(torch.stack(expected), _ERROR_LIMIT)
         # Only selected tokens are read, so the copies are counted by those.
         pool, slots = torch.cat(tokens), torch.stack(indices)
         self.copies = [
@@ -57,7 +57,6 @@ class SparseProblem:
             outs.append((queries.double() @ keys.mT * workload.width**-0.5).softmax(-1) @ keys[..., :LATENT])
         return tokens, (picks + request * self._span).int(), torch.cat(outs)
 
-    def judge(self, out: Tensor) -> tuple[float, bool]:
+    def judge(self, out: Tensor) -> Verdict:
         """`out` may have merged its first two dimensions, and have padded heads."""
-        rows = out[..., : self.workload.heads, :].reshape(self._expected.shape)
-        return judge_rows(rows, self._expected, _ERROR_LIMIT)
+        return self._expected.judge(out[..., : self.workload.heads, :])

@@ -1,7 +1,5 @@
 """Tables of problems, and those of dense MLA decode."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -9,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from ridgeline._workbench import ask
+
 LATENT = 512
 ROPE = 64
 WIDTH = LATENT + ROPE
 
 _BF16_BYTES = 2
 _GOLDEN_FRACTION = 0.6180339887498949
-_MAX_TABLE_BYTES = 1 << 20
+_MAX_TABLE_MEBIBYTES = 1
 _MAX_COUNT = 1 << 24
 _COLUMNS = ("name", "group", "heads", "q_len", "batch", "context", "lengths")
 _SPREADS: dict[str, Callable[[float], float]] = {
@@ -103,20 +103,18 @@ def _parse(row: dict[str, str]) -> Workload:
 
 def read_rows(path: Path, columns: Sequence[str], parse: Callable[[dict[str, str]], Parsed]) -> list[Parsed]:
     """Parse each row of a table that has at least `columns`. Raises a ValueError that names the line at fault."""
-    with path.open("rb") as file:
-        data = file.read(_MAX_TABLE_BYTES + 1)
-    if len(data) > _MAX_TABLE_BYTES:
-        raise ValueError(f"{path} is larger than {_MAX_TABLE_BYTES:,} bytes")
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.partition("\n")[0].count))
-    try:
-        rows = (cells for row in reader if any(cells := [cell.strip() for cell in row]))
-        header = [title.lower() for title in next(rows, [])]
-        if missing := [column for column in columns if column not in header]:
-            raise ValueError(f"the header lacks {', '.join(missing)}")
-        return [parse(dict.fromkeys(header, "") | dict(zip(header, row, strict=False))) for row in rows]
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
+    (line, titles), *rows = ask("read_table", {"path": str(path), "max_mebibytes": _MAX_TABLE_MEBIBYTES}) or [(1, [])]
+    header = [title.lower() for title in titles]
+    if missing := [column for column in columns if column not in header]:
+        raise ValueError(f"{path}, line {line}: the header lacks {', '.join(missing)}")
+
+    def parse_line(line: int, cells: list[str]) -> Parsed:
+        try:
+            return parse(dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)))
+        except ValueError as error:
+            raise ValueError(f"{path}, line {line}: {error}") from error
+
+    return [parse_line(*row) for row in rows]
 
 
 def read_table(path: Path) -> list[Workload]:

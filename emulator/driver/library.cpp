@@ -12,9 +12,7 @@ namespace {
 
 class Elf {
  public:
-  explicit Elf(const void* image) : bytes_(static_cast<const char*>(image)), header_(load<Elf64_Ehdr>(image)) {
-    if (std::memcmp(header_.e_ident, ELFMAG, SELFMAG) != 0) fault("the emulator loads only cubins");
-  }
+  explicit Elf(const void* image) : bytes_(static_cast<const char*>(image)), header_(load<Elf64_Ehdr>(image)) {}
 
   // The tables of sections and of segments come last.
   [[nodiscard]] std::string_view image() const {
@@ -57,12 +55,16 @@ class Elf {
 
 }  // namespace
 
-Library::Library(const void* image)
-    : file_(base::environment("RIDGELINE_PTX") + "/" + base::digest(Elf(image).image()) + ".ptx"),
-      ptx_(base::read_file(file_).value_or("")),
-      syntax_(parse_ptx(ptx_)),
-      registers_(Elf(image).registers()) {
-  if (ptx_.empty()) fault("%s, the cubin's PTX, is missing; set RIDGELINE_PTX to a folder", file_.c_str());
+Library::Library(const void* image) : ptx_(static_cast<const char*>(image)) {
+  if (ptx_.starts_with(ELFMAG)) {
+    file_ = base::environment("RIDGELINE_PTX") + "/" + base::digest(Elf(image).image()) + ".ptx";
+    ptx_ = base::read_file(file_).value_or("");
+    registers_ = Elf(image).registers();
+    if (ptx_.empty()) fault("%s, the cubin's PTX, is missing; set RIDGELINE_PTX to a folder", file_.c_str());
+  } else if (!ptx_.starts_with(".version")) {
+    fault("the emulator loads only cubins, and PTX that starts with .version");
+  }
+  syntax_ = parse_ptx(ptx_);
   for (const auto& [name, variable] : syntax_.variables) {
     if (variable.space == Space::shared) continue;
     globals_[name] = allocate(std::max<u64>(variable.bytes(), 1), variable.space == Space::constant);
@@ -93,12 +95,13 @@ std::pair<std::byte*, u64> Library::variable(std::string_view name) const {
 
 Kernel* Library::kernel(const std::string& name) {
   constexpr u32 kDefaultSharedBytes = 48 << 10;
+  constexpr u32 kRegistersOfPtx = 32;  // No assembler has counted them.
   const auto found = syntax_.functions.find(name);
   if (found == syntax_.functions.end() || !found->second.is_entry) return nullptr;
   Kernel& kernel = kernels_[name];
   if (kernel.function != nullptr) return &kernel;
   kernel.function = &found->second;
-  kernel.registers = registers_.at(name);
+  kernel.registers = registers_.contains(name) ? registers_.at(name) : kRegistersOfPtx;
   kernel.program.name = name;
   kernel.program.ptx_file = file_;
   decode_kernel(syntax_, globals_, found->second, kernel.program);

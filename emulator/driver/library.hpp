@@ -18,7 +18,7 @@ struct Kernel {
 
 class Library {
  public:
-  /// Finds the PTX in $RIDGELINE_PTX, by the digest of the image.
+  /// `image` is PTX, or a cubin, whose PTX is found in $RIDGELINE_PTX by its digest.
   explicit Library(const void* image);
   ~Library();
   Library(const Library&) = delete;

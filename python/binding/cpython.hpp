@@ -36,16 +36,13 @@ long PyLong_AsLongAndOverflow(PyObject*, int* overflow);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyLong_FromLong(long);
 PyObject* PyObject_CallFunctionObjArgs(PyObject* function, ...);
-PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyObject_Type(PyObject*);
-PyObject* PyTuple_GetItem(PyObject*, std::ptrdiff_t index);
 PyObject* PyTuple_New(std::ptrdiff_t size);
 int PyTuple_SetItem(PyObject*, std::ptrdiff_t index, PyObject* stolen);
 int PyType_IsSubtype(PyObject* type, PyObject* base);
 const char* PyUnicode_AsUTF8AndSize(PyObject*, std::ptrdiff_t* size);
 PyObject* PyUnicode_DecodeUTF8(const char* text, std::ptrdiff_t size, const char* errors);
-PyObject* PyUnicode_InternFromString(const char*);
 }
 // NOLINTEND(readability-identifier-naming)
 

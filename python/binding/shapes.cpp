@@ -50,32 +50,35 @@ void Shapes::match(const runtime::Tensor& operand, const DLTensor& given) {
   }
   if (spare < 0 || spare > most_spare) refuse_shape(operand, shape);
 
-  const bool is_empty = std::ranges::find(shape, 0) != shape.end();
-  const auto stride_of = [&](std::size_t dimension) {
-    return given.strides != nullptr ? given.strides[dimension] : product(shape.subspan(dimension + 1));
-  };
   std::size_t first = 0;
   for (const Axis& axis : operand.axes) {
     const int rank = rank_of(axis);
     const Dimensions own = shape.subspan(first, rank < 0 ? spare : rank);
     if (!own.empty() || axis.form != Form::broadcast) match_extent(operand, axis, shape, own);
-
-    // The axis has the stride of its innermost dimension that has several entries, and the others must continue that.
-    const std::size_t end = first + own.size();
-    std::int64_t stride = axis.stride == nullptr ? product(shape.subspan(end)) : 0;
-    std::int64_t entries = 1;
-    for (std::size_t dimension = end; !is_empty && dimension-- > first;) {
-      if (shape[dimension] == 1) continue;
-      if (entries == 1 && axis.stride != nullptr) stride = stride_of(dimension);
-      if (stride_of(dimension) != stride * entries) {
-        (*refuse_)("{0} has a stride of {1} on dimension {2}; it must be {3}. Pass {0}.contiguous().",
-                   operand.name.python, stride_of(dimension), dimension, stride * entries);
-      }
-      entries *= shape[dimension];
-    }
-    if (axis.stride != nullptr) *axis.stride = stride;
-    first = end;
+    match_stride(operand, axis, given, first, first + own.size());
+    first += own.size();
   }
+}
+
+// The axis has the stride of its innermost dimension that has several entries, and the others must continue that.
+void Shapes::match_stride(const runtime::Tensor& operand, const Axis& axis, const DLTensor& given, std::size_t first,
+                          std::size_t end) const {
+  const Dimensions shape(given.shape, given.ndim);
+  const bool is_empty = std::ranges::find(shape, 0) != shape.end();
+  std::int64_t stride = axis.stride == nullptr ? product(shape.subspan(end)) : 0;
+  std::int64_t entries = 1;
+  for (std::size_t dimension = end; !is_empty && dimension-- > first;) {
+    if (shape[dimension] == 1) continue;
+    const std::int64_t own =
+        given.strides != nullptr ? given.strides[dimension] : product(shape.subspan(dimension + 1));
+    if (entries == 1 && axis.stride != nullptr) stride = own;
+    if (own != stride * entries) {
+      (*refuse_)("{0} has a stride of {1} on dimension {2}; it must be {3}. Pass {0}.contiguous().",
+                 operand.name.python, own, dimension, stride * entries);
+    }
+    entries *= shape[dimension];
+  }
+  if (axis.stride != nullptr) *axis.stride = stride;
 }
 
 void Shapes::match_extent(const runtime::Tensor& operand, const Axis& axis, Dimensions whole, Dimensions own) {

@@ -39,6 +39,9 @@ class Shapes {
   /// How many dimensions the axis takes; negative if that depends on the tensor's rank.
   [[nodiscard]] int rank_of(const runtime::Axis& axis) const;
   void match_extent(const runtime::Tensor& operand, const runtime::Axis& axis, Dimensions whole, Dimensions own);
+  /// The axis takes the dimensions from `first` to before `end`.
+  void match_stride(const runtime::Tensor& operand, const runtime::Axis& axis, const DLTensor& given, std::size_t first,
+                    std::size_t end) const;
   [[noreturn]] void refuse_shape(const runtime::Tensor& operand, Dimensions shape) const;
 
   const runtime::Refuser* refuse_;

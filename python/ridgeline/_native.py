@@ -25,7 +25,7 @@ class Op(NamedTuple):
 
 
 def _to_dlpack(tensor: Any) -> object:  # noqa: ANN401
-    return torch.to_dlpack(tensor.detach()) if isinstance(tensor, Tensor) else tensor.__dlpack__()
+    return torch._C._to_dlpack(tensor.detach()) if isinstance(tensor, Tensor) else tensor.__dlpack__()
 
 
 def _whole_rows(table: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import torch
 
 from ._errors import Error, InputError
-from ._search import Message, Tiling, Tilings, name_tilings, search, text_of
+from ._tilings import Tiling, Tilings, name_tilings, text_of
+from ._workbench import Message, ask
 
 _TYPES = {
     torch.float64: "f64",
@@ -160,7 +161,7 @@ def tune(
         "seed": seed,
     }
     with torch.cuda.device(device):
-        report = search(request, serve)
+        report = ask("tune", request, serve)
     if report["status"] != "ok":
         raise Error(report["reason"])
     finalists, trials = (

@@ -44,7 +44,7 @@ struct DeviceSymbol {
   std::size_t bytes = 0;
 };
 
-/// A loaded cubin. Loading is safe during graph capture.
+/// A loaded cubin, or PTX that ends in a null byte. Loading is safe during graph capture.
 class Module {
  public:
   explicit Module(std::span<const std::byte> cubin);

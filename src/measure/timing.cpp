@@ -18,25 +18,9 @@ constexpr double kColdBytes = 400e6;
 constexpr double kColdL2Multiple = 4;
 constexpr std::size_t kMinCopies = 2;
 constexpr std::size_t kMaxCopies = 512;
-constexpr double kRoundUs = 8000;
-constexpr double kLeastReplayUs = 1;
 constexpr std::size_t kAlignment = 512;  // as PyTorch's allocator gives
 
-struct Contestant {
-  gpu::Graph graph;
-  int replays = 1;  ///< per round
-  std::vector<double> rounds_us{};
-};
-
 }  // namespace
-
-Timing summarise(std::vector<double> rounds_us) {
-  std::ranges::sort(rounds_us);
-  const std::size_t count = rounds_us.size();
-  return {.median_us = (rounds_us.at((count - 1) / 2) + rounds_us.at(count / 2)) / 2,
-          .min_us = rounds_us.front(),
-          .max_us = rounds_us.back()};
-}
 
 std::optional<std::string> floor_refusal(double time_us, const arch::Work& work, const arch::Card& card) {
   constexpr double kFarUnder = 10;
@@ -47,8 +31,7 @@ std::optional<std::string> floor_refusal(double time_us, const arch::Work& work,
   if (time_us * kFarUnder >= floor_us) return std::nullopt;
   return fmt::format(
       "{:.3g} us is far under the floor of {:.3g} us, so work is missing from the launches, or there is less of it "
-      "than "
-      "{:g} FLOPs over {:g} bytes (a spec's [work] says how much)",
+      "than {:g} FLOPs over {:g} bytes (a spec's [work] says how much)",
       time_us, floor_us, work.flops, work.bytes);
 }
 
@@ -97,7 +80,7 @@ void Timer::enqueue_restoring(std::span<const plan::Buffer> buffers) const {
   }
 }
 
-std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int rounds) const {
+std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, Rounds rounds) const {
   std::size_t workspace_bytes = 0;
   for (const plan::Prepared& prepared : contestants) {
     workspace_bytes = std::max(workspace_bytes, prepared.plan.workspace_bytes);
@@ -106,33 +89,21 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, int
   const gpu::DeviceBuffer workspace(workspace_bytes);
   workspace.memset(kGarbageByte, stream_.get());
 
-  std::vector<Contestant> field;
+  std::vector<gpu::Graph> graphs;
+  std::vector<Loop> loops;
   for (const plan::Prepared& prepared : contestants) {
     op_->set_up(prepared, addresses(0), stream_.get());
-    gpu::Graph graph = gpu::Graph::capture(stream_.get(), [&] {
+    graphs.push_back(gpu::Graph::capture(stream_.get(), [&] {
       for (std::size_t copy = 0; copy < copies_.count; ++copy) {
+        enqueue_ordinary_kernel(stream_.get());
         op_->launch(prepared, addresses(copy), {workspace.data(), prepared.plan.workspace_bytes}, stream_.get());
       }
-    });
-    if (is_launched_by_user(prepared.plan)) require_work(graph);
-    if (restore_) restore_->replay(stream_.get());
-    graph.replay(stream_.get());  // The first replay also uploads the graph.
-    const double replay_us = std::max(microseconds_per_replay(graph, 1), kLeastReplayUs);
-    field.push_back({std::move(graph), std::max(1, static_cast<int>(std::lround(kRoundUs / replay_us)))});
+    }));
+    if (is_launched_by_user(prepared.plan)) require_work(graphs.back());
+    loops.push_back({[&, index = loops.size()] { graphs[index].replay(stream_.get()); }, copies_.count});
+    if (restore_) loops.back().restore = [&] { restore_->replay(stream_.get()); };
   }
-  for (int round = 0; round < rounds; ++round) {
-    for (Contestant& contestant : field) {
-      if (contestant.replays > 1 && !restore_) {
-        // Keeps the device busy while the host enqueues the round, so that the round holds no idle time.
-        contestant.graph.replay(stream_.get());
-      }
-      const double replay_us = microseconds_per_replay(contestant.graph, contestant.replays);
-      contestant.rounds_us.push_back(replay_us / static_cast<double>(copies_.count));
-    }
-  }
-  std::vector<Timing> timings(field.size());
-  std::ranges::transform(field, timings.begin(), summarise, &Contestant::rounds_us);
-  return timings;
+  return time_loops(loops, stream_.get(), rounds);
 }
 
 /// The check proves a graph of its own. This one is on other buffers, which code that keeps the first addresses that it
@@ -162,23 +133,6 @@ std::vector<void*> Timer::addresses(std::size_t copy) const {
   std::ranges::transform(offsets_, addresses.begin(),
                          [&](std::size_t offset) { return memory_.as<std::byte>() + copy * copy_bytes_ + offset; });
   return addresses;
-}
-
-double Timer::microseconds_per_replay(const gpu::Graph& graph, int replays) const {
-  const gpu::Event start;
-  const gpu::Event end;
-  const int in_a_row = restore_ ? 1 : replays;
-  double total_us = 0;
-  for (int done = 0; done < replays; done += in_a_row) {
-    if (restore_) restore_->replay(stream_.get());
-    start.record(stream_.get());
-    for (int replay = 0; replay < in_a_row; ++replay) {
-      graph.replay(stream_.get());
-    }
-    end.record(stream_.get());
-    total_us += end.microseconds_since(start);
-  }
-  return total_us / replays;
 }
 
 }  // namespace ridgeline::measure

@@ -1,7 +1,6 @@
 // Times an op's kernels on the current device, with a cold L2.
 //
-// One graph launches the kernels on enough distinct copies of the buffers that none stays in L2. Contestants take
-// turns for several rounds of about 8 ms, so that a drift of the clocks touches all alike. Buffers that a launch
+// One graph launches the kernels on enough distinct copies of the buffers that none stays in L2. Buffers that a launch
 // consumes are restored before each replay, off the clock.
 //
 //   const Timer timer(op);
@@ -16,20 +15,10 @@
 #include <vector>
 
 #include "gpu/handles.hpp"
+#include "measure/stopwatch.hpp"
 #include "plan/op.hpp"
 
 namespace ridgeline::measure {
-
-inline constexpr int kRounds = 7;
-
-/// The time of one call, summarised over the rounds.
-struct Timing {
-  double median_us = 0;
-  double min_us = 0;
-  double max_us = 0;
-};
-
-Timing summarise(std::vector<double> rounds_us);
 
 /// Why `time_us` cannot be believed, if it is under a tenth of the floor. FLOPs count at the rate of the card's fastest
 /// unit, since a spec's unit is often a guess.
@@ -53,13 +42,12 @@ class Timer {
 
   /// These throw an Error if a user's code gives a graph that leaves an output untouched.
   [[nodiscard]] Timing time(const plan::Prepared& prepared) const { return time({&prepared, 1}).front(); }
-  [[nodiscard]] std::vector<Timing> time(std::span<const plan::Prepared> contestants, int rounds = kRounds) const;
+  [[nodiscard]] std::vector<Timing> time(std::span<const plan::Prepared> contestants, Rounds rounds = {}) const;
 
  private:
   [[nodiscard]] std::vector<void*> addresses(std::size_t copy) const;
   void enqueue_restoring(std::span<const plan::Buffer> buffers) const;
   void require_work(const gpu::Graph& graph) const;
-  [[nodiscard]] double microseconds_per_replay(const gpu::Graph& graph, int replays) const;
 
   const plan::Op* op_;
   gpu::OwnedStream stream_;

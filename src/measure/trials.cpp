@@ -65,7 +65,7 @@ class LocalTrials final : public Trials {
       for (const plan::Tiling& tiling : tilings) {
         contestants.push_back(problem.prepare(tiling));
       }
-      const std::vector<Timing> timings = problem.timer.time(contestants, rounds);
+      const std::vector<Timing> timings = problem.timer.time(contestants, {.count = rounds});
       for (std::size_t index = 0; index < tilings.size(); ++index) {
         times[index].push_back(timings[index].median_us);
       }

@@ -54,9 +54,9 @@ def _view(address, like):
 
 
 def emulate(monkeypatch):
-    search = _tune.search
+    ask = _tune.ask
     _host_functions.clear()
-    monkeypatch.setattr(_tune, "search", lambda request, serve: search(request | {"device": 0}, serve))
+    monkeypatch.setattr(_tune, "ask", lambda verb, request, serve: ask(verb, request | {"device": 0}, serve))
     monkeypatch.setattr(_tune, "_view", _view)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)

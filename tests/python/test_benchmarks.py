@@ -96,11 +96,11 @@ def test_results_of_another_format_are_refused(tmp_path):
 
 def test_the_check_sees_one_wrong_row():
     problem = Problem(next(each for each in read_table(TABLE) if each.name == "h16-b16-1k"), Format())
-    out = problem._expected.bfloat16()
-    assert problem.judge(out)[1]
+    out = problem.expected.values.bfloat16()
+    assert not problem.expected.judge(out).failure
     for wrong in (out[3, 0, 5] * 1.02, torch.nan):
         out[3, 0, 5] = wrong
-        assert not problem.judge(out)[1]
+        assert "out[3, 0, 5, " in problem.expected.judge(out).failure
 
 
 @pytest.mark.gpu

@@ -6,7 +6,8 @@ import torch
 import ridgeline
 import streams
 from device import DEVICE, ON_GPU
-from ridgeline._search import name_tilings, search
+from ridgeline._tilings import name_tilings
+from ridgeline._workbench import ask
 from streams import enqueued, on_default_stream
 
 
@@ -53,7 +54,7 @@ def test_a_bad_tolerance_is_refused(tolerance):
 
 def test_the_librarys_errors_keep_their_class():
     with pytest.raises(ridgeline.InputError, match="NAME=VALUE"):
-        search({"name": "f", "has_reference": True, "tilings": ["a b=1"]}, print)
+        ask("tune", {"name": "f", "has_reference": True, "tilings": ["a b=1"]}, print)
 
 
 def test_names_may_be_in_any_order():

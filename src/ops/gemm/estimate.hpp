@@ -2,11 +2,12 @@
 #pragma once
 
 #include "arch/card.hpp"
+#include "ops/gemm/costs.hpp"
 #include "ops/gemm/tiling.hpp"
 
 namespace ridgeline::ops::gemm {
 
-/// Fitted to timings of an H100 with a cold L2, and scaled to other cards by their rates. It is for comparing tilings.
-double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card);
+/// With a cold L2, at the card's own rates. It is for comparing tilings.
+double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs = {});
 
 }  // namespace ridgeline::ops::gemm

@@ -50,6 +50,19 @@ void keep_best(Ranked& ranked, std::size_t count) {
   ranked.resize(std::min(count, ranked.size()));
 }
 
+Ranked best_of(const GemmClass& problem, const device::Tiling& kernel, const arch::Card& card, std::size_t count) {
+  Ranked ranked;
+  rank(ranked, problem, kernel, card);
+  keep_best(ranked, count);
+  return ranked;
+}
+
+/// A tiling whose estimate is above this is not worth measuring.
+double hopeless_us(const GemmClass& problem, const arch::Card& card) {
+  constexpr double kHopeless = 1.5;
+  return kHopeless * estimate_us(problem, choose_tiling(problem, card), card);
+}
+
 std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
   std::vector<device::Tiling> kernels;
   const auto add = [&](Shape shape) {
@@ -80,9 +93,19 @@ GemmTiling choose_tiling(const GemmClass& problem, const arch::Card& card) {
   return ranked.at(0).second;
 }
 
-std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
-  constexpr double kHopeless = 1.5;
+std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch::Card& card) {
   constexpr std::size_t kTilingsOfADefault = 6;
+  const double limit = hopeless_us(problem, card);
+  std::vector<GemmTiling> tilings;
+  for (const Shape& shape : default_shapes(problem.weights)) {
+    for (const auto& [time, tiling] : best_of(problem, problem.kernel(shape), card, kTilingsOfADefault)) {
+      if (time <= limit) tilings.push_back(tiling);
+    }
+  }
+  return tilings;
+}
+
+std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
   constexpr std::size_t kTilingsOfAnother = 2;
   constexpr std::size_t kOthers = 48;
   constexpr std::size_t kWithOtherRasters = 4;
@@ -92,29 +115,19 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
   const auto add = [&](const GemmTiling& tiling) {
     if (std::ranges::find(tilings, tiling) == tilings.end()) tilings.push_back(tiling);
   };
-  const auto best_of = [&](const device::Tiling& kernel, std::size_t count) {
-    Ranked ranked;
-    rank(ranked, problem, kernel, card);
-    keep_best(ranked, count);
-    return ranked;
-  };
-  const double best = estimate_us(problem, choose_tiling(problem, card), card);
-  for (const Shape& shape : default_shapes(problem.weights)) {
-    for (const auto& [time, tiling] : best_of(problem.kernel(shape), kTilingsOfADefault)) {
-      if (time <= kHopeless * best) add(tiling);
-    }
-  }
+  std::ranges::for_each(default_contenders(problem, card), add);
   for (const arch::Card& each : arch::cards()) {
     if (each.architecture->has(arch::Feature::wgmma)) add(choose_tiling(problem, each));
   }
   Ranked others;
   for (const device::Tiling& kernel : all_kernels(problem)) {
-    for (const auto& entry : best_of(kernel, kTilingsOfAnother)) others.push_back(entry);
+    for (const auto& entry : best_of(problem, kernel, card, kTilingsOfAnother)) others.push_back(entry);
   }
   keep_best(others, kOthers);
+  const double limit = hopeless_us(problem, card);
   for (std::size_t place = 0; place < others.size(); ++place) {
     auto [time, tiling] = others[place];
-    if (time > kHopeless * best) break;
+    if (time > limit) break;
     add(tiling);
     if (place >= kWithOtherRasters || problem.m <= tiling.block_m * GemmTiling::kDefaultRasterRows / 2) continue;
     for (const int raster_rows : {GemmTiling::kDefaultRasterRows / 2, GemmTiling::kDefaultRasterRows * 2}) {

@@ -38,25 +38,27 @@ constexpr LayoutInfo scaled_layout(LayoutInfo info, bool page_scales = false) {
 
 /// In the order of `CacheLayout`.
 inline constexpr auto kLayouts = [] {
-  using namespace ridgeline::mla::formats;
+  namespace formats = ridgeline::mla::formats;
   using enum CacheLayout;
   return std::array{
       LayoutInfo{"plain", "plain", "the values of q's type", Encoding::plain, plain},
       LayoutInfo{"fp8", "fp8", "e4m3 under one scale", Encoding::fp8, fp8},
-      scaled_layout<V32>({"v3.2", "deepseek_v32", "512 e4m3, 4 fp32 scales, 64 bf16", Encoding::v32, deepseek_v32}),
-      scaled_layout<V4>(
+      scaled_layout<formats::V32>(
+          {"v3.2", "deepseek_v32", "512 e4m3, 4 fp32 scales, 64 bf16", Encoding::v32, deepseek_v32}),
+      scaled_layout<formats::V4>(
           {"v4", "deepseek_v4", "448 e4m3, 64 bf16; ue8m0 scales at the page's end", Encoding::v4, deepseek_v4}, true),
-      scaled_layout<V41>({"v4.1", "deepseek_v41", "512 e4m3, then 16 ue8m0 scales", Encoding::v41, deepseek_v41}),
-      scaled_layout<V41Fp4>(
+      scaled_layout<formats::V41>(
+          {"v4.1", "deepseek_v41", "512 e4m3, then 16 ue8m0 scales", Encoding::v41, deepseek_v41}),
+      scaled_layout<formats::V41Fp4>(
           {"v4.1-fp4", "deepseek_v41_fp4", "512 e2m1, then 32 e4m3 scales", Encoding::v41_fp4, deepseek_v41}),
-      scaled_layout<V32NoRope>({"v3.2-no-rope", "deepseek_v32_no_rope", "512 e4m3, then 4 fp32 scales",
-                                Encoding::v32_no_rope, deepseek_v32_no_rope}),
-      scaled_layout<V41>({"v4.1-page-scales", "deepseek_v41_page_scales", "512 e4m3; ue8m0 scales at the page's end",
-                          Encoding::v41, deepseek_v41},
-                         true),
-      scaled_layout<V41Fp4>({"v4.1-fp4-page-scales", "deepseek_v41_fp4_page_scales",
-                             "512 e2m1; e4m3 scales at the page's end", Encoding::v41_fp4, deepseek_v41},
-                            true)};
+      scaled_layout<formats::V32NoRope>({"v3.2-no-rope", "deepseek_v32_no_rope", "512 e4m3, then 4 fp32 scales",
+                                         Encoding::v32_no_rope, deepseek_v32_no_rope}),
+      scaled_layout<formats::V41>({"v4.1-page-scales", "deepseek_v41_page_scales",
+                                   "512 e4m3; ue8m0 scales at the page's end", Encoding::v41, deepseek_v41},
+                                  true),
+      scaled_layout<formats::V41Fp4>({"v4.1-fp4-page-scales", "deepseek_v41_fp4_page_scales",
+                                      "512 e2m1; e4m3 scales at the page's end", Encoding::v41_fp4, deepseek_v41},
+                                     true)};
 }();
 
 constexpr bool is_layout(CacheLayout layout) { return static_cast<std::size_t>(layout) < kLayouts.size(); }

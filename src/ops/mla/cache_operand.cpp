@@ -14,6 +14,19 @@ namespace ridgeline::ops::mla {
 
 using runtime::Axis;
 
+namespace {
+
+/// Whether the caller means `info`, which fits the cache's type and width.
+bool is_meant(const LayoutInfo& info, const LayoutHint& hint, const auto& fits_alone) {
+  if (hint.beside) {
+    const LayoutInfo& first = info_of(*hint.beside);
+    return info.family == first.family && info.page_scales == first.page_scales;
+  }
+  return hint.given ? info.name == *hint.given : fits_alone();
+}
+
+}  // namespace
+
 CacheOperand::CacheOperand(runtime::Operands& visitor, runtime::Name name, runtime::Access access, PagedCache& cache,
                            runtime::Extent kv_heads, const CacheValues& values, unsigned traits)
     : refuse_(&visitor.refuse), name_(name.python), cache_(&cache) {
@@ -55,15 +68,9 @@ CacheLayout CacheOperand::find_layout(const CacheValues& values, const LayoutHin
     if (is_plain != (info.family == CacheLayout::plain)) return false;
     return info.scaled() ? info.width == values.width && info.token_bytes == width_ : values.width == width_;
   };
-  const auto is_meant = [&](const LayoutInfo& info) {
-    if (hint.beside) {
-      const LayoutInfo& first = info_of(*hint.beside);
-      return info.family == first.family && info.page_scales == first.page_scales;
-    }
-    return hint.given ? info.name == *hint.given : std::ranges::count_if(kLayouts, fits) == 1;
-  };
   for (const LayoutInfo& info : kLayouts) {
-    if (fits(info) && is_meant(info)) return layout_of(info);
+    if (fits(info) && is_meant(info, hint, [&] { return std::ranges::count_if(kLayouts, fits) == 1; }))
+      return layout_of(info);
   }
 
   std::vector<std::string> fitting;

@@ -1,9 +1,8 @@
 #include "ops/mla/decode_model.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "ops/tensor_rate.hpp"
+#include "ops/cost_model.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -29,37 +28,15 @@ device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
   return with_most_stages(with_most_q_atoms(kernel));
 }
 
-// The figures below were fitted on an H100 SXM.
-
-// What a block needs for a token when arithmetic is the limit, at the clocks that the power limit then allows.
-double compute_ns(const device::Tiling& kernel, const arch::Card& card) {
+// What a block needs for a token when arithmetic is the limit.
+double compute_ns(const device::Tiling& kernel, const arch::Card& card, const Costs& costs) {
   constexpr double kFittedWidth = 576;
-  const double conversion_ns = kernel.staged() ? 14 : kernel.quantised() ? 9 : 0;
-  const double tensor_ns = kernel.rows / 3.5;  // which is also what the datasheet's rate gives
-  const double fitted_ns = kernel.wide() ? (kernel.cluster > 1 ? 26.5 : 27.5) : 14.1 + tensor_ns;
-  const double ns = fitted_ns + tensor_ns * (tensor_slowdown(card) - 1);
+  constexpr double kRowsPerNs = 3.5;  // from the datasheet's rate
+  const double conversion_ns = kernel.staged() ? costs.staged_ns : kernel.quantised() ? costs.quantised_ns : 0;
+  const double tensor_ns = kernel.rows / kRowsPerNs;
+  const double wide_ns = kernel.cluster > 1 ? costs.wide_cluster_ns : costs.wide_ns;
+  const double ns = (kernel.wide() ? wide_ns : costs.narrow_ns + tensor_ns) + tensor_ns * (tensor_slowdown(card) - 1);
   return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
-}
-
-// Start-up, the last tile, the partial results and the merge.
-double fixed_us(const device::Tiling& kernel, int team) { return 4.0 + 0.14 * kernel.rows + 0.5 * std::min(team, 8); }
-
-double estimate_us(const DecodeClass& problem, const arch::Card& card, const DecodeTiling& tiling, double context) {
-  constexpr double kMostTokens = 1 << 20;  // about what one layer's cache holds on a card
-  constexpr int kTypicalBatch = 32;
-  constexpr double kOverlap = 7;      // the power of the norm that stands for max(): overlap is never perfect
-  constexpr double kRereading = 0.2;  // of its time, since DRAM's power comes out of the tensor cores'
-  const int batch = problem.batch_invariant() ? kTypicalBatch : problem.batch;
-  const double tokens = std::min(context * batch * problem.kv_heads, kMostTokens);
-  const int passes = sm90::ceil_div(problem.rows(), tiling.team * tiling.kernel.rows);
-  const int team_count = card.sm_count / tiling.team;
-  const double pass_us = 1e6 * tokens * tiling.kernel.token_bytes() / card.attainable.memory_bytes;
-  // Without multicast, each block of a sparse team takes every token from L2.
-  constexpr double kL2OverDram = 1.7;
-  const double memory_us = passes * pass_us * (problem.sparse() ? std::max(1.0, tiling.team / kL2OverDram) : 1);
-  const double compute_us = 1e-3 * passes * tokens * compute_ns(tiling.kernel, card) / team_count;
-  return std::pow(std::pow(memory_us, kOverlap) + std::pow(compute_us, kOverlap), 1 / kOverlap) +
-         kRereading * (passes - 1) * pass_us + fixed_us(tiling.kernel, tiling.team);
 }
 
 // One large tile on its way to every SM keeps DRAM busy, and more only let some SMs fall behind. Fixed parts may leave
@@ -73,9 +50,9 @@ bool gains_by_pacing(const DecodeClass& problem, const device::Tiling& kernel, i
 // The host does not know the lengths, so a tiling is judged by the product of its times on short to long contexts.
 // A sparse call's lists are usually full.
 double score(const DecodeClass& problem, const arch::Card& card, const DecodeTiling& tiling) {
-  if (problem.sparse()) return estimate_us(problem, card, tiling, problem.topk);
+  if (problem.sparse()) return estimate_us(problem, tiling, card, problem.topk);
   double product = 1;
-  for (const double context : {512, 2048, 8192, 32768}) product *= estimate_us(problem, card, tiling, context);
+  for (const double context : {512, 2048, 8192, 32768}) product *= estimate_us(problem, tiling, card, context);
   return product;
 }
 
@@ -106,7 +83,26 @@ std::vector<int> useful_teams(const DecodeClass& problem, const device::Tiling& 
   return teams;
 }
 
-DecodeTiling choose_tiling(const DecodeClass& problem, const arch::Card& card) {
+double estimate_us(const DecodeClass& problem, const DecodeTiling& tiling, const arch::Card& card, double context,
+                   const Costs& costs) {
+  constexpr double kMostTokens = 1 << 20;  // about what one layer's cache holds on a card
+  constexpr int kTypicalBatch = 32;
+  constexpr int kMostBlocksCharged = 8;
+  const device::Tiling& kernel = tiling.kernel;
+  const int batch = problem.batch_invariant() ? kTypicalBatch : problem.batch;
+  const double tokens = std::min(context * batch * problem.kv_heads, kMostTokens);
+  const int passes = sm90::ceil_div(problem.rows(), tiling.team * kernel.rows);
+  const int team_count = card.sm_count / tiling.team;
+  const double pass_us = 1e6 * tokens * kernel.token_bytes() / card.attainable.memory_bytes;
+  // Without multicast, each block of a sparse team takes every token from L2.
+  const double memory_us = passes * pass_us * (problem.sparse() ? std::max(1.0, tiling.team / costs.l2_over_dram) : 1);
+  const double compute_us = 1e-3 * passes * tokens * compute_ns(kernel, card, costs) / team_count;
+  return overlapped(costs.overlap, {memory_us, compute_us}) + costs.rereading * (passes - 1) * pass_us +
+         costs.fixed_us + costs.fixed_per_row_us * kernel.rows +
+         costs.fixed_per_block_us * std::min(tiling.team, kMostBlocksCharged);
+}
+
+std::vector<DecodeTiling> default_contenders(const DecodeClass& problem, const arch::Card& card) {
   std::vector<DecodeTiling> tilings;
   for (const device::Tiling& kernel : default_kernels(problem)) {
     for (const int team : useful_teams(problem, kernel)) {
@@ -114,12 +110,17 @@ DecodeTiling choose_tiling(const DecodeClass& problem, const arch::Card& card) {
         tilings.push_back({kernel, team, default_overhead(kernel), gains_by_pacing(problem, kernel, team)});
     }
   }
+  return tilings;
+}
+
+DecodeTiling choose_tiling(const DecodeClass& problem, const arch::Card& card) {
+  std::vector<DecodeTiling> tilings = default_contenders(problem, card);
   const auto by_score = [&](const DecodeTiling& tiling) { return score(problem, card, tiling); };
   if (problem.sparse()) return std::ranges::min(tilings, {}, by_score);
   // A few microseconds gained on short contexts are not worth a large loss on a very long one.
   constexpr double kVeryLong = 131072;
   constexpr double kLargestLoss = 1.2;
-  const auto very_long_us = [&](const DecodeTiling& tiling) { return estimate_us(problem, card, tiling, kVeryLong); };
+  const auto very_long_us = [&](const DecodeTiling& tiling) { return estimate_us(problem, tiling, card, kVeryLong); };
   const double limit = kLargestLoss * very_long_us(std::ranges::min(tilings, {}, very_long_us));
   std::erase_if(tilings, [&](const DecodeTiling& tiling) { return very_long_us(tiling) > limit; });
   return std::ranges::min(tilings, {}, by_score);

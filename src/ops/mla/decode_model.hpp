@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "arch/card.hpp"
+#include "ops/mla/costs.hpp"
 #include "ops/mla/decode_class.hpp"
 #include "ops/mla/decode_tiling.hpp"
 
@@ -20,6 +21,13 @@ int default_overhead(const device::Tiling& kernel);
 
 /// The sizes of team that need fewer passes over the tokens than any smaller one.
 std::vector<int> useful_teams(const DecodeClass& problem, const device::Tiling& kernel);
+
+/// With a cold L2, at the card's own rates, for requests of `context` tokens. It is for comparing tilings.
+double estimate_us(const DecodeClass& problem, const DecodeTiling& tiling, const arch::Card& card, double context,
+                   const Costs& costs = {});
+
+/// The tilings that `choose_tiling` considers.
+std::vector<DecodeTiling> default_contenders(const DecodeClass& problem, const arch::Card& card);
 
 DecodeTiling choose_tiling(const DecodeClass& problem, const arch::Card& card);
 

@@ -42,7 +42,7 @@ class GemmTarget final : public OpTarget<Call> {
 
   /// The tensor cores take a byte of bits at the rate of one int8 value, so that is what counts as an operation.
   [[nodiscard]] arch::Work work() const override {
-    const double unread_order = call().b_int4 ? sizeof(std::int32_t) * call().k : 0;
+    const double unread_order = call().b_int4 ? 1.0 * sizeof(std::int32_t) * call().k : 0;
     return {2.0 * call().m * call().n * static_cast<double>(call().a_rows().width), buffer_bytes() - unread_order,
             call().bits ? arch::Unit::tensor_int8 : arch::Unit::tensor_16};
   }

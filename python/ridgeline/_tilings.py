@@ -1,25 +1,17 @@
-"""The workbench's search, in lib/libridgeline_tuner.so. Needs no PyTorch."""
+"""Names for the tilings that a Python user gives. Needs no PyTorch."""
 
-import ctypes
 import itertools
-import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from . import _errors
 from ._errors import InputError
 
 Tiling = dict[str, Any]
 Tilings = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
-Message = dict[str, Any]
 
 MAX_TILINGS = 2**20
 _MAX_INTEGER = 2**62
-
-_DONE, _FAILED, _INTERRUPTED = range(3)
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 def text_of(params: Mapping[str, int]) -> str:
@@ -54,34 +46,3 @@ def name_tilings(tilings: Tilings) -> dict[str, Tiling]:
             values = [numbers.setdefault(_identity(value), len(numbers)) for value in values]
         columns[name] = values
     return {text_of({name: columns[name][row] for name in columns}): tiling for row, tiling in enumerate(listed)}
-
-
-def search(request: Message, serve: Callable[[Message], None]) -> Message:
-    """Returns the report of `tune --json`. An exception from `serve` fails one tiling; an interrupt ends the search."""
-    last: Message = {}
-    interrupts: list[BaseException] = []
-
-    def answer(text: bytes, failure: int | None, capacity: int) -> int:
-        try:
-            message = json.loads(text)
-            if message["verb"] == "finish":
-                last.update(message)
-            else:
-                serve(message)
-        except Exception as error:
-            reason = " ".join(f"{type(error).__name__}: {error}".split()).encode(errors="replace")[:capacity]
-            ctypes.memmove(failure or 0, reason, len(reason))
-            return _FAILED
-        except BaseException as interrupt:
-            interrupts.append(interrupt)
-            return _INTERRUPTED
-        return _DONE
-
-    library = ctypes.CDLL(str(Path(__file__).parent / "lib" / "libridgeline_tuner.so"))
-    library.ridgeline_tune.restype = None
-    library.ridgeline_tune(json.dumps(request).encode(), _Callback(answer))
-    if interrupts:
-        raise interrupts[0]
-    if "error" in last:
-        raise getattr(_errors, last["error"])(last["reason"])
-    return dict(last["report"])

@@ -1,61 +1,16 @@
-// The workbench's `tune` on a Python callable, over a C interface for ctypes. Both directions speak JSON.
-#include <array>
-#include <exception>
-#include <stdexcept>
-
-#include <nlohmann/json.hpp>
-
-#include "base/names.hpp"
+// The workbench's `tune` on a Python callable.
 #include "gpu/device.hpp"
 #include "measure/check.hpp"
+#include "messages.hpp"
 #include "report/report.hpp"
-#include "spec/elements.hpp"
 
-namespace ridgeline::tuner {
+namespace ridgeline::from_python {
 namespace {
-
-// Python finds a tiling by its text, so the names must keep their order.
-using Json = nlohmann::ordered_json;
-
-enum Answer : int { kDone, kFailed, kInterrupted };
-
-/// Does what `message` asks. After `kFailed`, `failure` says why.
-using Callback = int (*)(const char* message, char* failure, std::size_t capacity);
-
-void tell(Callback callback, const Json& message) {
-  constexpr std::size_t kMaxFailureBytes = 512;
-  std::array<char, kMaxFailureBytes> failure{};
-  const int answer = callback(message.dump(-1, ' ', false, Json::error_handler_t::replace).c_str(), failure.data(),
-                              failure.size() - 1);
-  if (answer == kFailed) throw Error(failure.data());
-  // The search outlives an Error, and nothing else.
-  if (answer != kDone) throw std::runtime_error("interrupted");
-}
 
 std::vector<std::uintptr_t> numbers(plan::Addresses addresses) {
   std::vector<std::uintptr_t> all;
   for (const void* address : addresses) all.push_back(reinterpret_cast<std::uintptr_t>(address));
   return all;
-}
-
-plan::Tolerance read_tolerance(const Json& given, DataType type) {
-  if (given.is_null()) return spec::tolerance_of(spec::element(type).tolerance);
-  if (given.is_number()) return spec::tolerance_of(given.get<double>());
-  return {.relative_l2 = given.value("l2", 0.0),
-          .absolute = given.value("absolute", 0.0),
-          .relative = given.value("relative", 0.0),
-          .of_rms = given.value("rms", 0.0)};
-}
-
-plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
-  plan::Buffer buffer;
-  buffer.name = described.at("name");
-  buffer.type = base::parse_name<DataType>("type", described.at("type").get<std::string>(), spec::type_names());
-  buffer.shape = described.at("shape").get<std::vector<std::int64_t>>();
-  buffer.role = base::parse_name<plan::Role>("role", described.at("role").get<std::string>(),
-                                             std::to_array<std::string_view>({"in", "out", "inout"}));
-  buffer.tolerance = read_tolerance(tolerance, buffer.type);
-  return buffer;
 }
 
 class CallableOp final : public plan::Op {
@@ -110,6 +65,8 @@ class CallableOp final : public plan::Op {
   arch::Work work_;
 };
 
+}  // namespace
+
 Json tune(const Json& request, Callback callback) {
   const CallableOp op(request, callback);
   const gpu::DeviceScope scope(request.at("device").get<int>());
@@ -121,23 +78,4 @@ Json tune(const Json& request, Callback callback) {
       report::to_json(workbench::tune_op(op, where, options, *measure::local_trials(op), plan::Store::shared(), log)));
 }
 
-}  // namespace
-}  // namespace ridgeline::tuner
-
-/// The last message is "finish", with the report of `tune --json`, or else with the class and the text of an error.
-extern "C" void ridgeline_tune(const char* request, ridgeline::tuner::Callback callback) {
-  ridgeline::tuner::Json last = {{"verb", "finish"}};
-  const auto fail = [&last](const char* kind, const std::exception& error) {
-    last.update({{"error", kind}, {"reason", error.what()}});
-  };
-  try {
-    last["report"] = ridgeline::tuner::tune(ridgeline::tuner::Json::parse(request), callback);
-  } catch (const ridgeline::InputError& error) {
-    fail("InputError", error);
-  } catch (const ridgeline::NoDeviceError& error) {
-    fail("NoDeviceError", error);
-  } catch (const std::exception& error) {
-    fail("Error", error);
-  }
-  callback(last.dump(-1, ' ', false, ridgeline::tuner::Json::error_handler_t::replace).c_str(), nullptr, 0);
-}
+}  // namespace ridgeline::from_python
