@@ -17,11 +17,12 @@ inline constexpr float kNoScore = kLowestFloat;
 /// A row max is kept this far below the largest score. That moves fp16 probabilities to the top of their range, so that
 /// those beside a dominant token do not underflow.
 template <bool Bf16>
-inline constexpr int kHeadroom = Bf16 ? 0 : 7;
+inline constexpr int kHeadroom = Bf16 ? 0 : 11;
 
-/// The old row max will do while a thread's probabilities in a tile add up to no more than this.
+/// The old row max will do while a thread's probabilities in a tile add up to no more than this. In fp16 that
+/// keeps each of them finite.
 template <bool Bf16>
-inline constexpr float kMaxLazySum = 256 << kHeadroom<Bf16>;
+inline constexpr float kMaxLazySum = Bf16 ? 256 : 30 << kHeadroom<Bf16>;
 
 /// The softmax of a thread's two rows, where the query rows lie on wgmma's M. It hands each tile to an `out` with
 ///   write_rescale(first, second)  the factors for the two rows of the output's accumulator
