@@ -6,7 +6,8 @@ function(ridgeline_unpack_wheel result file sha256 pattern)
   string(REGEX MATCH "^([^-]+)-([^-]+)" release "${file}")
   set(requirement "${CMAKE_MATCH_1}==${CMAKE_MATCH_2}")
   set(wheel "${RIDGELINE_DOWNLOADS}/${file}")
-  set(unpacked "${RIDGELINE_DOWNLOADS}/${release}")
+  string(MAKE_C_IDENTIFIER "${pattern}" part)  # Another release of Ridgeline may unpack another part.
+  set(unpacked "${RIDGELINE_DOWNLOADS}/${release}-${part}")
   set(${result} "${unpacked}" PARENT_SCOPE)
 
   file(LOCK "${RIDGELINE_DOWNLOADS}" DIRECTORY GUARD FUNCTION)
