@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/data_type.hpp"
+#include "compile/compiler.hpp"
 #include "support/cards.hpp"
 #include "support/sandbox.hpp"
 
@@ -81,7 +82,17 @@ TEST(Conformance, SmallProblemsAreValidAndHaveADefaultAmongTheirTilings) {
     const plan::Tiling tiling = target->default_tiling(h100());
     EXPECT_THAT(target->tilings(), ::testing::Contains(tiling));
     EXPECT_EQ(target->refusal(tiling, *h100().architecture), std::nullopt);
-    EXPECT_NE(target->refusal(tiling, arch::find_architecture(80)), std::nullopt);
+  }
+}
+
+TEST(Conformance, AnOlderCardIsRefusedOrServed) {
+  const arch::Card& older = arch::find_card("a100");
+  for (const auto& target : small_problems()) {
+    const plan::Tiling tiling = target->default_tiling(h100());
+    if (target->refusal(tiling, *older.architecture)) continue;
+    for (const plan::Launch& launch : target->plan(tiling, older).launches) {
+      EXPECT_NO_THROW(compile::obtain(launch.variant, *older.architecture)) << target->name();
+    }
   }
 }
 

@@ -85,6 +85,7 @@ each_op = pytest.mark.parametrize("name", _native.ops)
 
 @each_op
 def test_the_schema_keeps_its_parameters(name):
+    recorded(name)  # An operator is registered on first use.
     parameters, pinned = getattr(torch.ops.ridgeline, name).default._schema.arguments, SCHEMAS[name].split()
     assert [each.name for each in parameters[: len(pinned)]] == pinned
     assert all(each.has_default_value() for each in parameters[len(pinned) :])
@@ -99,7 +100,8 @@ def test_the_short_cut_and_the_operator_agree(name):
 
 @each_op
 def test_opcheck(name):
-    outcomes = torch.library.opcheck(getattr(torch.ops.ridgeline, name), recorded(name)[1])
+    arguments = recorded(name)[1]
+    outcomes = torch.library.opcheck(getattr(torch.ops.ridgeline, name), arguments)
     assert set(outcomes.values()) == {"SUCCESS"}
 
 
