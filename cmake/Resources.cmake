@@ -26,7 +26,9 @@ add_dependencies(ridgeline_kernels ridgeline-compile)
 # It is preloaded into a compiler, to learn which files a user's source depends on.
 add_library(ridgeline-trace MODULE "${PROJECT_SOURCE_DIR}/src/ship/trace.cpp")
 target_link_libraries(ridgeline-trace PRIVATE ridgeline_internal)
-target_link_options(ridgeline-trace PRIVATE LINKER:--as-needed)
+# A sanitizer's runtime cannot be brought into another's program.
+target_compile_options(ridgeline-trace PRIVATE -fno-sanitize=all)
+target_link_options(ridgeline-trace PRIVATE -fno-sanitize=all LINKER:--as-needed)
 set_target_properties(ridgeline-trace PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${RIDGELINE_RESOURCES}")
 add_dependencies(ridgeline_kernels ridgeline-trace)
 
