@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,12 +8,14 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
+import ridgeline
 from harness import sparse_workloads
 from harness.inputs import Format, Problem
 from harness.results import Outcome, Results, Row
 from harness.workloads import read_table, spread_lengths
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+BUILD = (Path(ridgeline.__file__).parent / "bin").resolve().parent
 TABLE = BENCHMARKS / "workloads" / "mla_decode.csv"
 HEADER = "name,group,heads,q_len,batch,context,lengths\n"
 
@@ -101,6 +104,13 @@ def test_the_check_sees_one_wrong_row():
     for wrong in (out[3, 0, 5] * 1.02, torch.nan):
         out[3, 0, 5] = wrong
         assert "out[3, 0, 5, " in problem.expected.judge(out).failure
+
+
+@pytest.mark.parametrize("model", ["gemm", "mla"])
+def test_a_cost_model_scores_as_the_docs_say(model):
+    result = benchmark("score", model, "--build", BUILD, script="cost_models.py")
+    mean, worst = re.findall(r"\d\.\d+x", result.stdout)
+    assert f"| `{model}` | {mean} | {worst} |" in (BENCHMARKS.parent / "docs/performance.md").read_text()
 
 
 @pytest.mark.gpu

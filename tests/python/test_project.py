@@ -1,4 +1,4 @@
-"""The version, the links of the docs, and the generated reference."""
+"""The version, the links of the docs, and their generated parts."""
 
 import re
 import runpy
@@ -21,6 +21,15 @@ PAGES = sorted([*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (RO
 def test_the_command_and_the_package_tell_one_version():
     told = subprocess.run([sys.executable, "-m", "ridgeline", "--version"], capture_output=True, text=True, check=True)
     assert told.stdout == f"ridgeline {ridgeline.__version__}\n"
+
+
+def test_the_tables_and_charts_are_those_of_the_results():
+    published = runpy.run_path(ROOT / "benchmarks/publish.py")["published"]()
+    assert [path.name for path, text in published.items() if path.read_text() != text] == [], (
+        "Run benchmarks/publish.py."
+    )
+    asked = {name for text in published.values() for name in re.findall(r"<!-- results: (\w+) -->", text)}
+    assert asked == {path.stem for path in (ROOT / "benchmarks/results").glob("*.json")}
 
 
 def test_the_reference_is_current():

@@ -1,4 +1,5 @@
-// The constants of attention's cost model. benchmarks/cost_models.py fits them to benchmarks/timings/mla.csv.
+// The constants of attention's cost model. benchmarks/cost_models.py scores and refits them on
+// benchmarks/timings/mla.csv.
 #pragma once
 
 namespace ridgeline::ops::mla {
