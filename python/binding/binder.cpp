@@ -14,7 +14,8 @@ namespace {
 using runtime::Access;
 
 bool is_tensor(PyObject* object) {
-  return PyType_IsSubtype(owned(PyObject_Type(object)).get(), python().tensor_type) != 0;
+  const Reference type = owned(PyObject_Type(object));
+  return type.get() == python().tensor_type || PyType_IsSubtype(type.get(), python().tensor_type) != 0;
 }
 
 std::string shown(DLDevice device) {
@@ -112,18 +113,25 @@ void Binder::note(const runtime::Tensor& operand, PyObject* object) {
   if (type.get() != python().tensor_type && type.get() != python().parameter_type) {
     declines_ = declines_ || is_tensor(object);
   } else if (!operand.types.allows(DataType::int32) || operand.types.allows(DataType::bf16)) {
-    if (!tracks_gradients_) tracks_gradients_ = call(python().is_grad_enabled).get() == python().yes;
-    declines_ = declines_ || (*tracks_gradients_ && call(python().any_requires_grad, object).get() == python().yes);
+    floats_.at(float_count_++) = object;
   }
 }
 
-DLTensor Binder::describe(std::string_view name, PyObject* object) {
-  DLTensor tensor{};
+bool Binder::needs_gradient() const {
+  if (float_count_ == 0 || call(python().is_grad_enabled).get() != python().yes) return false;
+  const Reference floats = owned(PyTuple_New(static_cast<std::ptrdiff_t>(float_count_)));
+  for (std::size_t index = 0; index < float_count_; ++index)
+    PyTuple_SetItem(floats.get(), static_cast<std::ptrdiff_t>(index), new_reference(floats_[index]));
+  return owned(PyObject_CallObject(python().any_requires_grad, floats.get())).get() == python().yes;
+}
+
+void Binder::describe(std::string_view name, PyObject* object, DLTensor& tensor) {
   if (mode_ != Mode::on_host && python().exchange != nullptr && is_tensor(object)) {
-    if (python().exchange->dltensor_from_py_object_no_sync(object, &tensor) == 0) return tensor;
+    if (python().exchange->dltensor_from_py_object_no_sync(object, &tensor) == 0) return;
   } else if (PyObject* const capsule = PyObject_CallFunctionObjArgs(python().to_dlpack, object, nullptr)) {
     if (const void* const managed = PyCapsule_GetPointer(keep(Reference(capsule)), "dltensor")) {
-      return static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+      tensor = static_cast<const DLManagedTensor*>(managed)->dl_tensor;
+      return;
     }
   }
   PyErr_Clear();
@@ -133,30 +141,34 @@ DLTensor Binder::describe(std::string_view name, PyObject* object) {
 }
 
 bool Binder::tensor(const runtime::Tensor& operand) {
-  PyObject* object = next();
+  PyObject* const object = next();
   if (!is_binding_) {
     note(operand, object);
     return false;
   }
   const std::string_view name = operand.name.python;
-  if (operand.is_left_out()) {
-    if (operand.access == Access::write) given_.at(given_count_++) = {name, python().none, {}, operand.access, true};
-    return false;
-  }
-  const bool is_new = operand.access == Access::write && (object == python().none || object == python().yes);
-  if (is_new) object = keep(device().new_tensor(shapes_.shape_of(operand), operand.types.value()));
-  DLTensor tensor = describe(name, object);
+  const bool is_left_out = operand.is_left_out();
+  if (is_left_out && operand.access != Access::write) return false;
+  Given& given = given_.at(given_count_++);
+  given.name = name;
+  given.access = operand.access;
+  given.is_new =
+      is_left_out || (operand.access == Access::write && (object == python().none || object == python().yes));
+  given.object = is_left_out ? python().none : object;
+  if (is_left_out) return false;
+  DLTensor& tensor = given.tensor;
+  if (given.is_new) given.object = keep(device().new_tensor(shapes_.shape_of(operand), operand.types.value()));
+  describe(name, given.object, tensor);
   if (operand.is(runtime::kWholeRows) && tensor.ndim == 2 && tensor.strides != nullptr &&
       tensor.strides[0] > tensor.shape[1]) {
-    object = keep(call(python().whole_rows, object));
-    tensor = describe(name, object);
+    given.object = keep(call(python().whole_rows, given.object));
+    describe(name, given.object, tensor);
   }
-  const Given& given = given_.at(given_count_++) = {name, object, tensor, operand.access, is_new};
 
   const DataType type = data_type(tensor.dtype);
   if (!operand.types.allows(type)) operand.types.refuse(refuse, name, type);
   operand.types.set(type);
-  shapes_.match(operand, given.tensor);
+  shapes_.match(operand, tensor);
   // An empty tensor may have no address, and is given all the same.
   if (tensor.data != nullptr) operand.address.set(static_cast<const char*>(tensor.data) + tensor.byte_offset);
   if (mode_ == Mode::on_host && tensor.device.device_type != kDLCPU) refuse("{} must be on the CPU.", name);
@@ -173,8 +185,9 @@ void Binder::on_device(const std::function<void(const std::function<Workspace(st
   const DLDevice place = first.tensor.device;
   if (place.device_type != kDLCUDA) refuse("{} is on {}; it must be on a CUDA device.", first.name, shown(place));
   for (const Given& each : given()) {
+    if (each.object == python().none) continue;
     const DLDevice own = each.tensor.device;
-    if (each.object == python().none || (own.device_type == kDLCUDA && own.device_id == place.device_id)) continue;
+    if (own.device_type == kDLCUDA && own.device_id == place.device_id) continue;
     refuse("{} is on {}; it must be on {}, like {}.", each.name, shown(own), shown(place), first.name);
   }
   Stream stream = device().stream();
@@ -186,7 +199,9 @@ void Binder::on_device(const std::function<void(const std::function<Workspace(st
     void* data = memory.get();
     if (data == nullptr) {
       const std::array size{static_cast<std::int64_t>(bytes)};
-      unlocked.in_python([&] { data = describe("workspace", keep(device_->new_tensor(size, DataType::uint8))).data; });
+      DLTensor tensor{};
+      unlocked.in_python([&] { describe("workspace", keep(device_->new_tensor(size, DataType::uint8)), tensor); });
+      data = tensor.data;
     }
     return Workspace{data, bytes};
   };

@@ -29,6 +29,7 @@ class Binder final : public runtime::Operands {
   bool bind(const List& list) {
     list();
     if (next_ < arguments_.size()) refuse("The call has too many arguments.");
+    declines_ = declines_ || needs_gradient();
     is_binding_ = true;
     next_ = 0;
     try {
@@ -65,7 +66,8 @@ class Binder final : public runtime::Operands {
   /// Null for one that has a default and is left out.
   PyObject* next();
   void note(const runtime::Tensor& operand, PyObject* object);
-  DLTensor describe(std::string_view name, PyObject* object);
+  [[nodiscard]] bool needs_gradient() const;
+  void describe(std::string_view name, PyObject* object, DLTensor& tensor);
   PyObject* keep(Reference object) { return kept_.emplace_back(std::move(object)).get(); }
   const Device& device();
   [[nodiscard]] std::span<const Given> given() const { return std::span(given_).first(given_count_); }
@@ -77,7 +79,8 @@ class Binder final : public runtime::Operands {
   bool is_binding_ = false;
   bool may_be_left_out_ = false;
   bool declines_ = false;
-  std::optional<bool> tracks_gradients_;
+  std::array<PyObject*, kMaxTensors> floats_{};  ///< the tensors that could require a gradient
+  std::size_t float_count_ = 0;
   std::optional<Device> device_;
   std::vector<Reference> kept_;
   std::array<Given, kMaxTensors> given_;  // NOLINT(cppcoreguidelines-pro-type-member-init): only `given()` is read

@@ -35,6 +35,7 @@ double PyFloat_AsDouble(PyObject*);
 long PyLong_AsLongAndOverflow(PyObject*, int* overflow);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyLong_FromLong(long);
+PyObject* PyObject_CallObject(PyObject* function, PyObject* arguments);
 PyObject* PyObject_CallFunctionObjArgs(PyObject* function, ...);
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyObject_Type(PyObject*);

@@ -37,30 +37,31 @@ struct AttentionKernels {
   }
 };
 
-/// The request, query token and head of a `QueryTensor`.
-using RowAxes = std::array<runtime::Axis, 3>;
+/// The request, query token, head and width of a `QueryTensor`. Copying axes is a large part of a call's host time, so
+/// they are made where they stay.
+using RowAxes = std::array<runtime::Axis, 4>;
 
 /// Lists a tensor of the call's query rows. It is written unless its elements are const.
 template <class Call, class Element>
-void list_rows(runtime::Operands& visitor, Call& call, runtime::Name name, QueryTensor<Element>& tensor,
-               runtime::Types types, runtime::Extent width, unsigned traits = 0) {
-  const auto [requests, tokens, heads] = call.axes(tensor);
+void list_rows(runtime::Operands& visitor, Call& call, const runtime::Name& name, QueryTensor<Element>& tensor,
+               const runtime::Types& types, const runtime::Extent& width, unsigned traits = 0) {
+  const RowAxes axes = call.axes(tensor, width);
   visitor.tensor({name, std::is_const_v<Element> ? runtime::Access::read : runtime::Access::write, tensor.data, types,
-                  runtime::Operands::Axes{requests, tokens, heads, {"width", width}}, traits | runtime::kVectors});
+                  axes, traits | runtime::kVectors});
 }
 
 /// Lists an output of one value for each row.
 template <class Call>
-void list_statistic(runtime::Operands& visitor, Call& call, runtime::Name name, QueryTensor<float>& tensor,
+void list_statistic(runtime::Operands& visitor, Call& call, const runtime::Name& name, QueryTensor<float>& tensor,
                     unsigned traits = 0) {
-  const auto [requests, tokens, heads] = call.axes(tensor);
-  visitor.out(name, tensor.data, DataType::fp32, {requests, tokens, heads}, traits);
+  const RowAxes axes = call.axes(tensor, 1);
+  visitor.tensor({name, runtime::Access::write, tensor.data, DataType::fp32, std::span(axes).first(3), traits});
 }
 
 /// FlashMLA's decoding calls give their lse as [batch, heads, q_len].
 template <class Call>
 void list_transposed_lse(runtime::Operands& visitor, Call& call) {
-  const auto [requests, tokens, heads] = call.axes(call.lse);
+  const auto [requests, tokens, heads, width] = call.axes(call.lse, 1);
   visitor.out("lse", call.lse.data, DataType::fp32, {requests, heads, tokens});
   call.empty_lse = -kEmptyLse;
 }

@@ -15,14 +15,13 @@ struct DecodeCall : MlaDecode {
   float empty_lse = kEmptyLse;
 
   template <class Element>
-  RowAxes axes(QueryTensor<Element>& tensor) {
-    const runtime::Axis by_head{"heads", heads, &tensor.head_stride};
-    if (q_starts == nullptr) {
-      return {{{"batch", batch, &tensor.request_stride}, {"q_len", q_len, &tensor.token_stride}, by_head}};
-    }
-    return {{{"batch", 1, &tensor.request_stride, runtime::Form::never},
-             {"tokens", q_tokens, &tensor.token_stride},
-             by_head}};
+  RowAxes axes(QueryTensor<Element>& tensor, const runtime::Extent& width) {
+    using runtime::Axis;
+    const bool packed = q_starts != nullptr;
+    return {packed ? Axis{"batch", 1, &tensor.request_stride, runtime::Form::never}
+                   : Axis{"batch", batch, &tensor.request_stride},
+            packed ? Axis{"tokens", q_tokens, &tensor.token_stride} : Axis{"q_len", q_len, &tensor.token_stride},
+            Axis{"heads", heads, &tensor.head_stride}, Axis{"width", width}};
   }
 };
 

@@ -18,10 +18,11 @@ struct SparseCall : MlaSparse {
   bool base_2 = false;              ///< of the lse and `max_logits`, in place of e
 
   template <class Element>
-  RowAxes axes(QueryTensor<Element>& tensor) {
+  RowAxes axes(QueryTensor<Element>& tensor, const runtime::Extent& width) {
     return {{{"batch", batch, &tensor.request_stride, batch_form},
              {"q_len", q_len, &tensor.token_stride},
-             {"heads", heads, &tensor.head_stride}}};
+             {"heads", heads, &tensor.head_stride},
+             {"width", width}}};
   }
 };
 
