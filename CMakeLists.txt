@@ -95,8 +95,9 @@ if(RIDGELINE_BINDING)
   add_subdirectory(python)
 endif()
 
+add_subdirectory(emulator)
+
 if(RIDGELINE_TESTS)
-  add_subdirectory(emulator)
   enable_testing()
   add_subdirectory(tests)
 

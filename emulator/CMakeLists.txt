@@ -14,4 +14,7 @@ endif()
 target_link_options(ridgeline_emulator PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,defs)
 set_target_properties(ridgeline_emulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${folder}")
+# `ridgeline check` loads this copy, whose name no search for the real driver can find.
+add_custom_command(TARGET ridgeline_emulator POST_BUILD VERBATIM
+  COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_FILE:ridgeline_emulator> "${RIDGELINE_RESOURCES}/libridgeline-emulator.so")
 configure_file(emulate.in "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/emulate" @ONLY)

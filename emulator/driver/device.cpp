@@ -65,8 +65,22 @@ u32 sm_count() {
   return count;
 }
 
+gpu::EmulatorWatcher*& watcher() {
+  static gpu::EmulatorWatcher* current = nullptr;
+  return current;
+}
+
+extern "C" void ridgeline_watch_emulator(gpu::EmulatorWatcher* next) {
+  const auto lock = lock_driver();
+  watcher() = next;
+}
+
 CUresult report(const Fault& fault, CUresult code) {
-  std::fprintf(stderr, "emulator: %s\n", fault.what());
+  if (watcher() != nullptr) {
+    watcher()->note_fault(fault.what());
+  } else {
+    std::fprintf(stderr, "emulator: %s\n", fault.what());
+  }
   fault_texts()[code] = fault.what();
   return code;
 }

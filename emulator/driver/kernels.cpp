@@ -86,14 +86,15 @@ CUresult plan_launch(const Kernel& kernel, const CUlaunchConfig& config, Launch&
 // Returns the launch's number.
 u64 run(Launch launch, const std::vector<std::byte>& arguments) {
   static u64 launches = 0;
-  const u64 seed = setting("RIDGELINE_EMULATOR_SEED", 0);
+  launch.watcher = watcher();
+  const u64 seed = watcher() != nullptr ? watcher()->seed() : setting("RIDGELINE_EMULATOR_SEED", 0);
   launch.number = ++launches;
   launch.seed = seed << 32 | launch.number;
   std::ranges::copy(arguments, launch.program->parameter_memory);
   try {
     Grid(launch).run();
   } catch (const Fault& error) {
-    throw Fault(error.what() + text("\n  in %.200s, with seed %lu", launch.program->name.c_str(), seed));
+    throw Fault(error.what() + text("\n  in %.200s, with seed %lu", launch.program->title.c_str(), seed));
   }
   return launch.number;
 }

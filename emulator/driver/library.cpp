@@ -1,5 +1,6 @@
 #include "emulator/driver/library.hpp"
 
+#include <cxxabi.h>
 #include <elf.h>
 
 #include <algorithm>
@@ -53,6 +54,16 @@ class Elf {
   Elf64_Ehdr header_;
 };
 
+/// Without its parameters.
+std::string demangled(const std::string& name) {
+  const std::unique_ptr<char, decltype(&std::free)> plain(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
+                                                          std::free);
+  if (plain == nullptr || !name.starts_with("_Z")) return name;
+  std::string_view words = plain.get();
+  if (words.starts_with("void ")) words.remove_prefix(std::string_view("void ").size());
+  return std::string(words.substr(0, words.rfind('(')));
+}
+
 }  // namespace
 
 Library::Library(const void* image) : ptx_(static_cast<const char*>(image)) {
@@ -102,7 +113,7 @@ Kernel* Library::kernel(const std::string& name) {
   if (kernel.function != nullptr) return &kernel;
   kernel.function = &found->second;
   kernel.registers = registers_.contains(name) ? registers_.at(name) : kRegistersOfPtx;
-  kernel.program.name = name;
+  kernel.program.title = demangled(name);
   kernel.program.ptx_file = file_;
   decode_kernel(syntax_, globals_, found->second, kernel.program);
   kernel.most_dynamic_shared_bytes = kDefaultSharedBytes - kernel.program.static_shared_bytes;

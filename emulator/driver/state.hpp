@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "emulator/basics.hpp"
+#include "gpu/emulator_watcher.hpp"
 
 namespace ridgeline::emulator {
 
@@ -16,8 +17,10 @@ namespace ridgeline::emulator {
 /// A whole number from the environment.
 u64 setting(const char* name, u64 otherwise);
 u32 sm_count();
+/// Null unless the program has set one.
+gpu::EmulatorWatcher*& watcher();
 
-/// Prints the fault. `cuGetErrorString` then gives its text for the code that this returns.
+/// Prints the fault, or tells the watcher. `cuGetErrorString` then gives its text for the code that this returns.
 CUresult report(const Fault& fault, CUresult code);
 
 /// Gets the number of the kernel launch just before it in its stream, or 0, and returns its own.

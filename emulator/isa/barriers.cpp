@@ -11,13 +11,17 @@ void cluster_barrier(Decoder& d) {
   if (d.take("arrive")) {
     return d.emit([](Warp& warp, Mask) {
       if (warp.cluster_arrivals++ != warp.cluster_waits) fault("the warp arrives again before barrier.cluster.wait");
-      warp.block().cluster().update_barrier();
+      Cluster& cluster = warp.block().cluster();
+      cluster.races.release(warp, cluster.barrier_clocks.arrived);
+      cluster.update_barrier();
       warp.grid().note_progress();
     });
   }
   d.take("wait");
   d.emit([](Warp& warp, Mask) {
-    if (warp.block().cluster().barrier_phases <= warp.cluster_waits) return warp.retry();
+    Cluster& cluster = warp.block().cluster();
+    if (cluster.barrier_phases <= warp.cluster_waits) return warp.retry();
+    cluster.races.acquire(warp, cluster.barrier_clocks.complete);
     ++warp.cluster_waits;
   });
 }
@@ -59,7 +63,10 @@ void mbarrier_arrive(Decoder& d, Space space, bool drops) {
   const Operand bytes = expects ? d.in(2) : d.constant(0);
   d.emit([=](Warp& warp, Mask lanes) {
     for (const u32 lane : Each(lanes)) {
-      Mbarrier barrier(shared_place(warp, address, lane, sizeof(u64)));
+      const SharedPlace place = shared_place(warp, address, lane, sizeof(u64));
+      Mbarrier barrier(place);
+      Races& races = warp.block().cluster().races;
+      races.release(warp, races.mbarrier(place).arrived);
       const u32 parity = barrier.parity();
       if (drops) barrier.expect_fewer(warp.get(count, lane));
       barrier.update(warp.lanes<u32>(count)[lane], warp.lanes<u32>(bytes)[lane]);
@@ -73,10 +80,15 @@ void mbarrier_wait(Decoder& d, Space space) {
   const Address address = d.address(d.term(1), space);
   const Operand phase = d.in(2, !d.take("parity"));
   d.emit([=](Warp& warp, Mask lanes) {
+    Races& races = warp.block().cluster().races;
+    u32 acquired = 0;
     for (const u32 lane : Each(lanes)) {
-      const Mbarrier barrier(shared_place(warp, address, lane, sizeof(u64)));
+      const SharedPlace place = shared_place(warp, address, lane, sizeof(u64));
+      const Mbarrier barrier(place);
       const bool passed = barrier.parity() != (warp.get(phase, lane) & 1);
       warp.set(done, lane, passed ? 1 : 0);
+      if (passed && std::exchange(acquired, place.offset) != place.offset)
+        races.acquire(warp, races.mbarrier(place).complete);
       if (passed) continue;
       warp.yield();
       if (warp.grid().is_deadlocked()) warp.grid().note_obstacle(warp.block().name() + ": " + barrier.describe());
@@ -107,8 +119,10 @@ void mbarrier(Decoder& d) {
 
 void fence(Decoder& d) {
   ignore_hints(d);
+  const bool orders = !d.has("proxy") && !d.has("mbarrier_init");
   d.ignore({"gl", "mbarrier_init", "proxy", "alias", "sync_restrict::shared::cta"});
   const Space space = d.take_space();
+  if (orders) return d.emit([](Warp& warp, Mask) { warp.block().cluster().races.fence(warp); });
   if (!d.take("async") || space == Space::global) return d.emit_nothing();
   d.emit([](Warp& warp, Mask) { ++warp.block().cluster().proxy_epoch; });
 }

@@ -45,6 +45,7 @@ void arrive_after_copies(Decoder& d) {
       if (signal == nullptr || signal->barrier.offset != place.offset) {
         signal = std::make_shared<Transfer>();
         signal->earlier = warp.copies.older_than(lanes, -1);
+        for (const std::shared_ptr<Transfer>& copy : signal->earlier) copy->is_signalled = true;
         signal->barrier = place;
         warp.grid().start(signal, warp);
         warp.copies.add(signal, lanes);  // Like a copy, it is done by the time that the warp exits.

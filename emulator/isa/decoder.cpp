@@ -108,10 +108,12 @@ void Decoder::begin_instruction() {
   instruction_ = {};
   instruction_.line = statement_->line;
   instruction_.text = statement_->text;
-  if (const auto file = syntax_.source_files.find(statement_->source_file); file != syntax_.source_files.end()) {
-    instruction_.source_file = file->second;
-    instruction_.source_line = statement_->source_line;
-  }
+  const auto named = [&](Location at) {
+    const auto file = syntax_.source_files.find(at.file);
+    return file == syntax_.source_files.end() ? SourceLine{} : SourceLine{file->second, at.line};
+  };
+  instruction_.source = named(statement_->source);
+  instruction_.inlined = named(statement_->inlined);
   instruction_.guarded = !statement_->guard.name.empty();
   if (instruction_.guarded) instruction_.guard = operand(statement_->guard, false);
 }

@@ -38,6 +38,7 @@ void load_matrices(Decoder& d) {
     for (u32 lane = 0; lane < 8 * to.size(); ++lane) {
       const u32 offset = shared_place(warp, rows, lane, kChunk).offset;
       std::memcpy(&matrices[lane / 8][lane % 8 * 8], warp.block().shared().read(offset, kChunk), kChunk);
+      warp.block().cluster().races.access(warp, {&warp.block(), offset}, kChunk, {});
     }
     for (u32 index = 0; index < to.size(); ++index) {
       store(warp.lanes<u32>(to[index]), turns ? transposed(matrices[index]) : matrices[index]);
@@ -54,6 +55,7 @@ void store_matrices(Decoder& d) {
         const u32 offset = shared_place(warp, rows, 8 * index + row, kChunk).offset;
         std::memcpy(warp.block().shared().write(offset, kChunk, warp.block().cluster().proxy_epoch), &matrix[8 * row],
                     kChunk);
+        warp.block().cluster().races.access(warp, {&warp.block(), offset}, kChunk, {.writes = true});
       }
     }
   });

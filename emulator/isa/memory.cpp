@@ -16,15 +16,57 @@ void with_element(Decoder& d, Decode decode) {
   decode(u64{});
 }
 
+/// Tells the search for races of an instruction's accesses.
+class Ordering {
+ public:
+  /// Made before the modifiers are taken.
+  Ordering(const Decoder& d, bool reads, bool writes)
+      : reads_(reads),
+        writes_(writes),
+        acquires_(d.has("acquire") || d.has("acq_rel")),
+        releases_(d.has("release") || d.has("acq_rel")),
+        is_strong_((reads && writes) || acquires_ || releases_ || d.has("volatile") || d.has("relaxed")) {}
+
+  [[nodiscard]] bool is_strong() const { return is_strong_; }
+
+  /// `silent` are the lanes that write what is there already.
+  void note(Warp& warp, const Address& address, Mask lanes, u32 bytes, Mask silent = 0) const {
+    if (!is_strong_ && !may_be_shared(address)) return;
+    Races& races = warp.block().cluster().races;
+    for (const u32 lane : Each(lanes)) {
+      u64 value = address.of(warp, lane);
+      if (address.space == Space::generic ? space_of(value) == Space::cluster : may_be_shared(address)) {
+        races.access(warp, shared_place(warp, address.space, value), bytes,
+                     {writes_, is_strong_, (silent >> lane & 1) != 0});
+        value |= kSharedWindow;
+      }
+      if (is_strong_ && reads_) races.read_flag(warp, value, acquires_);
+      if (is_strong_ && writes_) races.write_flag(warp, value, releases_);
+    }
+  }
+
+  static bool may_be_shared(const Address& address) {
+    return address.space == Space::shared || address.space == Space::cluster || address.space == Space::generic;
+  }
+
+ private:
+  bool reads_;
+  bool writes_;
+  bool acquires_;
+  bool releases_;
+  bool is_strong_;
+};
+
 void load_values(Decoder& d) {
-  const bool watches = d.has("volatile") || d.has("acquire") || d.has("relaxed");
+  const Ordering ordering(d, true, false);
   ignore_hints(d);
   const Address address = d.address(d.term(1), d.take_space());
   const std::vector<Operand> to = d.outs(d.term(0));
   with_element(d, [&]<class T>(T) {
     d.emit([=](Warp& warp, Mask lanes) {
-      if (watches) warp.poll(address.of(warp, first_lane(lanes)));
+      if (ordering.is_strong()) warp.poll(address.of(warp, first_lane(lanes)));
       const auto from = reach(warp, address, lanes, to.size() * sizeof(T), false);
+      ordering.note(warp, address, lanes, to.size() * sizeof(T));
       u32 offset = 0;
       for (const Operand element : to) {
         const auto gather = [&, offset](auto* values) {
@@ -60,6 +102,7 @@ void store_async(Decoder& d, const Address& address) {
 }
 
 void store_values(Decoder& d) {
+  const Ordering ordering(d, false, true);
   ignore_hints(d);
   const Address address = d.address(d.term(0), d.take_space());
   if (d.take("async")) return store_async(d, address);
@@ -67,19 +110,25 @@ void store_values(Decoder& d) {
     d.emit([=, from = d.ins(d.term(1), sizeof(T) == 8)](Warp& warp, Mask lanes) {
       const auto to = reach(warp, address, lanes, from.size() * sizeof(T), true);
       u32 offset = 0;
+      Mask changing = 0;
       for (const Operand element : from) {
         const auto scatter = [&, offset](const auto* values) {
-          for (const u32 lane : Each(lanes)) store(to[lane] + offset, static_cast<T>(values[lane]));
+          for (const u32 lane : Each(lanes)) {
+            changing |= Mask{load<T>(to[lane] + offset) != static_cast<T>(values[lane])} << lane;
+            store(to[lane] + offset, static_cast<T>(values[lane]));
+          }
         };
         element.wide ? scatter(warp.lanes<u64>(element)) : scatter(warp.lanes<u32>(element));
         offset += sizeof(T);
       }
+      ordering.note(warp, address, lanes, offset, ~changing);
       if (address.space != Space::local) warp.grid().note_progress();
     });
   });
 }
 
 void atomic(Decoder& d) {
+  const Ordering ordering(d, true, true);
   ignore_hints(d);
   d.ignore({"v2", "v4", "v8"});
   const std::size_t first = d.name() == "atom" ? 1 : 0;
@@ -91,6 +140,8 @@ void atomic(Decoder& d) {
   const Operand replacement = reduction.compares() ? d.in(3, type.wide()) : d.constant(0);
   d.emit([=](Warp& warp, Mask lanes) {
     const u64 watched = address.of(warp, first_lane(lanes));
+    reach(warp, address, lanes, from.size() * type.bytes(), true);
+    ordering.note(warp, address, lanes, from.size() * type.bytes());
     bool changed = false;
     for (const u32 lane : Each(lanes)) {
       std::byte* memory = reach(warp, address.space, address.of(warp, lane), lane, from.size() * type.bytes(), true);

@@ -115,6 +115,7 @@ void Block::arrive(Warp& warp, u32 barrier, u32 threads, Reduction reduction, Ma
   state.waiting |= warp.at_barrier ? bit : 0;
   state.voters += std::popcount(warp.alive());
   state.votes += std::popcount(votes);
+  cluster_.races.release(warp, state.clock);
   cluster_.grid().note_progress();
   open_if_complete(state);
 }
@@ -125,7 +126,9 @@ void Block::open_if_complete(NamedBarrier& barrier) {
   u32 result = barrier.votes;
   if (barrier.reduction == Reduction::all) result = barrier.votes == barrier.voters ? 1 : 0;
   if (barrier.reduction == Reduction::any) result = barrier.votes != 0 ? 1 : 0;
+  join(barrier.clock, exits_);
   for (const u32 index : Each(barrier.waiting)) {
+    cluster_.races.acquire(warps_[index], barrier.clock);
     warps_[index].at_barrier = false;
     warps_[index].barrier_result = result;
   }
@@ -138,6 +141,8 @@ void Block::retire(Warp& warp) {
   if (!warp.multiplies.running.empty()) fault("the warp exits before wgmma.wait_group");
 
   --running_warps_;
+  cluster_.races.release(warp, exits_);
+  join(cluster_.barrier_clocks.arrived, exits_);
   for (NamedBarrier& barrier : barriers_) open_if_complete(barrier);
   cluster_.update_barrier();
   wake();
@@ -161,7 +166,10 @@ void Block::wake() {
 }
 
 Cluster::Cluster(Grid& grid, u64 number)
-    : grid_(grid), number_(number), index_(unflatten(number, clusters_in(grid.launch()))) {
+    : races(volume(grid.launch().cluster), round_up(volume(grid.launch().block), kLanes) / kLanes),
+      grid_(grid),
+      number_(number),
+      index_(unflatten(number, clusters_in(grid.launch()))) {
   for (u32 rank = 0; rank < volume(grid.launch().cluster); ++rank)
     by_rank_.push_back(&blocks_.emplace_back(*this, rank));
 }
@@ -182,6 +190,7 @@ void Cluster::update_barrier() {
     }
   }
   ++barrier_phases;
+  barrier_clocks.complete = barrier_clocks.arrived;
   for (Block& block : blocks_) block.wake();
 }
 

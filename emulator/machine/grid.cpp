@@ -36,6 +36,7 @@ void Grid::run() {
       }
       for (const Flight& flight : flights_) next_due_ = std::min(next_due_, flight.due);
     }
+    if (clock_ >= next_report_) report_progress();
     if (clock_ - last_progress_ > kMostCyclesWithoutEffect) report_standstill("endless loop: nothing is written");
     if (!ready_[0].empty() || !ready_[1].empty()) {
       run_a_warp();
@@ -46,6 +47,15 @@ void Grid::run() {
     }
   }
   for (const std::shared_ptr<Transfer>& transfer : last_transfers_) transfer->finish();
+}
+
+void Grid::report_progress() {
+  constexpr u64 kCyclesBetweenReports = 1 << 16;
+  next_report_ = clock_ + kCyclesBetweenReports;
+  const u64 done = (next_cluster_ - clusters_.size()) * volume(launch_.cluster);
+  if (launch_.watcher != nullptr && !launch_.watcher->goes_on(launch_.program->title, done, volume(launch_.grid))) {
+    fault("the launch was stopped");
+  }
 }
 
 void Grid::admit_clusters() {
@@ -65,12 +75,15 @@ void Grid::run_a_warp() {
   const int allowed = 8 << random(11);
   int budget = allowed;
   Warp::State state = Warp::State::ready;
+  Races& races = warp.block().cluster().races;
+  races.running = &warp;
   try {
     state = warp.run(budget, stalls_ != 0);
     if (state == Warp::State::exited) warp.block().retire(warp);
   } catch (const Fault& error) {
     fault("%s\n  in %s, at %s", error.what(), warp.name().c_str(), launch_.program->place(warp.pc()).c_str());
   }
+  races.running = nullptr;
   clock_ += allowed - budget;
   if (state == Warp::State::ready) queue.push_back(&warp);
   if (state == Warp::State::waiting) warp.block().sleepers.push_back(&warp);
@@ -93,6 +106,7 @@ void Grid::retire(Warp& warp) {
 void Grid::start(std::shared_ptr<Transfer> transfer, const Warp& issuer) {
   const u64 due = random(2) == 0 ? kNever : clock_ + (u64{16} << random(12));
   next_due_ = std::min(next_due_, due);
+  issuer.block().cluster().races.release(issuer, transfer->issuer_clock);
   flights_.push_back({std::move(transfer), due, &issuer, issuer.pc()});
   note_progress();
 }

@@ -4,8 +4,10 @@
 #include <list>
 
 #include "emulator/machine/heap.hpp"
+#include "emulator/machine/races.hpp"
 #include "emulator/machine/shared_memory.hpp"
 #include "emulator/machine/warp.hpp"
+#include "gpu/emulator_watcher.hpp"
 
 namespace ridgeline::emulator {
 
@@ -24,6 +26,7 @@ struct Launch {
   u64 seed = 0;
   u64 number = 0;           ///< counts launches from 1
   u64 overlaps_launch = 0;  ///< the number of the one that may still be running, under dependent launch
+  gpu::EmulatorWatcher* watcher = nullptr;
 };
 
 class Cluster;
@@ -60,6 +63,7 @@ class Block {
     u32 voters = 0;
     u32 votes = 0;
     Reduction reduction = Reduction::none;
+    Clock clock{};
   };
 
   void open_if_complete(NamedBarrier& barrier);
@@ -73,6 +77,7 @@ class Block {
   SharedMemory shared_;
   std::deque<Warp> warps_;
   u32 running_warps_ = 0;
+  Clock exits_;  // A warp that has exited counts as arrived at the whole block's barriers.
   std::array<NamedBarrier, 16> barriers_{};
 };
 
@@ -93,6 +98,8 @@ class Cluster {
 
   u32 barrier_phases = 0;
   u32 proxy_epoch = 1;
+  Races races;
+  Races::Phases barrier_clocks;
 
  private:
   Grid& grid_;
@@ -150,6 +157,7 @@ class Grid {
   void retire(Warp& warp);
   void land(std::size_t flight);
   void stall();
+  void report_progress();
   [[noreturn]] void report_standstill(const char* headline);
 
   Launch launch_;
@@ -163,6 +171,7 @@ class Grid {
   std::vector<std::string> obstacles_;
   u64 clock_ = 0;
   u64 next_due_ = 0;
+  u64 next_report_ = 0;
   u64 last_progress_ = 0;
   u32 stalls_ = 0;
 };

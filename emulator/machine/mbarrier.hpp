@@ -40,6 +40,8 @@ class Mbarrier {
     if (pending == 0 && outstanding == 0) {
       state_.parity ^= 1;
       state_.pending = state_.expected;
+      Races::Phases& clocks = place_.block->cluster().races.mbarrier(place_);
+      clocks.complete = clocks.arrived;
       place_.block->wake();
     }
     store(place_.block->shared().at(place_.offset), state_);

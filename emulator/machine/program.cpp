@@ -81,10 +81,10 @@ std::string Program::place(u32 pc) const {
   std::string words(instruction.text.substr(0, kLongest));
   std::erase(words, '\t');
   std::erase(words, '\n');
-  if (instruction.source_line != 0) {
-    words += text(" (%s:%u)", std::string(instruction.source_file).c_str(), instruction.source_line);
-  }
-  return text("%s:%u: %s", ptx_file.c_str(), instruction.line, words.c_str());
+  const auto line = [](const SourceLine& at) { return text("%s:%u", std::string(at.file).c_str(), at.line); };
+  if (instruction.source.line == 0) return text("%s:%u: %s", ptx_file.c_str(), instruction.line, words.c_str());
+  const std::string inner = instruction.inlined.line == 0 ? "" : " (from " + line(instruction.inlined) + ")";
+  return line(instruction.source) + ": " + words + inner;
 }
 
 void Program::rank_instructions() {

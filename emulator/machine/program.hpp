@@ -33,6 +33,11 @@ enum class Meeting : u8 {
   members_anywhere  ///< the same, at this or any other instruction of this kind
 };
 
+struct SourceLine {
+  std::string_view file;
+  u32 line = 0;
+};
+
 struct Instruction {
   std::unique_ptr<Action> action;
   Operand guard{};
@@ -50,8 +55,8 @@ struct Instruction {
   std::vector<u32> writes{};
   u32 line = 0;
   std::string_view text{};
-  std::string_view source_file{};
-  u32 source_line = 0;
+  SourceLine source{};   ///< in the kernel's own body
+  SourceLine inlined{};  ///< in the innermost function that it calls there, if any
 };
 
 /// A register that is filled when a warp starts.
@@ -69,7 +74,7 @@ struct Parameter {
 };
 
 struct Program {
-  std::string name;
+  std::string title;  ///< the kernel, as its source names it
   std::string ptx_file;
   std::vector<Instruction> code;
   std::vector<u64> constants;
@@ -81,7 +86,7 @@ struct Program {
   std::vector<Parameter> parameters;
   std::byte* parameter_memory = nullptr;
 
-  /// "FILE:LINE: instruction", and the source line if the PTX names it.
+  /// "FILE:LINE: instruction". The file is the source if the PTX has its lines, and else the PTX.
   [[nodiscard]] std::string place(u32 pc) const;
 
   /// Sets each instruction's `starts_block` and ranks.

@@ -67,6 +67,8 @@ class SharedMemory {
 
   void end_async_read(u32 offset) { --chunks_[offset / kChunk].readers; }
 
+  static u16 byte_mask(u32 offset, u32 bytes) { return ((1U << bytes) - 1) << offset % kChunk; }
+
   /// An offset as the kernel's author counts it.
   static int place(u32 offset) { return static_cast<int>(offset - kSharedStart); }
 
@@ -76,8 +78,6 @@ class SharedMemory {
     u16 readers = 0;
     u32 written_in = 0;
   };
-
-  static u16 byte_mask(u32 offset, u32 bytes) { return ((1U << bytes) - 1) << offset % kChunk; }
 
   Chunk& unread_chunk(u32 offset, u32 bytes) {
     check_bounds(offset, bytes);

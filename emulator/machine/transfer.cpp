@@ -6,7 +6,10 @@
 namespace ridgeline::emulator {
 
 std::shared_ptr<Transfer> Transfer::load(Block& target, std::vector<Piece> pieces, bool async_proxy) {
-  for (const Piece& piece : pieces) target.shared().begin_async_write(piece.offset, piece.bytes);
+  for (const Piece& piece : pieces) {
+    target.shared().begin_async_write(piece.offset, piece.bytes);
+    target.cluster().races.begin_copy({&target, piece.offset}, piece.bytes);
+  }
   auto transfer = std::make_shared<Transfer>();
   transfer->block_ = &target;
   transfer->pieces_ = std::move(pieces);
@@ -51,12 +54,18 @@ void Transfer::finish() {
   } else if (block_ != nullptr) {
     land();
   }
-  if (barrier.block != nullptr) Mbarrier(barrier).update(barrier_arrivals, -static_cast<i64>(barrier_bytes));
+  if (barrier.block == nullptr) return;
+  join(barrier.block->cluster().races.mbarrier(barrier).arrived, issuer_clock);
+  Mbarrier(barrier).update(barrier_arrivals, -static_cast<i64>(barrier_bytes));
 }
 
 void Transfer::land() {
   const u32 epoch = async_proxy_ ? 0 : block_->cluster().proxy_epoch;
+  // Only the warp that waits for a cp.async knows that it has landed.
+  Races& races = block_->cluster().races;
+  const Warp* const waiter = async_proxy_ || is_signalled || barrier.block != nullptr ? nullptr : races.running;
   for (const Piece& piece : pieces_) {
+    if (waiter != nullptr) races.access(*waiter, {block_, piece.offset}, piece.bytes, {.writes = true});
     std::byte* const to = block_->shared().end_async_write(piece.offset, piece.bytes, epoch);
     if (piece.present == kChunk) {
       std::memcpy(to, piece.other, kChunk);

@@ -43,6 +43,8 @@ class Transfer {
   SharedPlace barrier;                             ///< told when it finishes, if there is one
   u32 barrier_bytes = 0;
   u32 barrier_arrivals = 0;
+  std::vector<u32> issuer_clock;  ///< which that barrier passes on; see races.hpp
+  bool is_signalled = false;      ///< A later copy tells an mbarrier of this one too.
 
  private:
   void land();

@@ -197,9 +197,7 @@ class Parser {
       if (in_.accept("{")) {
         scope(function, index);
       } else if (in_.accept(".loc")) {
-        source_file_ = in_.take_number();
-        source_line_ = in_.take_number();
-        in_.skip_line(line);
+        locate(line);
       } else if (space_named(in_.peek()) != Space::generic) {
         declare(function.scopes[index].variables);
       } else if (in_.peek().starts_with('.')) {
@@ -210,10 +208,24 @@ class Parser {
     }
   }
 
+  // `.loc FILE LINE COLUMN`, and in an inlined function `, function_name NAME, inlined_at FILE LINE COLUMN`.
+  void locate(u32 line) {
+    const auto take_place = [&] { return std::array{in_.take_number(), in_.take_number(), in_.take_number()}; };
+    const std::array place = take_place();
+    source_ = {place[0], place[1]};
+    inlined_ = {};
+    while (in_.line() == line && !in_.peek().empty()) {
+      if (in_.take() != "inlined_at") continue;
+      const std::array call = take_place();
+      inlined_ = source_;
+      source_ = outermost_.try_emplace(call, Location{call[0], call[1]}).first->second;
+    }
+    outermost_[place] = source_;
+  }
+
   void statement(Function& function, u32 scope) {
     const char* const start = in_.peek().data();
-    Statement result{
-        .opcode = {}, .scope = scope, .line = in_.line(), .source_file = source_file_, .source_line = source_line_};
+    Statement result{.opcode = {}, .scope = scope, .line = in_.line(), .source = source_, .inlined = inlined_};
     if (in_.accept("@")) result.guard = term();
     result.opcode = in_.take();
     if (in_.accept(":")) {
@@ -266,8 +278,9 @@ class Parser {
 
   Tokens in_;
   Syntax syntax_;
-  u32 source_file_ = 0;
-  u32 source_line_ = 0;
+  Location source_;
+  Location inlined_;
+  std::map<std::array<u32, 3>, Location> outermost_;  // by file, line and column, as last seen
 };
 
 }  // namespace

@@ -33,6 +33,12 @@ struct Variable {
   [[nodiscard]] u64 bytes() const { return element_bytes * count; }
 };
 
+/// A line of the source, from a `.loc` directive.
+struct Location {
+  u32 file = 0;
+  u32 line = 0;
+};
+
 struct Statement {
   std::string_view opcode;  ///< with its modifiers
   std::vector<Term> operands{};
@@ -40,8 +46,8 @@ struct Statement {
   std::string_view text{};
   u32 scope = 0;
   u32 line = 0;
-  u32 source_file = 0;
-  u32 source_line = 0;
+  Location source{};
+  Location inlined{};  ///< the innermost, if `source` is a call
 };
 
 /// What a pair of braces declares. Scope 0 is the function's own.

@@ -23,6 +23,8 @@ constexpr std::array kPlanFlags = {
     Flag{"--all", "", "Compile every valid tiling"}, kJson};
 constexpr Flag kTiling{"--tiling", "NAME=VALUE,...", "Changes to the default tiling"};
 constexpr Flag kNoCheck{"--no-check", "", "Time the kernel without checking it"};
+constexpr std::array kCheckFlags = {kTiling, Flag{"--schedules", "N", "Orders in which to run the warps (3)"},
+                                    Flag{"--time-limit", "SECONDS", "For all of them together (120)"}, kJson};
 constexpr std::array kRunFlags = {kTiling, kNoCheck, kLog, kReport, kJson};
 constexpr std::array kTuneFlags = {
     Flag{"--budget", "N", "Tilings to measure (100)"},
@@ -57,6 +59,8 @@ struct Usage {
 
 constexpr std::array kUsages = {
     Usage{Command::plan, "plan", "Show a problem's roofline and tilings. Needs no GPU", kPlanFlags},
+    Usage{Command::check, "check", "Find races, bad addresses and wrong results on an emulator. Needs no GPU",
+          kCheckFlags},
     Usage{Command::run, "run", "Compile, check and time a kernel", kRunFlags},
     Usage{Command::tune, "tune", "Find the fastest correct tiling, and store it", kTuneFlags},
     Usage{Command::explain, "explain", "Name each kernel's bottleneck, and the change worth making", kExplainFlags},
@@ -149,7 +153,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
     throw InputError(base::in_quotes(unknown.front()) + " is not " + std::string(kind) + ". See --help.");
   }
   if (arguments.command == Command::help) {
-    throw InputError("give a command: plan, run, tune, explain, compare, devices or new. See --help.");
+    throw InputError("give a command: plan, check, run, tune, explain, compare, devices or new. See --help.");
   }
   return arguments;
 }

@@ -11,7 +11,7 @@
 
 namespace ridgeline::cli {
 
-enum class Command : std::uint8_t { help, plan, run, tune, explain, compare, devices, scaffold };
+enum class Command : std::uint8_t { help, plan, check, run, tune, explain, compare, devices, scaffold };
 
 inline constexpr std::array kSpecFlags = {
     targets::Flag{"--set", "NAME=VALUE", "Changes a value of the problem, or pins one of the tiling", true}};

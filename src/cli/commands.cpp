@@ -16,6 +16,7 @@
 #include "report/explain.hpp"
 #include "report/report.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/shrinking.hpp"
 #include "spec/spec_op.hpp"
 
 namespace ridgeline::cli {
@@ -120,6 +121,33 @@ workbench::RunOptions run_options(const targets::FlagValues& flags) {
 int run_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op) {
   const auto result = workbench::run_op(op, run_options(arguments.options), log);
   return finish(arguments, outputs, result, result.status);
+}
+
+/// Without a problem's flags, the target's own problem would take the emulator hours.
+std::unique_ptr<plan::Op> make_small_op(const Arguments& arguments, std::span<const targets::Target> targets) {
+  Arguments small = arguments;
+  const auto target = std::ranges::find(targets, arguments.target, &targets::Target::name);
+  if (!arguments.problem.empty()) return make_op(arguments, targets);
+  if (target != targets.end() && !target->small_problems.empty()) {
+    small.problem = target->small_problems.front();
+  } else if (spec::is_spec_file(arguments.target)) {
+    if (const std::string sizes = spec::small_sizes(arguments.target); !sizes.empty()) {
+      log(fmt::format("shrunk to {}; --set gives other sizes", sizes));
+      small.problem["--set"] = sizes;
+    }
+  }
+  return make_op(small, targets);
+}
+
+int check_command(const Arguments& arguments, std::span<const targets::Target> targets) {
+  const targets::FlagValues& flags = arguments.options;
+  workbench::CheckOptions options{.changes = run_options(flags).changes};
+  options.schedules = targets::integer_flag(flags, "--schedules", 1, kMaxInteger).value_or(options.schedules);
+  if (const auto seconds = targets::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds))
+    options.time_limit = std::chrono::seconds(*seconds);
+  workbench::load_emulator();
+  const auto result = workbench::check_op(*make_small_op(arguments, targets), options, log);
+  return finish(arguments, result, result.status);
 }
 
 /// This program's `tune` again, with the same arguments and one flag more.
@@ -248,6 +276,8 @@ int dispatch(std::span<const std::string> words, std::span<const targets::Target
   switch (arguments.command) {
     case Command::plan:
       return plan_command(arguments, *make_op(arguments, targets));
+    case Command::check:
+      return check_command(arguments, targets);
     case Command::run:
       return run_command(arguments, outputs, *make_op(arguments, targets));
     case Command::tune:

@@ -86,7 +86,7 @@ std::optional<std::string> argument_mismatch(const Launch& launch, const compile
 compile::Variant with_debug_setting(compile::Variant variant) {
   const std::string setting = base::environment("RIDGELINE_DEBUG");
   if (!setting.empty() && setting != "0") {
-    variant.defines.emplace_back("RIDGELINE_DEBUG");
+    if (setting != "lines") variant.defines.emplace_back("RIDGELINE_DEBUG");
     variant.flags.emplace_back("-lineinfo");
   }
   return variant;

@@ -48,6 +48,7 @@ struct Prepared {
 };
 
 /// What `load` really loads: with RIDGELINE_DEBUG=1 in the environment, the variant with that macro and line numbers.
+/// With RIDGELINE_DEBUG=lines, it has only the numbers.
 compile::Variant with_debug_setting(compile::Variant variant);
 
 /// The variant's kernel on the current device, allowed all the shared memory that a block can have. It is found among

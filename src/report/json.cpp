@@ -282,6 +282,17 @@ std::string to_json(const workbench::PlanResult& result) {
   return dump(std::move(object));
 }
 
+std::string to_json(const workbench::CheckResult& result) {
+  Json object = status_json(result.status, result.reason);
+  object.update({{"schedules", result.schedules},
+                 {"error", or_null(result.error)},
+                 {"checked_against", or_null(result.checked_against)},
+                 {"op", result.plan.subject.op},
+                 {"problem", result.plan.subject.problem},
+                 {"tiling", choice_json(result.plan)}});
+  return dump(object);
+}
+
 std::string to_json(const workbench::RunResult& result) { return dump(run_json(result)); }
 
 std::string to_json(const workbench::TuneResult& result) {

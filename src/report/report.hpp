@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "workbench/check.hpp"
 #include "workbench/devices.hpp"
 #include "workbench/plan.hpp"
 #include "workbench/replay.hpp"
@@ -13,12 +14,14 @@
 namespace ridgeline::report {
 
 std::string to_text(const workbench::PlanResult& result);
+std::string to_text(const workbench::CheckResult& result);
 std::string to_text(const workbench::RunResult& result);
 std::string to_text(const workbench::TuneResult& result);
 std::string to_text(const workbench::ReplayResult& result);
 std::string to_text(const workbench::DevicesResult& result);
 
 std::string to_json(const workbench::PlanResult& result);
+std::string to_json(const workbench::CheckResult& result);
 std::string to_json(const workbench::RunResult& result);
 std::string to_json(const workbench::TuneResult& result);
 std::string to_json(const workbench::ReplayResult& result);

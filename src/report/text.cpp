@@ -210,6 +210,21 @@ std::string to_text(const workbench::PlanResult& result) {
   return heading(result.subject) + roofline_lines(result.subject) + choice_lines(result) + tiling_table(result);
 }
 
+std::string to_text(const workbench::CheckResult& result) {
+  std::string text = heading(result.plan.subject);
+  if (result.status == Status::ok) {
+    text += line("passed",
+                 fmt::format("no race, bad address or deadlock in {}", base::counted(result.schedules, "schedule")));
+    if (result.error)
+      text += line("checked",
+                   fmt::format("relative error {} against the {}", scientific(*result.error), result.checked_against));
+  }
+  std::string_view label = result.status == Status::wrong ? "WRONG" : "skipped";
+  for (std::string_view rest = result.reason; !rest.empty(); label = "")
+    text += line(label, base::trim(base::take_until(rest, '\n')));
+  return text + choice_lines(result.plan);
+}
+
 std::string to_text(const workbench::RunResult& result) {
   const workbench::Subject& subject = result.plan.subject;
   if (!result.timing) {

@@ -77,10 +77,16 @@ TEST_F(Emulator, NamesEachMistakeAndItsPlace) {
   }
 }
 
-TEST_F(Emulator, AMissingBarrierSpoilsTheResult) {
-  const auto right = [&](bool broken) { return std::ranges::count(run("missing_block_barrier", broken), 255); };
-  EXPECT_EQ(right(false), 512);
-  EXPECT_LT(right(true), 512);
+TEST_F(Emulator, FindsEachRaceWithEverySeed) {
+  for (const char* name : {"missing_block_barrier", "overwritten_before_it_is_read", "two_writers",
+                           "atomic_before_the_clearing", "flag_without_a_fence", "copy_over_what_is_being_read",
+                           "copy_waited_for_by_another_warp", "written_after_the_arrival", "peer_not_waited_for"}) {
+    for (int seed = 0; seed < 16; ++seed) {
+      const ScopedEnvironment order("RIDGELINE_EMULATOR_SEED", std::to_string(seed));
+      EXPECT_EQ(thrown_message<Error>([&] { return run(name, false); }), "nothing was thrown") << name;
+      EXPECT_THAT(thrown_message<Error>([&] { return run(name, true); }), HasSubstr("race: byte")) << name;
+    }
+  }
 }
 
 TEST_F(Emulator, RefusesWhatHopperWouldNotLaunch) {

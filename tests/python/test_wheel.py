@@ -72,6 +72,7 @@ def test_the_jit_extra_compiles_what_is_not_shipped(wheel, tmp_path):
     environment = Environment(tmp_path, f"{wheel}[jit]")
     shutil.rmtree(environment.package / "share/ridgeline/cubins")
     assert environment.compiled_tilings()
+    assert "no race" in environment.run("ridgeline", "check", "merge-states")
 
     shutil.rmtree(environment.package.parent / "nvidia")
     result = subprocess.run(PLAN, env=environment.variables, capture_output=True, text=True, check=False)

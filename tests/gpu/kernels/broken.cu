@@ -194,3 +194,79 @@ KERNEL(missing_block_barrier) {
   if (!broken) __syncthreads();
   data[256 * blockIdx.x + threadIdx.x] = static_cast<volatile unsigned*>(words)[255 - threadIdx.x] + threadIdx.x;
 }
+
+KERNEL(overwritten_before_it_is_read) {
+  words[threadIdx.x] = threadIdx.x;
+  __syncthreads();
+  data[threadIdx.x] = words[255 - threadIdx.x];
+  if (!broken) __syncthreads();
+  words[threadIdx.x] = 1000;
+}
+
+// Warps may share a word if each has its own byte, or if they write one value.
+KERNEL(two_writers) {
+  if (threadIdx.x % 32 == 0) reinterpret_cast<unsigned char*>(words)[threadIdx.x / 32] = threadIdx.x;
+  words[2] = broken ? threadIdx.x / 32 : 7;
+  PTX("");
+  data[threadIdx.x] = words[2];
+}
+
+KERNEL(atomic_before_the_clearing) {
+  if (leader()) words[0] = 0;
+  if (!broken) __syncthreads();
+  atomicAdd(words, 1);
+}
+
+KERNEL(flag_without_a_fence) {
+  volatile unsigned* const flag = words + 1;
+  if (leader()) *flag = 0;
+  __syncthreads();
+  if (leader()) {
+    words[0] = 5;
+    PTX("");
+    if (!broken) __threadfence_block();
+    *flag = 1;
+  } else if (threadIdx.x == 32) {
+    while (*flag == 0) continue;
+    __threadfence_block();
+    data[0] = words[0];
+  }
+}
+
+KERNEL(copy_over_what_is_being_read) {
+  words[threadIdx.x] = 1;
+  __syncthreads();
+  data[256 + threadIdx.x] = words[255 - threadIdx.x];
+  if (!broken) __syncthreads();
+  PTX("cp.async.ca.shared.global [%0], [%1], 4; cp.async.wait_all;", "r"(at(threadIdx.x)), "l"(data));
+}
+
+KERNEL(copy_waited_for_by_another_warp) {
+  PTX("cp.async.ca.shared.global [%0], [%1], 4;", "r"(at(threadIdx.x)), "l"(data));
+  if (broken) __syncthreads();
+  PTX("cp.async.wait_all;");
+  if (!broken) __syncthreads();
+  data[256 + threadIdx.x] = words[255 - threadIdx.x];
+}
+
+KERNEL(written_after_the_arrival) {
+  init_barrier();
+  if (leader()) {
+    if (broken) expect(0);
+    words[0] = 5;
+    if (!broken) expect(0);
+  }
+  wait_barrier();
+  data[threadIdx.x] = words[0];
+}
+
+KERNEL(peer_not_waited_for) {
+  sync_cluster();
+  if (leader())
+    PTX("{.reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; st.shared::cluster.u32 [a], 1;}", "r"(at(0)),
+        "r"(1 - blockIdx.x));
+  if (broken) __syncthreads();
+  if (!broken) sync_cluster();
+  data[threadIdx.x] = words[0];
+  sync_cluster();
+}

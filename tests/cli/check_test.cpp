@@ -1,0 +1,100 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "spec/shrinking.hpp"
+#include "support/program.hpp"
+#include "support/sandbox.hpp"
+
+namespace ridgeline::cli {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+class Check : public ::testing::Test {
+ protected:
+  /// A spec that reverses each block's values through shared memory. `middle` is on line 4.
+  std::string reversal(std::string_view middle, std::string_view problem = "n = \"2**26\"") {
+    folder_.write("k.cu", fmt::format(R"(__global__ void reverse(const float* in, float* out) {{
+  __shared__ float tile[128];
+  tile[threadIdx.x] = in[blockIdx.x * 128 + threadIdx.x];
+  {}
+  out[blockIdx.x * 128 + threadIdx.x] = tile[127 - threadIdx.x];
+}}
+__global__ void plain(const float* in, float* out) {{
+  out[blockIdx.x * 128 + threadIdx.x] = in[blockIdx.x * 128 + 127 - threadIdx.x];
+}})",
+                                      middle));
+    return folder_.write("k.toml", fmt::format(R"(format = 1
+source = "k.cu"
+launch = [{{ kernel = "reverse", grid = ["n // 128"], block = [128], args = ["a", "b"] }}]
+reference = [{{ kernel = "plain", grid = ["n // 128"], block = [128], args = ["a", "b"] }}]
+[problem]
+{}
+[buffers]
+a = {{ type = "f32", shape = ["n"], role = "in" }}
+b = {{ type = "f32", shape = ["n"], role = "out" }}
+)",
+                                               problem));
+  }
+
+  static testing::Finished check(const std::string& arguments) {
+    return testing::run_program("ridgeline", "check " + arguments);
+  }
+
+ private:
+  testing::TemporaryFolder folder_;
+};
+
+TEST_F(Check, PassesARightKernelOnASmallProblem) {
+  const testing::Finished finished = check(reversal("__syncthreads();") + " --json");
+  EXPECT_EQ(finished.status, 0) << finished.err;
+  const nlohmann::json result = finished.json();
+  EXPECT_EQ(result.at("problem"), "n=131072");
+  EXPECT_EQ(result.at("schedules"), 3);
+  EXPECT_EQ(result.at("checked_against"), "reference");
+  EXPECT_THAT(finished.err, HasSubstr("schedule 3 of 3"));
+}
+
+TEST_F(Check, NamesEachMistakeAtItsSourceLines) {
+  const std::vector<std::array<std::string, 3>> mistakes = {
+      {"__syncwarp();", "k.cu:3: st.shared", "k.cu:5: ld.shared"},
+      {"__syncthreads(); atomicAdd(out + 256 + threadIdx.x, 1);", "out of bounds", "k.cu:4: "},
+      {"if (threadIdx.x < 32) asm(\"bar.sync 1, 64;\"); __syncthreads();", "deadlock", "k.cu:4: bar.sync 1"},
+      {"tile[threadIdx.x] += 1; __syncthreads();", "WRONG", "expected"}};
+  for (const auto& [middle, first, second] : mistakes) {
+    const testing::Finished finished = check(reversal(middle) + " --set n=256");
+    EXPECT_EQ(finished.status, 1) << middle;
+    EXPECT_THAT(finished.out, AllOf(HasSubstr(first), HasSubstr(second)));
+  }
+}
+
+TEST_F(Check, WhatItCannotFinishIsSkippedAndNotPassed) {
+  const testing::Finished unknown = check(reversal("asm(\"pmevent 1;\"); __syncthreads();") + " --set n=128");
+  EXPECT_EQ(unknown.status, 3);
+  EXPECT_THAT(unknown.out, AllOf(HasSubstr("does not support this opcode"), HasSubstr("k.cu:4: pmevent")));
+
+  const testing::Finished endless =
+      check(reversal("for (volatile float* at = out; *at != -1; *at = 0) continue;") + " --set n=128 --time-limit 1");
+  EXPECT_EQ(endless.status, 3);
+  EXPECT_THAT(endless.out, HasSubstr("the time limit came"));
+}
+
+TEST_F(Check, PassesBuiltInTargetsAndAnExample) {
+  for (const char* target : {"gemm", "merge-states", "examples/specs/transpose.toml"}) {
+    const testing::Finished finished = check(fmt::format("{} --schedules 1", target));
+    EXPECT_EQ(finished.status, 0) << finished.out;
+  }
+}
+
+TEST_F(Check, ShrinkingKeepsEdgesAndWhatFollowsFromOtherValues) {
+  EXPECT_EQ(spec::small_sizes(reversal("", "n = 1000")), "");
+  EXPECT_EQ(spec::small_sizes(reversal("", "n = \"2**20 + 5\"")), "n=65541");
+  EXPECT_EQ(spec::small_sizes(reversal("", "rows = 4096\nwidth = 1024\nn = \"rows * width\"")), "rows=512,width=256");
+  EXPECT_EQ(spec::small_sizes(reversal("", "edge = 512\nn = \"edge**3\"")), "edge=64");
+}
+
+}  // namespace
+}  // namespace ridgeline::cli
