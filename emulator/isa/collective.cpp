@@ -1,5 +1,6 @@
 // Instructions in which the lanes of a warp exchange values.
 #include "emulator/isa/reduction.hpp"
+#include "emulator/machine/grid.hpp"
 
 namespace ridgeline::emulator {
 namespace {
@@ -44,7 +45,14 @@ void shuffle(Decoder& d) {
     if (mode < 2) wanted = mode == 0 ? lane - offset : lane + offset;
     const bool valid = mode == 0 ? static_cast<int>(wanted) >= limit : static_cast<int>(wanted) <= limit;
     const u32 source = valid ? wanted : lane;
-    return std::pair((members >> source & 1) != 0 ? warp.lanes<u32>(a)[source] : ~0U, valid);
+    if ((members >> source & 1) != 0) return std::pair(warp.lanes<u32>(a)[source], valid);
+    const Launch& launch = warp.grid().launch();
+    if (launch.watcher != nullptr) {
+      launch.watcher->note_suspicion(
+          "a shuffle reads a lane outside its mask. That value is undefined, and NaN here\nat " +
+          launch.program->place(warp.pc()));
+    }
+    return std::pair(~0U, valid);
   });
 }
 

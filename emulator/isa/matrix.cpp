@@ -170,6 +170,10 @@ void multiply_in_group(Decoder& d) {
     if ((warp.index() | (kGroupWarps - 1)) >= warp.block().warps().size()) fault("wgmma needs a whole warpgroup");
     Multiplies& state = warp.multiplies;
     ++state.issued;
+    if (std::exchange(state.is_awaited, false)) {
+      warp.grid().note_progress();
+      warp.block().wake();
+    }
     std::vector<u32>& reads = state.running.emplace_back(Multiplies::Reads{state.open_group, {}}).offsets;
     reads.reserve(2 * (kProductRows + columns));
     state.uses.resize(warp.grid().launch().program->slots);
@@ -189,13 +193,31 @@ void multiply_in_group(Decoder& d) {
   });
 }
 
+// A wgmma is the whole warpgroup's: once one warp has waited for it, none is still reading its shared memory. CUTLASS's
+// pipelines rely on that when one thread releases a stage.
 void wait_for_multiplies(Warp& warp, u32 newest_groups) {
   Multiplies& state = warp.multiplies;
-  if (state.open_group > state.finished_group + newest_groups + 1)
-    state.finished_group = state.open_group - 1 - newest_groups;
-  for (; !state.running.empty() && state.running.front().group <= state.finished_group; state.running.pop_front()) {
-    for (const u32 offset : state.running.front().offsets) warp.block().shared().end_async_read(offset);
+  const u32 last_group = std::max(state.finished_group + newest_groups + 1, state.open_group) - 1 - newest_groups;
+  const auto is_later = [&](const Multiplies::Reads& reads) { return reads.group > last_group; };
+  const u32 finished = state.issued - static_cast<u32>(std::ranges::count_if(state.running, is_later));
+  std::deque<Warp>& warps = warp.block().warps();
+  const u32 first = warp.index() / kGroupWarps * kGroupWarps;
+  const std::size_t end = std::min<std::size_t>(first + kGroupWarps, warps.size());
+  for (u32 index = first; index < end; ++index) {
+    Multiplies& other = warps[index].multiplies;
+    if (other.issued >= finished || warps[index].alive() == 0) continue;
+    other.is_awaited = true;
+    return warp.retry();
   }
+  for (u32 index = first; index < end; ++index) {
+    Multiplies& other = warps[index].multiplies;
+    std::size_t number = other.issued - other.running.size();
+    for (auto reads = other.running.begin(); reads != other.running.end() && number++ < finished; ++reads) {
+      for (const u32 offset : std::exchange(reads->offsets, {})) warp.block().shared().end_async_read(offset);
+    }
+  }
+  state.finished_group = last_group;
+  while (!state.running.empty() && !is_later(state.running.front())) state.running.pop_front();
 }
 
 void wgmma(Decoder& d) {

@@ -76,7 +76,7 @@ class Ranker {
 }  // namespace
 
 std::string Program::place(u32 pc) const {
-  constexpr std::size_t kLongest = 140;
+  constexpr std::size_t kLongest = 80;
   const Instruction& instruction = code.at(pc);
   std::string words(instruction.text.substr(0, kLongest));
   std::erase(words, '\t');

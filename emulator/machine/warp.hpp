@@ -48,6 +48,7 @@ struct Multiplies {
   u32 issued = 0;
   u32 open_group = 1;
   u32 finished_group = 0;
+  bool is_awaited = false;  ///< Another warp of its warpgroup is waiting for it to issue more.
 };
 
 class Warp {

@@ -19,6 +19,8 @@ class EmulatorWatcher {
   virtual bool goes_on(std::string_view kernel, std::uint64_t done_blocks, std::uint64_t all_blocks) = 0;
   /// Gets each fault in place of standard error. The driver's call then fails as usual.
   virtual void note_fault(std::string_view text) = 0;
+  /// Gets what is no fault, and may yet spoil the result.
+  virtual void note_suspicion(std::string_view text) = 0;
 };
 
 /// The emulator exports this. Null ends the watch.

@@ -38,6 +38,7 @@ class Watch final : public gpu::EmulatorWatcher {
 
   void start_schedule(int number) { seed_ = static_cast<std::uint64_t>(number); }
   [[nodiscard]] const std::string& fault() const { return fault_; }
+  [[nodiscard]] const std::string& suspicion() const { return suspicion_; }
   /// Where the time limit came, if it did.
   [[nodiscard]] const std::string& stopped_at() const { return stopped_at_; }
 
@@ -58,7 +59,8 @@ class Watch final : public gpu::EmulatorWatcher {
     const std::string place = fmt::format("{} of {} of {}", base::grouped(static_cast<std::int64_t>(done_blocks)),
                                           base::counted(static_cast<std::int64_t>(all_blocks), "block"), kernel);
     if (now < deadline_) {
-      (*log_)("  " + place);
+      if (done_blocks > 0 || kernel == last_kernel_) (*log_)("  " + place);
+      last_kernel_ = kernel;
     } else {
       stopped_at_ = place;
     }
@@ -69,12 +71,18 @@ class Watch final : public gpu::EmulatorWatcher {
     if (fault_.empty()) fault_ = text;
   }
 
+  void note_suspicion(std::string_view text) override {
+    if (suspicion_.empty()) suspicion_ = text;
+  }
+
   Time::time_point deadline_;
   Time::time_point next_line_ = Time::now() + kBetweenLines;
   const Log* log_;
   std::uint64_t seed_ = 0;
   std::string fault_;
+  std::string suspicion_;
   std::string stopped_at_;
+  std::string last_kernel_;  ///< A kernel that has only just started gets no line.
 };
 
 void run_schedules(const plan::Op& op, const plan::Plan& plan, int schedules, Watch& watch, const Log& log,
@@ -104,6 +112,7 @@ void explain_failure(const Error& error, const Watch& watch, CheckResult& result
   } else {
     result.status = watch.fault().starts_with(gpu::kEmulatorLacks) ? Status::skipped : Status::wrong;
     result.reason = watch.fault().empty() ? error.what() : watch.fault();
+    if (watch.fault().empty() && !watch.suspicion().empty()) result.reason += "\nperhaps because " + watch.suspicion();
   }
 }
 
@@ -138,8 +147,10 @@ CheckResult check_op(const plan::Op& op, const CheckOptions& options, const Log&
   Watch watch(options.time_limit, log);
   try {
     run_schedules(op, *chosen.plan, options.schedules, watch, log, result);
-  } catch (const InputError&) {
-    throw;
+  } catch (const InputError& error) {
+    // The time limit and the emulator's gaps are no mistakes of a reference.
+    if (watch.stopped_at().empty() && !watch.fault().starts_with(gpu::kEmulatorLacks)) throw;
+    explain_failure(error, watch, result);
   } catch (const Error& error) {
     explain_failure(error, watch, result);
   }

@@ -63,7 +63,9 @@ TEST_F(Check, NamesEachMistakeAtItsSourceLines) {
       {"__syncwarp();", "k.cu:3: st.shared", "k.cu:5: ld.shared"},
       {"__syncthreads(); atomicAdd(out + 256 + threadIdx.x, 1);", "out of bounds", "k.cu:4: "},
       {"if (threadIdx.x < 32) asm(\"bar.sync 1, 64;\"); __syncthreads();", "deadlock", "k.cu:4: bar.sync 1"},
-      {"tile[threadIdx.x] += 1; __syncthreads();", "WRONG", "expected"}};
+      {"tile[threadIdx.x] += 1; __syncthreads();", "WRONG", "expected"},
+      {"if (threadIdx.x < 8) tile[threadIdx.x] += __shfl_down_sync(255, 0.F, 8); __syncthreads();", "outside its mask",
+       "k.cu:4: shfl"}};
   for (const auto& [middle, first, second] : mistakes) {
     const testing::Finished finished = check(reversal(middle) + " --set n=256");
     EXPECT_EQ(finished.status, 1) << middle;

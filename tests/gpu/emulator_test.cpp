@@ -89,6 +89,19 @@ TEST_F(Emulator, FindsEachRaceWithEverySeed) {
   }
 }
 
+TEST_F(Emulator, OneThreadMayReleaseWhatItsWarpgroupHasMultiplied) {
+  int found = 0;
+  for (int seed = 0; seed < 32; ++seed) {
+    const ScopedEnvironment order("RIDGELINE_EMULATOR_SEED", std::to_string(seed));
+    const auto outcome = [this](bool broken) {
+      return thrown_message<Error>([&] { return run("stage_released_by_one_thread", broken); });
+    };
+    EXPECT_EQ(outcome(false), "nothing was thrown");
+    found += outcome(true) == "nothing was thrown" ? 0 : 1;
+  }
+  EXPECT_GT(found, 0);
+}
+
 TEST_F(Emulator, RefusesWhatHopperWouldNotLaunch) {
   EXPECT_THAT(refusal({.block = {257}}), HasSubstr("INVALID_VALUE"));
   EXPECT_THAT(refusal({.grid = {1, 65536}}), HasSubstr("INVALID_VALUE"));

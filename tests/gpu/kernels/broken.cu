@@ -270,3 +270,20 @@ KERNEL(peer_not_waited_for) {
   data[threadIdx.x] = words[0];
   sync_cluster();
 }
+
+// One thread's wait covers the wgmma of its whole warpgroup.
+KERNEL(stage_released_by_one_thread) {
+  init_barrier();
+  fill(true);
+  float sums[4] = {};
+  if (threadIdx.x < 128) {
+    multiply(sums);
+    if (broken && leader()) expect(0);
+    wait_for_product();
+    if (!broken && leader()) expect(0);
+    data[threadIdx.x] = sums[0];
+  } else if (threadIdx.x == 128) {
+    wait_barrier();
+    words[0] = 1;
+  }
+}
