@@ -1,4 +1,4 @@
-# share/ridgeline/kernels and share/ridgeline/cubins.
+# The kernels, cubins and helpers in share/ridgeline.
 
 # The list is a file so that removing a header also counts as a change.
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*")
@@ -17,6 +17,8 @@ add_custom_command(OUTPUT kernels.stamp
   DEPENDS ${kernel_files} "${PROJECT_BINARY_DIR}/kernels.list"
   COMMENT "Copying the kernel headers" VERBATIM)
 add_custom_target(ridgeline_kernels ALL DEPENDS kernels.stamp)
+
+configure_file("${PROJECT_SOURCE_DIR}/src/spec/reference.py" "${RIDGELINE_RESOURCES}/reference.py" COPYONLY)
 
 # Whatever compiles kernels also wants the program that lets it use all cores.
 add_executable(ridgeline-compile "${PROJECT_SOURCE_DIR}/src/ship/compile.cpp")

@@ -65,7 +65,7 @@ target_link_libraries(ridgeline-doubling PRIVATE ridgeline_commands ridgeline_te
 foreach(tests IN ITEMS ridgeline-tests ridgeline-gpu-tests test_cli test_explain test_measure test_spec)
   add_dependencies(${tests} ridgeline_cli ridgeline-doubling)
 endforeach()
-foreach(tests IN ITEMS ridgeline-tests test_cli test_released)
+foreach(tests IN ITEMS ridgeline-tests test_cli test_released test_spec)
   add_dependencies(${tests} ridgeline_cli ridgeline_emulator)
 endforeach()
 

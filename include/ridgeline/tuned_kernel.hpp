@@ -25,7 +25,7 @@ class TunedKernel {
   [[nodiscard]] std::string tiling() const;
 
   /// Enqueues the spec's launches on the device that was current when it was loaded. `buffers` has the device address
-  /// of each of the spec's buffers, by name. Never synchronises, so it can be captured in a graph.
+  /// of each of the spec's buffers, by name. Never waits for the stream, so it can be captured in a graph.
   void launch(const std::map<std::string, void*>& buffers, Stream stream) const;
 
  private:

@@ -15,6 +15,7 @@ struct Work {
   double flops = 0;
   double bytes = 0;
   Unit unit = Unit::tensor_16;
+  bool knows_flops = true;  ///< If false, `flops` is 0, and a floor counts only the bytes.
 };
 
 enum class Bound : std::uint8_t { memory, compute };

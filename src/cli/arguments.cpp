@@ -48,6 +48,10 @@ constexpr std::array kExplainFlags = {Flag{"--remedy", "NAME", "Print a remedy's
                                       kJson,
                                       Flag{"--worker", "", ""}};
 constexpr std::array kDevicesFlags = {Flag{"--probe", "", "Measure and store the first GPU's roofs"}, kJson};
+constexpr std::array kNewFlags = {Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
+                                  Flag{"--kernel", "NAME", "Which one, if it has several"},
+                                  Flag{"--include", "DIR", "A folder to search for its headers", true},
+                                  Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true}, kJson};
 constexpr std::array kJsonOnly = {kJson};
 
 struct Usage {
@@ -66,7 +70,7 @@ constexpr std::array kUsages = {
     Usage{Command::explain, "explain", "Name each kernel's bottleneck, and the change worth making", kExplainFlags},
     Usage{Command::compare, "compare", "Say what changed between two results saved with --json", kJsonOnly},
     Usage{Command::devices, "devices", "List this machine's GPUs, and the cards that plan knows", kDevicesFlags},
-    Usage{Command::scaffold, "new", "Write a spec and a kernel to start from", kJsonOnly}};
+    Usage{Command::scaffold, "new", "Write a spec and a kernel to start from", kNewFlags}};
 
 /// A flag without help, or in the group "", is hidden.
 void add_flags(CLI::App& command, std::span<const Flag> flags, const std::string& group, targets::FlagValues& values) {

@@ -198,10 +198,26 @@ std::string for_a_shell(std::string_view word) {
 }
 
 int new_command(const Arguments& arguments) {
-  const std::string spec = write_scaffold(arguments.target);
-  print(arguments.options.contains("--json")
-            ? report::new_spec_json(spec)
-            : fmt::format("Wrote {} and its kernel. Next: ridgeline tune {}\n", spec, for_a_shell(spec)));
+  targets::FlagValues flags = arguments.options;
+  const bool has_source = flags.contains("--from");
+  if (!has_source && flags.size() > flags.count("--json"))
+    throw InputError("--kernel, --include and --define need --from FILE.cu.");
+  const auto list = [&](const char* flag) {
+    std::vector<std::string> values;
+    for (std::string_view rest = flags[flag]; !rest.empty();) values.emplace_back(base::take_until(rest, ','));
+    return values;
+  };
+  const spec::Origin origin{flags["--from"], list("--include"), list("--define")};
+  const std::string spec =
+      has_source ? write_skeleton(arguments.target, origin, flags["--kernel"]) : write_scaffold(arguments.target);
+  if (flags.contains("--json")) {
+    print(report::new_spec_json(spec));
+  } else if (has_source) {
+    print(fmt::format("Wrote {}. Correct the guesses that its comments mark, and then: ridgeline check {}\n", spec,
+                      for_a_shell(spec)));
+  } else {
+    print(fmt::format("Wrote {} and its kernel. Next: ridgeline tune {}\n", spec, for_a_shell(spec)));
+  }
   return kDone;
 }
 

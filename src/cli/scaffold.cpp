@@ -1,7 +1,6 @@
 #include "cli/scaffold.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <filesystem>
 #include <utility>
@@ -69,9 +68,7 @@ args = ["x", "y", "out", "f32(scale)", "i64(n)"]
 flops = "2 * n"
 )toml";
 
-}  // namespace
-
-std::string write_scaffold(const std::string& name) {
+fs::path stem_of(const std::string& name) {
   fs::path stem = name;
   if (stem.extension() == ".toml" || stem.extension() == ".cu") stem.replace_extension();
   const std::string file = stem.filename();
@@ -82,11 +79,11 @@ std::string write_scaffold(const std::string& name) {
     throw InputError(fmt::format("NAME is {}; give a file name such as my_kernel.",
                                  name.empty() ? "missing" : base::in_quotes(name)));
   }
-  std::string spec = stem.string() + ".toml";
-  const std::string source = stem.string() + ".cu";
-  const std::array<std::pair<std::string, std::string>, 2> files = {
-      {{source, std::string(kKernel)},
-       {spec, fmt::format("format = 1\nsource = \"{}.cu\"{}", file, kSpecAfterSource)}}};
+  return stem;
+}
+
+/// Each is a path and its text.
+void write_new_files(const std::vector<std::pair<std::string, std::string>>& files) {
   std::vector<OutputFile> outputs;
   for (const auto& [path, text] : files) {
     std::error_code ignored;
@@ -108,7 +105,24 @@ std::string write_scaffold(const std::string& name) {
       throw Error(fmt::format("cannot write {}: {}.", base::in_quotes(files[index].first), error.what()));
     }
   }
+}
+
+}  // namespace
+
+std::string write_scaffold(const std::string& name) {
+  const fs::path stem = stem_of(name);
+  std::string spec = stem.string() + ".toml";
+  write_new_files(
+      {{stem.string() + ".cu", std::string(kKernel)},
+       {spec, fmt::format("format = 1\nsource = \"{}.cu\"{}", stem.filename().string(), kSpecAfterSource)}});
   return spec;
+}
+
+std::string write_skeleton(const std::string& name, const spec::Origin& origin, const std::string& kernel) {
+  const spec::Signature chosen = spec::choose_kernel(origin, kernel);
+  std::string path = stem_of(name.empty() ? chosen.name.substr(chosen.name.rfind(':') + 1) : name).string() + ".toml";
+  write_new_files({{path, spec::skeleton(origin, chosen, fs::absolute(path).parent_path())}});
+  return path;
 }
 
 }  // namespace ridgeline::cli

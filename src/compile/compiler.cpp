@@ -13,6 +13,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "compile/defines.hpp"
+#include "compile/edited_sources.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
 #include "compile/miscoded.hpp"
@@ -77,8 +78,10 @@ Cubin run_compiler(const Variant& variant, const arch::Architecture& architectur
                    const std::optional<base::Bounds>& bounds) {
   const std::vector<std::string> files = inputs.own_files();
   const std::string guards = define_guards(variant, files);
-  Cubin cubin = inputs.tool == Tool::nvcc ? run_nvcc(variant, architecture, guards, bounds.value_or(kUsualBounds))
-                                          : run_nvrtc_until_sound(variant, architecture, guards, bounds);
+  const EditedSources edited(variant, files);
+  Cubin cubin = inputs.tool == Tool::nvcc
+                    ? run_nvcc(edited.variant(), architecture, guards, bounds.value_or(kUsualBounds))
+                    : run_nvrtc_until_sound(edited.variant(), architecture, guards, bounds);
   check_defines(variant, files, cubin.log);
   if (inputs.tool == Tool::nvcc && !variant.is_host_function && has_miscoded_copy(cubin.image, architecture)) {
     throw_miscoded(variant);

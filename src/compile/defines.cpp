@@ -1,7 +1,6 @@
 #include "compile/defines.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <optional>
 
 #include <fmt/format.h>
@@ -9,11 +8,10 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "compile/compiler.hpp"
+#include "compile/source_text.hpp"
 
 namespace ridgeline::compile {
 namespace {
-
-bool is_in_name(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_'; }
 
 /// Removes the text up to the end of the next `name` that is a whole word, and returns whether there is one.
 bool skip_past_word(std::string_view& text, std::string_view name) {

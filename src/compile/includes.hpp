@@ -5,9 +5,12 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ridgeline::compile {
+
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 struct SearchPath {
   std::vector<std::filesystem::path> editable;  ///< searched first, and read again each time

@@ -13,6 +13,10 @@ namespace ridgeline::compile {
 
 std::filesystem::path standard_headers() { return base::resource_folder() / "standard"; }
 
+bool is_ridgelines(const std::filesystem::path& path) {
+  return path.string().starts_with((base::resource_folder() / "").string());
+}
+
 SearchPath search_path(const Variant& variant) {
   SearchPath path{{variant.include_dirs.begin(), variant.include_dirs.end()}, {base::resource_folder() / "include"}};
   std::ranges::copy(sort_flags(variant).include_dirs, std::back_inserter(path.editable));

@@ -13,6 +13,9 @@ namespace ridgeline::compile {
 /// What stands in for the standard library under NVRTC.
 std::filesystem::path standard_headers();
 
+/// Whether the path is under share/ridgeline.
+bool is_ridgelines(const std::filesystem::path& path);
+
 SearchPath search_path(const Variant& variant);
 
 /// The files that the variant's text names. Defines and pre-included files can bring in more than the header does.

@@ -186,7 +186,8 @@ std::vector<Kernel> diagnose_call(const Call& call, std::span<const Counted> cou
 
   for (Kernel& kernel : kernels) {
     Diagnosis& diagnosis = kernel.diagnosis;
-    if (call.work.bytes > 0) diagnosis.intensity.algorithmic = call.work.flops / call.work.bytes;
+    if (call.work.bytes > 0 && call.work.knows_flops)
+      diagnosis.intensity.algorithmic = call.work.flops / call.work.bytes;
     // These hints name flags of ncu, and not of this command, so they must say so.
     for (std::string& missing : diagnosis.missing) missing += ", with ncu";
     const auto planned = std::ranges::find(call.launches, kernel.typical.name, &PlannedLaunch::name);

@@ -108,6 +108,17 @@ double Event::microseconds_since(const Event& start) const {
 
 void Event::Destroy::operator()(CUevent_st* event) const { driver().event_destroy(event); }
 
+RelaxedCapture::RelaxedCapture() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  check(driver_in_context().exchange_capture_mode(&mode), "relax the capture mode");
+  earlier_mode_ = mode;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+  auto mode = static_cast<CUstreamCaptureMode>(earlier_mode_);
+  driver().exchange_capture_mode(&mode);
+}
+
 Graph Graph::capture(Stream stream, const std::function<void()>& enqueue) {
   const Driver& api = driver_in_context();
   check(api.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "begin a graph capture");

@@ -108,6 +108,18 @@ class Event {
   std::unique_ptr<CUevent_st, Destroy> event_;
 };
 
+/// While it lives, this thread may load, allocate and copy during a graph capture.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  ~RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  unsigned earlier_mode_;
+};
+
 class Graph {
  public:
   /// Records what `enqueue` puts on `stream`, which is not the null stream. If `enqueue` throws, the capture ends.

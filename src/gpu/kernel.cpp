@@ -8,21 +8,10 @@
 
 #include "gpu/device.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/handles.hpp"
 
 namespace ridgeline::gpu {
 namespace {
-
-// Lets this thread make calls that a graph capture, on any thread, would otherwise forbid.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { check(driver_in_context().exchange_capture_mode(&mode_), "relax the capture mode"); }
-  ~RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
 
 CUfunction function_of(Kernel kernel) {
   CUfunction function = nullptr;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "base/files.hpp"
@@ -172,20 +173,62 @@ void Checker::poison_outputs(Poison poison) const {
 Checker::Expectations Checker::expect(std::size_t kind) const {
   fill(kind);
   Expectations expectations(buffers_.size());
-  std::vector<gpu::DeviceBuffer> references;
-  std::vector<void*> addresses;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     if (is_watched(index, kind == 0 ? Pass::replayed : Pass::direct)) expectations[index].input_digest = digest(index);
-    const gpu::DeviceBuffer& reference =
-        references.emplace_back(op_->has_reference() ? reference_bytes(buffers_[index]) : 0);
+  }
+  if (!op_->has_reference()) return expectations;
+  std::vector<std::vector<double>> outputs = run_reference(Poison::first);
+  require_written(kind, outputs);
+  for (std::size_t index = 0; index < buffers_.size(); ++index) expectations[index].output = std::move(outputs[index]);
+  return expectations;
+}
+
+/// The buffers must be filled.
+std::vector<std::vector<double>> Checker::run_reference(Poison poison) const {
+  poison_outputs(poison);
+  std::vector<gpu::DeviceBuffer> references;
+  std::vector<void*> addresses;
+  for (const plan::Buffer& buffer : buffers_) {
+    const gpu::DeviceBuffer& reference = references.emplace_back(reference_bytes(buffer));
     reference.memset(kGarbageByte, stream_.get());
     addresses.push_back(reference.data());
   }
-  if (op_->has_reference()) op_->reference(addresses_, addresses, stream_.get());
-  for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    expectations[index].output = references[index].download<double>(stream_.get());
+  stream_.synchronize();
+  try {
+    op_->reference(addresses_, addresses, stream_.get());
+    stream_.synchronize();
+  } catch (const NoDeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    throw ReferenceError(fmt::format("the reference failed: {}", error.what()));
   }
-  return expectations;
+  std::vector<std::vector<double>> outputs(references.size());
+  std::ranges::transform(references, outputs.begin(),
+                         [&](const gpu::DeviceBuffer& one) { return one.download<double>(stream_.get()); });
+  return outputs;
+}
+
+/// A value that looks like the poison may be right. It is not if it changes with the poison.
+void Checker::require_written(std::size_t kind, const std::vector<std::vector<double>>& outputs) const {
+  const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+  std::vector<std::vector<double>> again;
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    const plan::Buffer& buffer = buffers_[index];
+    if (buffer.role != Role::out) continue;
+    const std::vector bytes(base::bytes_of(buffer.type), std::byte{poison_byte(buffer.type)});
+    const double poison = to_doubles({buffer.name, buffer.type, {1}, Role::out, {}}, bytes).front();
+    for (std::size_t at = 0; at < outputs[index].size(); ++at) {
+      if (!same(outputs[index][at], poison)) continue;
+      if (again.empty()) {
+        fill(kind);
+        again = run_reference(Poison::second);
+      }
+      if (same(again[index][at], poison)) continue;
+      throw ReferenceError(fmt::format(
+          "the reference failed: it leaves element {} of {} unwritten, or adds to the garbage that was there", at,
+          buffer.name));
+    }
+  }
 }
 
 std::vector<std::byte> Checker::contents(std::size_t buffer) const {

@@ -13,11 +13,18 @@
 #include "measure/compare.hpp"
 #include "measure/memory.hpp"
 #include "plan/op.hpp"
+#include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
 
 /// The seed of inputs whose outputs are never checked. They only have to be valid, and to differ from all others.
 inline constexpr std::uint64_t kDecoySeed = ~std::uint64_t{0};
+
+/// The reference gave no result, which says nothing about the kernel.
+class ReferenceError : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 struct CheckOptions {
   std::uint64_t seed = 1;
@@ -36,7 +43,8 @@ bool is_launched_by_user(const plan::Plan& plan);
 class Checker {
  public:
   /// Computes the reference for each kind of input. `op` must outlive the checker, and its `fill` must give the same
-  /// bytes for the same kind and seed. Throws an InputError if the problem does not fit in the device's memory.
+  /// bytes for the same kind and seed. Throws an InputError if the problem does not fit in the device's memory, and a
+  /// ReferenceError if the reference fails.
   explicit Checker(const plan::Op& op, CheckOptions options = {});
 
   /// Launches on each kind of input, with poisoned outputs and a workspace of garbage, and then from a graph, as the
@@ -60,6 +68,8 @@ class Checker {
   void launch(const plan::Prepared& prepared, std::size_t kind, Poison poison, const GuardedBuffer& workspace) const;
   [[nodiscard]] GuardedBuffer workspace_for(const plan::Prepared& prepared) const;
   [[nodiscard]] Expectations expect(std::size_t kind) const;
+  [[nodiscard]] std::vector<std::vector<double>> run_reference(Poison poison) const;
+  void require_written(std::size_t kind, const std::vector<std::vector<double>>& outputs) const;
   [[nodiscard]] Verdict adopt_default() const;
   [[nodiscard]] std::vector<std::byte> contents(std::size_t buffer) const;
   [[nodiscard]] bool is_watched(std::size_t buffer, Pass pass) const;

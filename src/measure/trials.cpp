@@ -33,6 +33,8 @@ class LocalTrials final : public Trials {
     for (const auto& other : others_of_class_) {
       try {
         add(*other);
+      } catch (const ReferenceError&) {
+        throw;
       } catch (const InputError&) {
         continue;  // It does not fit, and the reply shows that it is left out.
       }

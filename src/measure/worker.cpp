@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "measure/check.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::measure {
@@ -71,6 +72,8 @@ json reply_to(const json& request, const std::function<json(const json&)>& answe
   try {
     json result = answer(request);
     return {{"result", std::move(result)}};
+  } catch (const ReferenceError& error) {
+    return {{"error", error.what()}, {"kind", "reference"}};
   } catch (const InputError& error) {
     return {{"error", error.what()}, {"kind", "input"}};
   } catch (const WrongResultError& error) {
@@ -83,6 +86,7 @@ json reply_to(const json& request, const std::function<json(const json&)>& answe
 json result_of(const json& reply) {
   if (!reply.contains("error")) return reply.at("result");
   const std::string message = reply.at("error");
+  if (reply.at("kind") == "reference") throw ReferenceError(message);
   if (reply.at("kind") == "input") throw InputError(message);
   if (reply.at("kind") == "wrong") throw WrongResultError(message);
   if (reply.at("kind") == "fault") throw FaultError(message);

@@ -21,12 +21,6 @@ Taken kind_of(DataType type) {
   return base::is_float(type) ? kFloats.at(static_cast<std::size_t>(type)) : Taken::integer;
 }
 
-/// Empty unless `kind` is a floating-point type.
-std::string_view real_name(Taken kind) {
-  const auto* const found = std::ranges::find(kFloats, kind);
-  return found == kFloats.end() ? "" : base::name_in(kSpecTypeNames, found - kFloats.begin());
-}
-
 std::string describe_parameter(const compile::Parameter& parameter) {
   if (parameter.kind == Taken::pointer) {
     const std::string_view pointee = real_name(parameter.pointee);
@@ -47,6 +41,8 @@ bool may_point_to(Taken pointee, DataType type) {
 bool argument_fits(const Argument& argument, const compile::Parameter& parameter) {
   using enum Argument::Kind;
   if (argument.kind == tensor_map) return parameter.bytes == sizeof(gpu::TensorMap);
+  if (argument.kind == map_address) return parameter.kind == Taken::pointer && parameter.pointee == Taken::unknown;
+  if (argument.kind == structure) return parameter.kind == Taken::unknown && parameter.bytes == argument.bytes;
   if (parameter.bytes != (argument.kind == buffer ? sizeof(void*) : base::bytes_of(argument.type))) return false;
   if (parameter.kind == Taken::unknown) return true;
   if (parameter.kind == Taken::pointer) {
@@ -56,6 +52,11 @@ bool argument_fits(const Argument& argument, const compile::Parameter& parameter
 }
 
 }  // namespace
+
+std::string_view real_name(Taken kind) {
+  const auto* const found = std::ranges::find(kFloats, kind);
+  return found == kFloats.end() ? "" : base::name_in(kSpecTypeNames, found - kFloats.begin());
+}
 
 std::optional<std::string> argument_mismatch(const Arguments& arguments, const std::string& kernel,
                                              std::span<const compile::Parameter> parameters) {

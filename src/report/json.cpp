@@ -39,12 +39,13 @@ Json status_json(Status status, const std::string& reason) {
 }
 
 Json subject_json(const workbench::Subject& subject) {
+  const auto if_known = [&](const auto& value) { return subject.work.knows_flops ? Json(value) : Json(); };
   return {{"op", subject.op},
           {"problem", subject.problem},
           {"device", subject.card.name},
-          {"flops", subject.work.flops},
+          {"flops", if_known(subject.work.flops)},
           {"bytes", subject.work.bytes},
-          {"intensity", subject.roofline.intensity},
+          {"intensity", if_known(subject.roofline.intensity)},
           {"bound", arch::to_string(subject.roofline.bound)},
           {"floor_us", subject.roofline.floor_us},
           {"roofs", arch::to_string(subject.card.source)},

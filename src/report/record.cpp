@@ -31,9 +31,11 @@ std::string source_hash(const plan::Plan& plan, const arch::Card& card) {
 
 Plot plot_of(const Subject& subject, std::optional<double> time_us) {
   const arch::Roofline& roofline = subject.roofline;
-  if (roofline.intensity == 0 && !time_us) return {.caption = "No roofline: the problem has no FLOPs, and no time."};
+  const std::string_view flops = subject.work.knows_flops ? "no" : "unknown";
+  if (roofline.intensity == 0 && !time_us)
+    return {.caption = fmt::format("No roofline: the problem has {} FLOPs, and no time.", flops)};
   if (roofline.intensity == 0) {
-    return {.caption = "The problem has no FLOPs, so its bytes alone set the floor.",
+    return {.caption = fmt::format("The problem has {} FLOPs, so its bytes alone set the floor.", flops),
             .bars = {{"of the floor", roofline.floor_us / *time_us}}};
   }
   const arch::Peaks& peaks = subject.card.attainable;
@@ -64,8 +66,9 @@ Record op_record(std::string_view verb, const Subject& subject, Status status, c
   facts.push_back({"floor", fmt::format("{}, by {}", duration(roofline.floor_us), to_string(subject.card.source))});
   if (time_us) {
     facts.push_back({"time", duration(*time_us)});
-    facts.push_back({"verdict", fmt::format("{} of the floor of a {}-bound problem",
-                                            percent(roofline.floor_us / *time_us), to_string(roofline.bound))});
+    const std::string floor =
+        subject.work.knows_flops ? fmt::format("a {}-bound problem", to_string(roofline.bound)) : "the bytes alone";
+    facts.push_back({"verdict", fmt::format("{} of the floor of {}", percent(roofline.floor_us / *time_us), floor)});
   }
   record.sections.push_back({"", std::move(facts)});
   return record;

@@ -32,6 +32,11 @@ std::string heading(const workbench::Subject& subject) {
 
 std::string roofline_lines(const workbench::Subject& subject) {
   const arch::Roofline& roofline = subject.roofline;
+  if (!subject.work.knows_flops) {
+    return line("floor", fmt::format("{} for the bytes alone, by {}", duration(roofline.floor_us),
+                                     arch::to_string(subject.card.source))) +
+           line("work", scaled(subject.work.bytes, "B") + ", and FLOPs that are unknown: a spec's [work] gives them");
+  }
   return line("floor", fmt::format("{}, {}-bound, by {}", duration(roofline.floor_us), arch::to_string(roofline.bound),
                                    arch::to_string(subject.card.source))) +
          line("work", fmt::format("{} over {}: {:.2f} FLOPs per byte, and the ridge is at {:.0f}",
@@ -121,6 +126,10 @@ std::string speed_line(const workbench::Subject& subject, double time_us) {
   const std::string rate = roofline.bound == arch::Bound::memory ? scaled(subject.work.bytes / seconds, "B/s")
                                                                  : scaled(subject.work.flops / seconds, "FLOP/s");
   const double share = roofline.floor_us / time_us;
+  if (!subject.work.knows_flops) {
+    return line(duration(time_us), fmt::format("{}, {:.0f}% of the floor of the bytes alone ({}); FLOPs are unknown",
+                                               rate, kPercent * share, duration(roofline.floor_us)));
+  }
   return line(duration(time_us), fmt::format("{}, {:.0f}% of the floor ({}): {}-bound, {}", rate, kPercent * share,
                                              duration(roofline.floor_us), arch::to_string(roofline.bound),
                                              share >= kNearFloor ? "little left to gain"

@@ -9,13 +9,11 @@
 #include "gpu/device.hpp"
 #include "gpu/tensor_map.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/layout.hpp"
 #include "spec/steps.hpp"
 
 namespace ridgeline::spec {
 namespace {
-
-/// Room for any argument. A pointer or a scalar lies at its start.
-using Slot = gpu::TensorMap;
 
 gpu::TensorMap encode(const TensorMap& map, const plan::Buffer& buffer, const void* base, Variables variables) {
   constexpr int kSwizzleUnit = 32;  // 0, 32, 64 and 128 bytes are 0 to 3 in gpu::Swizzle
@@ -24,28 +22,46 @@ gpu::TensorMap encode(const TensorMap& map, const plan::Buffer& buffer, const vo
                                .element = buffer.type,
                                .rank = static_cast<std::uint32_t>(map.box.size()),
                                .swizzle = static_cast<gpu::Swizzle>(std::bit_width(swizzle))};
-  std::uint64_t stride = base::bytes_of(buffer.type);
   for (std::size_t inner = 0; inner < map.box.size(); ++inner) {
     const std::size_t axis = map.box.size() - 1 - inner;
-    described.extents.at(inner) = static_cast<std::uint64_t>(buffer.shape[axis]);
+    described.extents.at(inner) = static_cast<std::uint64_t>(map.shape[axis]);
     described.box.at(inner) = static_cast<std::uint32_t>(map.box[axis].integer(variables));
-    described.stride_bytes.at(inner) = stride;
-    stride *= described.extents.at(inner);
+    described.stride_bytes.at(inner) = static_cast<std::uint64_t>(map.strides[axis]) * base::bytes_of(buffer.type);
   }
   return gpu::encode_tensor_map(described);
 }
 
-Slot slot_of(const Spec& spec, const Argument& argument, plan::Addresses buffers, Variables variables) {
-  if (const auto* const pointer = std::get_if<Pointer>(&argument))
-    return {{std::bit_cast<std::uint64_t>(buffers[pointer->array])}};
-  if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
-    const Format format = element(scalar->type).format;
-    return {{format.is_integer() ? static_cast<std::uint64_t>(scalar->value.integer(variables))
-                                 : encode(format, scalar->value.real(variables))}};
+struct Packer {
+  const Spec& spec;
+  plan::Addresses buffers;
+  Variables variables;
+  MapStore& maps;
+
+  void pack(const Argument& argument, std::byte* place) const {
+    const Layout layout = layout_of(argument);
+    const auto put = [&](const auto& value) {
+      std::ranges::copy(std::as_bytes(std::span(&value, 1)).first(layout.bytes), place);
+    };
+    if (const auto* const pointer = std::get_if<Pointer>(&argument)) {
+      put(buffers[pointer->array]);
+    } else if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
+      const Format format = element(scalar->type).format;
+      put(format.is_integer() ? static_cast<std::uint64_t>(scalar->value.integer(variables))
+                              : encode(format, scalar->value.real(variables)));
+    } else if (const auto* const map = std::get_if<TensorMap>(&argument)) {
+      const gpu::TensorMap encoded = encode(*map, spec.arrays[map->array].buffer, buffers[map->array], variables);
+      map->is_by_address ? put(maps.address_of(encoded)) : put(encoded);
+    } else {
+      auto offset = layout.offsets.begin();
+      for (const Argument& field : std::get<Struct>(argument).fields) pack(field, place + *offset++);
+    }
   }
-  const auto& map = std::get<TensorMap>(argument);
-  return encode(map, spec.arrays[map.array].buffer, buffers[map.array], variables);
-}
+};
+
+/// Room for an argument, aligned for any type.
+struct alignas(sizeof(gpu::TensorMap)) Slot {
+  std::array<std::byte, sizeof(gpu::TensorMap)> bytes{};
+};
 
 }  // namespace
 
@@ -67,14 +83,17 @@ void set_up_steps(const Spec& spec, std::span<const Step> steps, const plan::Pre
 }
 
 void launch_steps(const Spec& spec, std::span<const Step> steps, const plan::Prepared& prepared,
-                  plan::Addresses buffers, Stream stream) {
+                  plan::Addresses buffers, MapStore& maps, Stream stream) {
   const std::vector<std::int64_t> variables =
       variables_of(spec, prepared.plan.tiling, gpu::current_device().card.sm_count);
   for (std::size_t step = 0; step < steps.size(); ++step) {
-    std::vector<Slot> slots;
-    for (const Argument& argument : steps[step].arguments) slots.push_back(slot_of(spec, argument, buffers, variables));
-    std::vector<const void*> addresses(slots.size());
-    std::ranges::transform(slots, addresses.begin(), [](const Slot& slot) { return &slot; });
+    std::vector<std::vector<Slot>> slots;
+    std::vector<const void*> addresses;
+    for (const Argument& argument : steps[step].arguments) {
+      Slot* const room = slots.emplace_back(layout_of(argument).bytes / sizeof(Slot) + 1).data();
+      Packer{spec, buffers, variables, maps}.pack(argument, reinterpret_cast<std::byte*>(room));
+      addresses.push_back(room);
+    }
     if (const auto& function = prepared.user_symbols.at(step).function) {
       function->call(addresses, stream);
     } else {

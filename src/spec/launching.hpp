@@ -4,6 +4,7 @@
 #include <span>
 
 #include "plan/op.hpp"
+#include "spec/map_store.hpp"
 #include "spec/spec.hpp"
 
 namespace ridgeline::spec {
@@ -13,6 +14,6 @@ void set_up_steps(const Spec& spec, std::span<const Step> steps, const plan::Pre
                   plan::Addresses buffers, Stream stream);
 
 void launch_steps(const Spec& spec, std::span<const Step> steps, const plan::Prepared& prepared,
-                  plan::Addresses buffers, Stream stream);
+                  plan::Addresses buffers, MapStore& maps, Stream stream);
 
 }  // namespace ridgeline::spec

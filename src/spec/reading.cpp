@@ -169,7 +169,8 @@ void Draft::add_array(const Node& node, Array array) {
 }
 
 arch::Work Draft::plain_work() const {
-  arch::Work work{.unit = spec.arrays.empty() ? arch::Unit::fp32 : element(spec.arrays.front().buffer.type).unit};
+  arch::Work work{.unit = spec.arrays.empty() ? arch::Unit::fp32 : element(spec.arrays.front().buffer.type).unit,
+                  .knows_flops = false};
   for (const Array& array : spec.arrays) {
     if (array.buffer.role == plan::Role::scratch) continue;
     work.bytes +=

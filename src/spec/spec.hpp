@@ -42,11 +42,20 @@ struct Scalar {
 
 struct TensorMap {
   std::size_t array;
-  std::vector<Expression> box;  ///< in the order of the array's shape
+  std::vector<Expression> box;  ///< in the order of `shape`
   Expression swizzle;           ///< in bytes
+  std::vector<std::int64_t> shape{};
+  std::vector<std::int64_t> strides{};  ///< in elements
+  bool is_by_address = false;
 };
 
-using Argument = std::variant<Pointer, Scalar, TensorMap>;
+struct Struct;
+
+using Argument = std::variant<Pointer, Scalar, TensorMap, Struct>;
+
+struct Struct {
+  std::vector<Argument> fields;
+};
 
 struct Step {
   std::string place;
@@ -64,6 +73,12 @@ struct Step {
 struct Macro {
   std::string name;
   Expression value;
+};
+
+struct PythonReference {
+  std::string place;
+  std::string library;  ///< "numpy" or "torch"
+  std::string code;
 };
 
 struct Spec {
@@ -85,8 +100,16 @@ struct Spec {
   std::vector<Array> arrays{};
   std::vector<Step> launches{};
   std::vector<Step> references{};
+  std::optional<PythonReference> python_reference{};  ///< in place of `references`
   arch::Work work{};
   bool gives_bytes = false;  ///< If false, `work.bytes` is a guess from the buffers' sizes.
+
+  [[nodiscard]] bool computes_reference() const { return !references.empty() || python_reference; }
+  [[nodiscard]] std::vector<std::string_view> array_names() const {
+    std::vector<std::string_view> names;
+    for (const Array& array : arrays) names.emplace_back(array.buffer.name);
+    return names;
+  }
 };
 
 /// Whether `target` ends in .toml or .json.

@@ -11,6 +11,7 @@
 #include "compile/compiler.hpp"
 #include "gpu/device.hpp"
 #include "spec/launching.hpp"
+#include "spec/python_reference.hpp"
 #include "spec/steps.hpp"
 #include "spec/tilings.hpp"
 
@@ -126,7 +127,7 @@ class SpecOp final : public plan::Op {
   }
 
   [[nodiscard]] bool has_reference() const override {
-    return !spec_.references.empty() ||
+    return spec_.computes_reference() ||
            std::ranges::any_of(spec_.arrays, [](const Array& array) { return array.expected.has_value(); });
   }
 
@@ -136,8 +137,9 @@ class SpecOp final : public plan::Op {
     set_up_steps(spec_, spec_.references, prepared, buffers, stream);
     // A reference is never captured, so its host functions may use any stream.
     gpu::synchronize_device();
-    launch_steps(spec_, spec_.references, prepared, buffers, stream);
+    launch_steps(spec_, spec_.references, prepared, buffers, maps_, stream);
     gpu::synchronize_device();
+    if (spec_.python_reference) run_python_reference(spec_, *spec_.python_reference, buffers, stream);
     for (std::size_t index = 0; index < buffers.size(); ++index) {
       const Array& array = spec_.arrays[index];
       if (array.expected) gpu::upload(buffers[index], array.expected->data(), array.expected->size(), stream);
@@ -151,7 +153,7 @@ class SpecOp final : public plan::Op {
   }
   void launch(const plan::Prepared& prepared, plan::Addresses buffers, Workspace /*workspace*/,
               Stream stream) const override {
-    launch_steps(spec_, spec_.launches, prepared, buffers, stream);
+    launch_steps(spec_, spec_.launches, prepared, buffers, maps_, stream);
   }
 
  private:
@@ -177,6 +179,7 @@ class SpecOp final : public plan::Op {
   }
 
   Spec spec_;
+  mutable MapStore maps_;
   mutable std::mutex mutex_;
   mutable std::map<const arch::Architecture*, plan::Tiling> defaults_;  ///< finding one may walk the whole space
 };

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "compile/search.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/layout.hpp"
 
 namespace ridgeline::spec {
 namespace {
@@ -51,14 +52,7 @@ class Judge {
 
   Refusal step_refusal(const Step& step, gpu::LaunchShape& shape) const {
     if (Refusal refusal = read_shape(step, shape)) return refusal;
-    for (const Argument& argument : step.arguments) {
-      if (const auto* const map = std::get_if<TensorMap>(&argument)) {
-        if (Refusal refusal = map_refusal(*map)) return refusal;
-      } else if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
-        if (Refusal refusal = scalar_refusal(*scalar)) return refusal;
-      }
-    }
-    return std::nullopt;
+    return arguments_refusal(step.arguments);
   }
 
  private:
@@ -132,6 +126,19 @@ class Judge {
                                      .shared_bytes = shape.shared_bytes};
     if (arch::block_fits(architecture_, block)) return std::nullopt;
     return refuse([&] { return arch::block_refusal(architecture_, block); });
+  }
+
+  [[nodiscard]] Refusal arguments_refusal(std::span<const Argument> arguments) const {
+    for (const Argument& argument : arguments) {
+      if (const auto* const map = std::get_if<TensorMap>(&argument)) {
+        if (Refusal refusal = map_refusal(*map)) return refusal;
+      } else if (const auto* const scalar = std::get_if<Scalar>(&argument)) {
+        if (Refusal refusal = scalar_refusal(*scalar)) return refusal;
+      } else if (const auto* const record = std::get_if<Struct>(&argument)) {
+        if (Refusal refusal = arguments_refusal(record->fields)) return refusal;
+      }
+    }
+    return std::nullopt;
   }
 
   [[nodiscard]] Refusal map_refusal(const TensorMap& map) const {
@@ -214,7 +221,12 @@ plan::Argument as_passed(const Spec& spec, const Argument& argument, Variables v
     return {buffer, is_raw ? DataType::uint8 : given.type,
             fmt::format("the {} buffer {}", to_string(given.type), given.name)};
   }
-  return {tensor_map, {}, "a map"};
+  if (const auto* const map = std::get_if<TensorMap>(&argument)) {
+    if (map->is_by_address) return {map_address, {}, "the address of a map"};
+    return {tensor_map, {}, "a map"};
+  }
+  const std::size_t bytes = layout_of(argument).bytes;
+  return {structure, {}, fmt::format("a struct of {} bytes", bytes), bytes};
 }
 
 }  // namespace

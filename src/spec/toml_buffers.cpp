@@ -117,10 +117,10 @@ void check_expectations(const Node& buffers, const Spec& spec) {
       std::ranges::any_of(spec.arrays, [](const Array& array) { return array.expected.has_value(); });
   for (const Array& array : spec.arrays) {
     const Node& node = buffers.at(array.buffer.name);
-    if (any_expected && spec.references.empty() && is_random(array)) {
+    if (any_expected && !spec.computes_reference() && is_random(array)) {
       node.fail(node.key + " is random, so no file can hold the expected output; give it a file too");
     }
-    if (any_expected && spec.references.empty() && plan::is_output(array.buffer) && !array.expected) {
+    if (any_expected && !spec.computes_reference() && plan::is_output(array.buffer) && !array.expected) {
       node.fail(node.key + " would go unchecked; give it 'expect', or the role scratch");
     }
   }

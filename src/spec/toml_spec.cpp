@@ -5,11 +5,11 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "gpu/tensor_map.hpp"
 #include "ridgeline/error.hpp"
 #include "spec/reading.hpp"
 #include "spec/source.hpp"
 #include "spec/toml_buffers.hpp"
+#include "spec/toml_maps.hpp"
 
 namespace ridgeline::spec {
 namespace {
@@ -38,7 +38,7 @@ class TomlReader {
     for (const Node& entry : root_.entries("tiling")) {
       for (const Step& launch : spec_.launches) check_macro_use(spec_, launch, entry);
     }
-    spec_.references = steps(root_.items("reference"));
+    read_reference(root_.items("reference"));
     check_expectations(root_.at("buffers"), spec_);
     read_work();
   }
@@ -98,42 +98,38 @@ class TomlReader {
     return all;
   }
 
-  [[nodiscard]] std::vector<std::string_view> array_names() const {
-    std::vector<std::string_view> names;
-    for (const Array& array : spec_.arrays) names.emplace_back(array.buffer.name);
-    return names;
-  }
-
   void read_map(const Node& node) {
-    constexpr std::size_t kRowAlignment = 16;
-    node.allow_keys({"buffer", "box", "swizzle"});
     if (root_.at("buffers").find(node.key) != nullptr) node.fail("the name " + node.key + " is taken");
-    const std::size_t array = node.at("buffer").choice(array_names());
-    const plan::Buffer& buffer = spec_.arrays[array].buffer;
-    const Node* const swizzle = node.find("swizzle");
-    TensorMap map{array, expressions(node.at("box").items()),
-                  swizzle != nullptr ? swizzle->expression(spec_.scope) : Expression("0", node.place, {})};
-    if (map.box.empty() || map.box.size() != buffer.shape.size() || map.box.size() > gpu::kMaxTensorRank) {
-      node.fail(fmt::format("the box has {} extents and {} has {}; they must agree, and be 1 to {}", map.box.size(),
-                            buffer.name, buffer.shape.size(), gpu::kMaxTensorRank));
-    }
-    const std::size_t row_bytes = static_cast<std::size_t>(buffer.shape.back()) * base::bytes_of(buffer.type);
-    if (map.box.size() > 1 && row_bytes % kRowAlignment != 0) {
-      node.fail(
-          fmt::format("a row of {} has {} bytes; TMA needs a multiple of {}", buffer.name, row_bytes, kRowAlignment));
-    }
-    maps_.emplace(node.key, std::move(map));
+    maps_.emplace(node.key, read_toml_map(node, problem_, spec_));
     if (std::ranges::count(spec_.features, arch::Feature::tma) == 0) spec_.features.push_back(arch::Feature::tma);
   }
 
+  [[nodiscard]] Struct fields(const Node& node) const {
+    if (node.items().empty()) node.fail("a struct has no fields; an empty one takes a byte, as [\"u8(0)\"]");
+    Struct record;
+    for (const Node& item : node.items()) record.fields.push_back(argument(item));
+    return record;
+  }
+
+  [[nodiscard]] TensorMap map_by_address(const Node& node) const {
+    const auto found = maps_.find(base::trim(std::string_view(node.text()).substr(1)));
+    if (found == maps_.end())
+      node.fail(base::in_quotes(node.text()) + " is not the address of a map; a buffer's name alone gives its address");
+    TensorMap map = found->second;
+    map.is_by_address = true;
+    return map;
+  }
+
   [[nodiscard]] Argument argument(const Node& node) const {
+    if (node.kind == Node::Kind::list) return fields(node);
+    if (node.text().starts_with('&')) return map_by_address(node);
     const auto [name, inside] = split_call(node.text());
     if (!inside.empty()) {
       const Node type{.key = "type", .place = node.place, .content = std::string(name)};
       return Scalar{static_cast<DataType>(type.choice(type_names())), {std::string(inside), node.place, spec_.scope}};
     }
     if (const auto map = maps_.find(name); map != maps_.end()) return map->second;
-    std::vector<std::string_view> names = array_names();
+    std::vector<std::string_view> names = spec_.array_names();
     if (const auto array = std::ranges::find(names, name); array != names.end()) {
       return Pointer{static_cast<std::size_t>(array - names.begin())};
     }
@@ -182,12 +178,29 @@ class TomlReader {
     return all;
   }
 
+  void read_reference(std::span<const Node> nodes) {
+    for (const Node& node : nodes) {
+      if (node.kind == Node::Kind::text)
+        node.fail(R"(a reference names its library, as in reference.numpy = "b = a.T")");
+      for (const char* const library : {"numpy", "torch"}) {
+        const Node* const code = node.find(library);
+        if (code == nullptr) continue;
+        if (nodes.size() > 1 || node.entries().size() > 1)
+          code->fail("a reference in Python must be all of the reference");
+        spec_.python_reference = {code->place, library, code->text()};
+        return;
+      }
+    }
+    spec_.references = steps(nodes);
+  }
+
   void read_work() {
     spec_.work = draft_.plain_work();
     const Node* const work = root_.find("work");
     if (work == nullptr) return;
     work->allow_keys({"flops", "bytes", "unit"});
     spec_.gives_bytes = work->find("bytes") != nullptr;
+    spec_.work.knows_flops = work->find("flops") != nullptr;
     for (const Node& entry : work->entries()) {
       if (entry.key == "unit") {
         spec_.work.unit = placed(entry, "", [&name = entry.text()] { return arch::parse_unit(name); });

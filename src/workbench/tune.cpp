@@ -34,6 +34,8 @@ void record_failure(Trial& trial, const Action& action) {
   const auto fail = [&](TrialStatus status, const Error& error) { trial = {trial.tiling, status, error.what()}; };
   try {
     if (trial.status == TrialStatus::timed) action();
+  } catch (const measure::ReferenceError&) {
+    throw;
   } catch (const measure::WrongResultError& error) {
     fail(TrialStatus::wrong, error);
   } catch (const measure::TimeLimitError& error) {

@@ -155,13 +155,12 @@ TEST_F(Included, ADefineMustHoldToTheEnd) {
     variant.defines = {"N=16"};
     return testing::thrown_message<CompileError>([&] { EXPECT_EQ(value_in(variant), 16U) << text; });
   };
-  define("n.h", 32);
-  EXPECT_THAT(outcome("\n#define N 32"), HasSubstr("k.cu(2): error: this defines N anew, in place of the spec's N=16"));
-  EXPECT_THAT(outcome("\n#define N 32", {"-w"}, true), HasSubstr("k.cu(2): error: this defines N anew"));
-  EXPECT_THAT(outcome("#include \"n.h\"", {"-w"}), HasSubstr("n.h(1): error: this defines N anew"));
-  EXPECT_THAT(outcome("\n# undef N\n#define N 32"), HasSubstr("k.cu(2): error: this undefines the spec's N=16"));
+  EXPECT_THAT(outcome("\n#ifdef N\n#define N 32\n#endif"),
+              HasSubstr("k.cu(3): error: this defines N anew, in place of the spec's N=16"));
+  EXPECT_THAT(outcome("\n#ifdef N\n#define N 32\n#endif", {"-w"}, true),
+              HasSubstr("k.cu(3): error: this defines N anew"));
   EXPECT_THAT(outcome("#undef N\nconstexpr int N = 32;"), HasSubstr("k.cu(1): error: this undefines"));
-  EXPECT_THAT(outcome("#define N 32", {"--diag-suppress=47"}), HasSubstr("replaces the spec's N=16"));
+  EXPECT_THAT(outcome("#ifdef N\n#define N 32\n#endif", {"--diag-suppress=47"}), HasSubstr("replaces the spec's N=16"));
   EXPECT_THAT(outcome("", {"-DN=32"}), HasSubstr("replaces the spec's N=16"));
   for (const char* const text : {"#ifndef N\n#define N 32\n#endif", "#if 0\n#undef N\n#define N 32\n#endif",
                                  "// #define N 32", "#define N 16", "#define NN 1\n#undef NN"}) {

@@ -1,0 +1,28 @@
+// Finds the kernels that a source defines, by its text.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ridgeline::spec {
+
+/// A parameter of a function or a template.
+struct Declared {
+  std::string name;                ///< empty if it has none
+  std::vector<std::string> words;  ///< the tokens of its type
+  bool has_default = false;
+
+  [[nodiscard]] bool has(std::string_view word) const;
+};
+
+struct Signature {
+  std::string name;  ///< with its namespaces
+  std::vector<Declared> template_parameters;
+  std::vector<Declared> parameters;
+};
+
+/// Conditions are ignored, and a kernel that a macro writes is missed.
+std::vector<Signature> find_kernels(std::string_view text);
+
+}  // namespace ridgeline::spec

@@ -1,0 +1,187 @@
+// Sources as people publish them, and what their specs need. The kernels run on the emulator.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.hpp"
+#include "support/program.hpp"
+#include "support/sandbox.hpp"
+
+namespace ridgeline::spec {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Published : public ::testing::Test {
+ protected:
+  /// `rest` follows the spec's `source`. The output b must hold 0, 1, 2 and so on.
+  testing::Finished counting(std::string_view source, std::string_view rest, std::string_view command = "check") {
+    folder.write("k.cu", source);
+    folder.write("count.cu", "__global__ void count(int* out) { out[threadIdx.x] = threadIdx.x; }");
+    const std::string spec = folder.write("k.toml", fmt::format(R"(format = 1
+source = "k.cu"
+buffers.b = {{ type = "i32", shape = [32], role = "out" }}
+{}
+[[reference]]
+source = "count.cu"
+kernel = "count"
+grid = [1]
+block = [32]
+args = ["b"])",
+                                                                rest));
+    return testing::run_program("ridgeline", fmt::format("{} {}", command, spec));
+  }
+
+  static std::string launch(std::string_view arguments) {
+    return fmt::format("launch = [{{ kernel = \"k\", grid = [1], block = [32], args = [{}] }}]\n", arguments);
+  }
+
+  testing::TemporaryFolder folder;
+};
+
+TEST_F(Published, AValueThatTheSourceDefinesCanBeTuned) {
+  const std::string kernel = "__global__ void k(int* b) { b[threadIdx.x] = threadIdx.x * N; }\n";
+  folder.write("sub/n.h",
+               "\xEF\xBB\xBF#ifndef N_H\r\n#define N_H\r\n#define N (2 + \\\r\n 3) /* two\r\nlines */\r\n#endif");
+  folder.write("sub/outer.h", "#pragma once\n#include \"../sub/n.h\"");
+  // The template's own N comes before the macro. With <iostream>, nvcc compiles the source.
+  for (const char* start :
+       {"template <int N> struct S {};\n#define N 5 // five\n", "#include <iostream>\n#include <outer.h>\n",
+        "#ifdef OTHER\n#define N 4\n#else\n#define N 5\n#endif\n", "/*\n#define N 5\n*/\n",
+        "#undef N\n#define N 5\n"}) {
+    const std::string rest = launch("\"b\"") + "macros = [\"N\"]\ninclude_dirs = [\"sub\"]\ntiling.N = [1, 2]";
+    const testing::Finished right = counting(start + kernel, rest);
+    EXPECT_EQ(right.status, 0) << start << right.out << right.err;
+    EXPECT_THAT(counting(start + kernel, rest, "check --tiling N=2").out, HasSubstr("b[31] is 62")) << start;
+  }
+}
+
+TEST_F(Published, ErrorsKeepTheirLinesAndAreShownOnce) {
+  const std::string out = counting("#define N \\\n 5\n__global__ void k(int* b) {\n  one;\n  two;\n}",
+                                   launch("\"b\"") + "macros = [\"N\"]\ntiling.N = [1, 2]", "plan")
+                              .out;
+  for (const std::string error : {"/k.cu(4): error: identifier \"one\"", "/k.cu(5): error: identifier \"two\""}) {
+    EXPECT_THAT(out, HasSubstr(folder.path().string() + error));
+    EXPECT_EQ(out.find(error), out.rfind(error));
+  }
+}
+
+TEST_F(Published, AStructIsLaidOutAsTheCompilerDoes) {
+  const std::string source = R"(struct Inner { short s; double d; };
+struct Params { char c; Inner inner; int* out; char tail[3]; };
+__global__ void k(bool flag, Params p) { p.out[threadIdx.x] = int(threadIdx.x) + flag + p.c + p.inner.s + p.inner.d + p.tail[2]; })";
+  const std::string fields = R"toml("u8(1)", ["i8(2)", ["i16(-300)", "f64(290)"], "b")toml";
+  const testing::Finished whole = counting(source, launch(fields + R"toml(, ["i8(0)", "i8(0)", "i8(7)"]])toml"));
+  EXPECT_EQ(whole.status, 0) << whole.out << whole.err;
+  EXPECT_THAT(counting(source, launch(fields + "]"), "plan").err,
+              HasSubstr("argument 2 of k is a value of 40 bytes, and the spec gives a struct of 32 bytes"));
+}
+
+TEST_F(Published, AMapMayViewItsBufferAndGoByAddressOrInAStruct) {
+  const std::string source = R"(#include <cuda.h>
+#include <iostream>
+struct Both { int pad; CUtensorMap map; };
+__device__ void load(const CUtensorMap* map, int* out) {
+  __shared__ __align__(128) int tile[32];
+  __shared__ unsigned long long barrier;
+  const unsigned at = __cvta_generic_to_shared(&barrier);
+  if (threadIdx.x == 0) {
+    asm("mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], 128;" ::"r"(at));
+    asm("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, 0, 0}], [%2];" ::
+        "r"(unsigned(__cvta_generic_to_shared(tile))), "l"(map), "r"(at));
+  }
+  __syncthreads();
+  asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra again;}" ::"r"(at) : "memory");
+  out[threadIdx.x] = tile[threadIdx.x % 8 / 4 * 16 + threadIdx.x / 8 * 4 + threadIdx.x % 4];
+}
+#ifdef IN_STRUCT
+__global__ void k(const __grid_constant__ Both both, int* out) { load(&both.map, out); }
+#else
+__global__ void k(const CUtensorMap* map, int* out) { load(map, out); }
+#endif)";
+  const auto map = [](std::string_view strides) {
+    return fmt::format(R"(buffers.a = {{ type = "i32", shape = [32], role = "in", fill = "iota" }}
+maps.m = {{ buffer = "a", shape = [2, 4, 4], strides = {}, box = [2, 4, 4] }}
+)",
+                       strides);
+  };
+  for (const std::string& form :
+       {launch(R"("&m", "b")"), launch(R"toml(["i32(0)", "m"], "b")toml") + "flags = [\"-DIN_STRUCT\"]"}) {
+    const testing::Finished finished = counting(source, map("[4, 8, 1]") + form);
+    EXPECT_EQ(finished.status, 0) << finished.out << finished.err;
+  }
+  for (const auto& [rest, words] : {std::pair(map("[8, 8, 1]"), "reaches past the 32 elements of a"),
+                                    {map("[2, 8, 1]"), "has 8 bytes; TMA needs a multiple of 16"},
+                                    {map("[4, 8]"), "one stride for each extent"},
+                                    {launch(R"("&b")"), "not the address of a map"}}) {
+    EXPECT_THAT(counting(source, rest + (rest.starts_with("launch") ? "" : launch("")), "plan").err, HasSubstr(words));
+  }
+}
+
+TEST_F(Published, AReferenceThatFailsIsNeverTheKernelsFault) {
+  folder.write("k.cu", "__global__ void k(float* b) { b[threadIdx.x] = 1; }");
+  const std::string spec = folder.write("k.toml", R"(format = 1
+source = "k.cu"
+buffers.b = { type = "f32", shape = [32], role = "out" }
+reference = [{ source = "r.cu", kernel = "r", grid = [1], block = [32], args = ["b"] }]
+)" + launch("\"b\""));
+  for (const auto& [body, words] : {std::pair("oops;", "r.cu(1): error"),
+                                    {"b[threadIdx.x + 1] = 1;", "out of bounds"},
+                                    {"if (threadIdx.x != 7) b[threadIdx.x] = 1;", "leaves element 7 of b unwritten"},
+                                    {"b[threadIdx.x] += 1;", "adds to the garbage"}}) {
+    folder.write("r.cu", fmt::format("__global__ void r(float* b) {{ {} }}", body));
+    const testing::Finished finished = testing::run_program("ridgeline", "check " + spec);
+    EXPECT_EQ(finished.status, 2) << body;
+    EXPECT_THAT(finished.err, AllOf(HasSubstr("the reference failed"), HasSubstr(words)));
+    EXPECT_THAT(finished.out, Not(HasSubstr("WRONG")));
+  }
+}
+
+TEST_F(Published, FlopsAreUnknownUnlessTheSpecGivesThem) {
+  const auto planned = [&](std::string_view work, std::string_view command) {
+    return counting("__global__ void k(int*) {}", launch("\"b\"").append(work), command);
+  };
+  EXPECT_EQ(planned("work.bytes = 9", "plan --json").json().at("flops"), nullptr);
+  EXPECT_EQ(planned("work.flops = 0", "plan --json").json().at("flops"), 0);
+  EXPECT_THAT(planned("", "plan").out, AllOf(HasSubstr("FLOPs that are unknown"), Not(HasSubstr("memory-bound"))));
+}
+
+TEST_F(Published, NewWritesASpecThatFitsTheKernel) {
+  folder.write("headers/types.h", "#ifdef NARROW\ntypedef __half real;\n#else\ntypedef float real;\n#endif");
+  const std::string source = folder.write("odd \"name\".cu", R"(#include <cuda.h>
+#include <cuda_fp16.h>
+#include <iostream>
+#include <types.h>
+// __global__ void commented(int x) {}
+struct Pair { int* p; int n; };
+namespace a { namespace b {
+template <class T, int ROWS, bool EVEN, int SPARE = (3 > 2)>
+__global__ void __launch_bounds__(ROWS * 8) scale(const real* __restrict__ in, T* out, const unsigned short* ids, Pair pair,
+    const __grid_constant__ CUtensorMap map, const CUtensorMap* other, double alpha /* , int gone */, size_t, bool elements = {}) {}
+} }
+extern "C" __global__ void plain(void) {}
+int main() { std::cout << "__global__ void quoted() {}" << '{' << INFINITY << uint{1'0}; })");
+  const auto run = [&](std::string_view more) {
+    return testing::run_program("ridgeline",
+                                fmt::format("new {0}/s --from '{1}' {2}", folder.path().string(), source, more));
+  };
+  EXPECT_THAT(run("").err, HasSubstr("has a::b::scale, plain; name one with --kernel"));
+  EXPECT_THAT(run("--kernel scale").err, HasSubstr("--include DIR"));
+  const std::string flags = fmt::format("--kernel scale --define NARROW --include {}/headers", folder.path().string());
+  ASSERT_EQ(run(flags).status, 0);
+  const std::string spec = folder.path() / "s.toml";
+  EXPECT_THAT(base::read_file(spec).value_or(""),
+              AllOf(HasSubstr(R"(in_ = { type = "f16", shape = ["elements"], role = "in" })"),
+                    HasSubstr(R"(out = { type = "f32", shape = ["elements"], role = "inout" })"),
+                    HasSubstr(R"(ids = { type = "u16")"), HasSubstr("a::b::scale<float, ROWS, EVEN>"),
+                    HasSubstr(R"toml("map", "&other", "f64(alpha)", "i64(unnamed1)", "i8(elements_)"])toml")));
+  const testing::Finished planned = testing::run_program("ridgeline", "plan " + spec);
+  EXPECT_EQ(planned.status, 0) << planned.out << planned.err;
+  EXPECT_THAT(run(flags).err, HasSubstr("exists already"));
+}
+
+}  // namespace
+}  // namespace ridgeline::spec
