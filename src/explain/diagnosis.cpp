@@ -38,7 +38,7 @@ std::vector<Advice> advise(const Counters& counters, const Model& model) {
   for (Proposal& proposal : propose(counters, model)) {
     const auto [speedup, capped, next] = estimate(model, proposal.change);
     advice.push_back({proposal.remedy, speedup, capped ? std::optional(next) : std::nullopt,
-                      std::move(proposal.evidence), std::move(proposal.cost)});
+                      std::move(proposal.evidence), std::move(proposal.cost), proposal.changes_result});
   }
   rank(advice);
   return advice;
@@ -195,7 +195,7 @@ std::string_view to_string(Unit unit) { return to_string(static_cast<Bottleneck>
 void rank(std::vector<Advice>& advice) {
   constexpr std::size_t kMostAdvice = 3;
   std::erase_if(advice, [](const Advice& one) { return one.speedup <= kWorthwhile; });
-  std::ranges::stable_sort(advice, std::greater(), &Advice::speedup);
+  std::ranges::stable_sort(advice, {}, [](const Advice& one) { return std::pair(one.changes_result, -one.speedup); });
   if (advice.size() > kMostAdvice) advice.erase(advice.begin() + kMostAdvice, advice.end());
 }
 

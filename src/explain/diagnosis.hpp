@@ -41,12 +41,13 @@ struct Advice {
   std::optional<Unit> capped_by{};
   std::string evidence{};
   std::string cost{};
+  bool changes_result = false;
 };
 
 inline constexpr std::string_view kFusionCost =
     "a fused kernel is less general, and needs the registers of its largest part";
 
-/// Keeps the best three of those that are worthwhile, best first.
+/// Keeps the best three of those that are worthwhile, best first. Those that change the result come after the others.
 void rank(std::vector<Advice>& advice);
 
 /// FLOPs for each byte at three levels, and by the algorithm.

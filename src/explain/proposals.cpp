@@ -428,7 +428,9 @@ Offer tensor_cores(const Counters& counters, const Model& model) {
       Remedy::tensor_cores,
       fmt::format("{} of the instructions are fp32 multiply-adds fed from shared memory, and the tensor cores are idle",
                   percent(fmas)),
-      "only for a matrix product, and its inputs are rounded to tf32 or less"};
+      "the result changes: tf32 keeps 11 of an input's 24 bits, so errors grow from about 1e-7 to 3e-4. Only for a "
+      "matrix product"};
+  proposal.changes_result = true;
   Change& change = proposal.change;
   change.work[Unit::issue] = change.work[Unit::arithmetic] = change.waits.arithmetic = cut(fmas, kCoarsening);
   change.work[Unit::l1] = cut(model.shared_part * (1 - model.conflicts), 2);

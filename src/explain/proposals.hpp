@@ -14,6 +14,7 @@ struct Proposal {
   std::string evidence;
   std::string cost;
   Change change{};
+  bool changes_result = false;  ///< by more than another order of summing would
 };
 
 /// Every remedy that has something to work on, however little it would gain. Those that remove counted waste come

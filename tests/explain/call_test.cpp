@@ -62,6 +62,20 @@ TEST(Cupti, HasTheRoofsOfOtherChips) {
   }
 }
 
+TEST(Cupti, CountsEachKindOfTensorProductOnceOnEveryChip) {
+  for (const std::string chip : {"GA100", "AD102", "GH100", "GB100", "GB202"}) {
+    std::vector<std::string> counted = measure::schedule_metrics(chip, wanted_metrics()).metrics;
+    std::erase_if(counted, [](const std::string& name) { return find_metric(name)->counter != tensor_flops; });
+    for (const char* type : {"src_fp16", "src_bf16", "src_tf32", "src_int8", chip == "GA100" ? "src" : "fp8"}) {
+      EXPECT_THAT(counted, ::testing::Contains(HasSubstr(type))) << chip;
+    }
+    for (const std::string& name : counted) {
+      EXPECT_THAT(counted, ::testing::Each(::testing::Not(::testing::StartsWith(name.substr(0, name.find('.')) + "_"))))
+          << chip;
+    }
+  }
+}
+
 TEST(Cupti, FindsTheLineOfAnInstructionWhereverTheFileNowLies) {
   testing::TemporaryFolder folder;
   const testing::ScopedEnvironment setting("RIDGELINE_CACHE", folder.path());

@@ -342,5 +342,14 @@ TEST(Remedies, EachHasItsOwnPage) {
   }
 }
 
+TEST(Diagnosis, AdviceThatKeepsTheResultComesFirst) {
+  std::vector<Advice> advice = {{.remedy = Remedy::tensor_cores, .speedup = 4, .changes_result = true},
+                                {.remedy = Remedy::tiling, .speedup = 1.5},
+                                {.remedy = Remedy::coarsening, .speedup = 2}};
+  rank(advice);
+  EXPECT_EQ(advice.at(0).remedy, Remedy::coarsening);
+  EXPECT_EQ(advice.at(2).remedy, Remedy::tensor_cores);
+}
+
 }  // namespace
 }  // namespace ridgeline::explain
