@@ -1,7 +1,9 @@
 #include "base/text.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <iconv.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::base {
@@ -60,23 +63,18 @@ std::size_t edit_distance(std::string_view given, std::string_view right) {
   throw InputError(fmt::format("cannot read {}: {}.", in_quotes(path), cause));
 }
 
-}  // namespace
+using OpenFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-std::string read_text_file(const std::string& path, std::size_t max_mebibytes) {
-  check_file_size(path, max_mebibytes);
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) {
-    throw_unreadable(path);
-  }
+std::string read_text(std::FILE* file, const std::string& path, std::size_t max_mebibytes) {
   std::string text;
   std::array<char, BUFSIZ> chunk{};
-  while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+  while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file)) {
     text.append(chunk.data(), count);
     if (text.size() > max_mebibytes * kMebibyte) {
       throw InputError(fmt::format("{} is larger than the limit of {} MiB.", in_quotes(path), max_mebibytes));
     }
   }
-  if (std::ferror(file.get()) != 0) {
+  if (std::ferror(file) != 0) {
     throw_unreadable(path);
   }
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
@@ -84,6 +82,31 @@ std::string read_text_file(const std::string& path, std::size_t max_mebibytes) {
   }
   constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   return text.starts_with(kUtf8Mark) ? text.substr(kUtf8Mark.size()) : text;
+}
+
+}  // namespace
+
+std::string read_text_file(const std::string& path, std::size_t max_mebibytes) {
+  check_file_size(path, max_mebibytes);
+  const OpenFile file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) throw_unreadable(path);
+  return read_text(file.get(), path, max_mebibytes);
+}
+
+std::string read_gzip_file(const std::string& path, std::size_t max_mebibytes) {
+  const Descriptor packed(path, O_RDONLY);
+  std::array<int, 2> ends{};
+  if (packed.get() < 0 || pipe2(ends.data(), O_CLOEXEC) != 0) throw_unreadable(path);
+  Descriptor writing(ends[1]);
+  const OpenFile reading(fdopen(ends[0], "rb"), std::fclose);
+  const MemoryFile errors;
+  Process gzip({"gzip", "--decompress", "--stdout", "--force"},
+               {{STDIN_FILENO, packed.get()}, {STDOUT_FILENO, writing.get()}, {STDERR_FILENO, errors.descriptor()}});
+  writing.reset(-1);
+  std::string text = read_text(reading.get(), path, max_mebibytes);
+  if (!gzip.wait().succeeded())
+    throw InputError(fmt::format("cannot unpack {}: {}.", in_quotes(path), trim(errors.contents())));
+  return text;
 }
 
 std::string lowercase(std::string_view text) {

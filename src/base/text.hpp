@@ -13,6 +13,8 @@ namespace ridgeline::base {
 /// A text file as UTF-8 without a byte-order mark; UTF-16 with one is converted. Throws an InputError if the file
 /// cannot be read or is larger than `max_mebibytes`. Such a file is not read at all, and a pipe only up to the limit.
 std::string read_text_file(const std::string& path, std::size_t max_mebibytes);
+/// The same through the gzip program. The limit is on the unpacked text.
+std::string read_gzip_file(const std::string& path, std::size_t max_mebibytes);
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 

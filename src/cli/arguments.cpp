@@ -40,13 +40,15 @@ constexpr std::array kTuneFlags = {
     kJson,
     Flag{"--worker", "", ""},
     Flag{"--sanitized", "TILING", ""}};
-constexpr std::array kExplainFlags = {Flag{"--remedy", "NAME", "Print a remedy's page instead"},
-                                      kTiling,
-                                      kNoCheck,
-                                      kLog,
-                                      kReport,
-                                      kJson,
-                                      Flag{"--worker", "", ""}};
+constexpr std::array kExplainFlags = {
+    Flag{"--remedy", "NAME", "Print a remedy's page instead"},
+    Flag{"--kernel", "REGEX", "Of a COMMAND, profile only the kernels whose names match"},
+    kTiling,
+    kNoCheck,
+    kLog,
+    kReport,
+    kJson,
+    Flag{"--worker", "", ""}};
 constexpr std::array kDevicesFlags = {Flag{"--probe", "", "Measure and store the first GPU's roofs"}, kJson};
 constexpr std::array kNewFlags = {Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
                                   Flag{"--kernel", "NAME", "Which one, if it has several"},
@@ -134,8 +136,9 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
     } else if (usage.command == Command::compare) {
       command->add_option("FILES", arguments.operands, "BEFORE.json AFTER.json")->type_name("");
     } else if (usage.command != Command::devices) {
-      const char* const others =
-          usage.command == Command::explain ? "; or Nsight Compute's CSV, text or report; or -- COMMAND..." : "";
+      const char* const others = usage.command == Command::explain
+                                     ? "; or Nsight Compute's CSV, text or report; or PyTorch's trace; or -- COMMAND..."
+                                     : "";
       command->add_option("TARGET", arguments.target, target_names(targets) + others)->type_name("");
       for (const targets::Target& target : targets) {
         add_flags(*command, target.flags, "", arguments.problem);

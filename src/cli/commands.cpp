@@ -251,6 +251,9 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
     if (arguments.options.contains(flag)) for_a_target[flag];
   }
   const bool has_problem = !for_a_target.empty();
+  const auto filter = arguments.options.find("--kernel");
+  const std::string kernels = filter == arguments.options.end() ? "" : filter->second;
+  if (!kernels.empty() && arguments.operands.empty()) throw InputError("--kernel is for -- COMMAND.");
   if (remedy != arguments.options.end()) {
     if (!name.empty() || !arguments.operands.empty() || has_problem || !outputs.empty()) {
       throw InputError("--remedy prints a page, so it takes no target, profile, command, --log or --report.");
@@ -262,6 +265,9 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
   // A bare word that is no file is most likely a target's name, right or wrong.
   std::error_code ignored;
   const bool is_word = !name.empty() && name.find_first_of("./") == std::string::npos;
+  if (const auto traced =
+          has_problem || arguments.options.contains("--worker") ? std::nullopt : workbench::explain_trace(name))
+    return finish(arguments, outputs, *traced, Status::ok);
   if (spec::is_spec_file(name) || std::ranges::find(targets, name, &targets::Target::name) != targets.end() ||
       (is_word && !std::filesystem::exists(name, ignored))) {
     return explain_op_command(arguments, outputs, *make_op(arguments, targets), words);
@@ -270,9 +276,10 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
     throw InputError(
         fmt::format("{} is for a TARGET; a profile or a command takes none.", for_a_target.begin()->first));
   }
-  return finish(arguments, outputs,
-                name.empty() ? workbench::explain_command(arguments.operands, log) : workbench::explain_file(name),
-                Status::ok);
+  return finish(
+      arguments, outputs,
+      name.empty() ? workbench::explain_command(arguments.operands, kernels, log) : workbench::explain_file(name),
+      Status::ok);
 }
 
 int devices_command(const Arguments& arguments) {

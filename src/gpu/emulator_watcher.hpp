@@ -24,6 +24,6 @@ class EmulatorWatcher {
 };
 
 /// The emulator exports this. Null ends the watch.
-extern "C" void ridgeline_watch_emulator(EmulatorWatcher* watcher);
+extern "C" void ridgeline_watch_emulator(EmulatorWatcher* next);
 
 }  // namespace ridgeline::gpu

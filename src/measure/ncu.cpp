@@ -47,7 +47,7 @@ std::string first_error(const base::Exit& exit) {
   return {};
 }
 
-[[noreturn]] void throw_no_profile(const base::Exit& exit, const std::string& program) {
+[[noreturn]] void throw_no_profile(const base::Exit& exit, const std::string& program, const std::string& kernels) {
   const auto says = [&exit](std::string_view words) { return contains(exit.out, words) || contains(exit.err, words); };
   const std::string error = first_error(exit);
   if (says("ERR_NVGPUCTRPERM"))
@@ -57,7 +57,8 @@ std::string first_error(const base::Exit& exit) {
   if (contains(error, "is not an executable"))
     throw InputError(fmt::format("COMMAND {} is not a program that can be run.", base::in_quotes(program)));
   if (exit.succeeded())
-    throw InputError(fmt::format("{} launched no kernel, so there is nothing to explain.", base::in_quotes(program)));
+    throw InputError(fmt::format("{} launched no kernel{}, so there is nothing to explain.", base::in_quotes(program),
+                                 kernels.empty() ? "" : " that matches " + base::in_quotes(kernels)));
   throw Error(fmt::format("ncu profiled no kernel of {}. {}", base::in_quotes(program), error));
 }
 
@@ -87,7 +88,8 @@ NcuReport NcuReport::open(const std::string& path) {
   return report;
 }
 
-NcuReport NcuReport::profile(std::span<const std::string> command, const std::function<void(const std::string&)>& log) {
+NcuReport NcuReport::profile(std::span<const std::string> command, const std::string& kernels,
+                             const std::function<void(const std::string&)>& log) {
   const std::optional<std::string> ncu = find_ncu();
   if (!ncu) throw NoDeviceError(fmt::format("profiling a command needs ncu; {}.", kInstall));
   const auto folder = std::make_shared<const base::TemporaryFolder>();
@@ -95,8 +97,10 @@ NcuReport NcuReport::profile(std::span<const std::string> command, const std::fu
   report.ncu_ = *ncu;
   report.path_ = *folder / "profile.ncu-rep";
   report.folder_ = folder;
-  std::vector<std::string> words = {
-      *ncu, "--set", "full", "--clock-control", "none", "--target-processes", "all", "--export", report.path_, "--"};
+  std::vector<std::string> words = {*ncu,  "--set",    "full",      "--clock-control", "none", "--target-processes",
+                                    "all", "--export", report.path_};
+  if (!kernels.empty()) words.insert(words.end(), {"--kernel-name", "regex:" + kernels});
+  words.emplace_back("--");
   words.insert(words.end(), command.begin(), command.end());
 
   log(fmt::format("profiling {}, which runs each launch many times", base::in_quotes(command.front())));
@@ -116,7 +120,7 @@ NcuReport NcuReport::profile(std::span<const std::string> command, const std::fu
       if (!line.starts_with("==PROF==")) log(std::string(line));
     }
   }
-  if (!is_ncu_report(report.path_)) throw_no_profile(exit, command.front());
+  if (!is_ncu_report(report.path_)) throw_no_profile(exit, command.front(), kernels);
   if (!exit.succeeded()) log("warning: the command failed, so the profile holds only the launches before that");
   return report;
 }

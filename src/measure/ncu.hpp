@@ -19,8 +19,10 @@ class NcuReport {
   static NcuReport open(const std::string& path);
 
   /// Runs `command` under ncu, with no shell and no standard input. What it printed goes to `log` once it ends. Throws
-  /// a NoDeviceError if ncu or the GPU is absent or counters are denied.
-  static NcuReport profile(std::span<const std::string> command, const std::function<void(const std::string&)>& log);
+  /// a NoDeviceError if ncu or the GPU is absent or counters are denied. `kernels`, unless it is empty, is a regular
+  /// expression for the names to profile.
+  static NcuReport profile(std::span<const std::string> command, const std::string& kernels,
+                           const std::function<void(const std::string&)>& log);
 
   /// The raw page of all launches, as CSV. Throws an InputError if ncu cannot read the report.
   [[nodiscard]] std::string raw_page() const;

@@ -23,6 +23,7 @@ using explain::Kernel;
 
 constexpr std::size_t kMostKernels = 20;
 constexpr std::size_t kLongestName = 110;
+constexpr double kRoundsToOnePercent = 0.005;
 
 std::span<const Kernel> shown(std::span<const Kernel> kernels) {
   return kernels.first(std::min(kMostKernels, kernels.size()));
@@ -69,7 +70,6 @@ void add_stall(const explain::TopStall& stall, std::vector<Fact>& facts) {
 }
 
 std::string busy_line(const explain::PerUnit& busy) {
-  constexpr double kRoundsToOnePercent = 0.005;
   std::vector<std::string> parts;
   for (const explain::Unit unit : explain::kUnits) {
     if (busy[unit] >= kRoundsToOnePercent) parts.push_back(fmt::format("{} {}", to_string(unit), percent(busy[unit])));
@@ -92,6 +92,10 @@ std::string intensity_line(const explain::Diagnosis& diagnosis) {
   return parts.empty() ? "" : fmt::format("FLOPs per byte: {}", fmt::join(parts, ", "));
 }
 
+std::string gain_of(const explain::Advice& advice) {
+  return fmt::format("{}: about {:.1f}x", to_string(advice.remedy), advice.speedup);
+}
+
 std::vector<Fact> kernel_facts(const Kernel& kernel) {
   const explain::Diagnosis& diagnosis = kernel.diagnosis;
   std::vector<Fact> facts = {{"time", time_line(kernel)},
@@ -104,7 +108,7 @@ std::vector<Fact> kernel_facts(const Kernel& kernel) {
   if (kernel.stall) add_stall(*kernel.stall, facts);
   for (const explain::Advice& advice : diagnosis.advice) {
     const std::string cap = advice.capped_by ? fmt::format(", up to the roof of {}", describe(*advice.capped_by)) : "";
-    facts.push_back({"try", fmt::format("{}: about {:.1f}x{}", to_string(advice.remedy), advice.speedup, cap)});
+    facts.push_back({"try", gain_of(advice) + cap});
     facts.push_back({"", "why: " + advice.evidence});
     facts.push_back({"", "cost: " + advice.cost});
   }
@@ -149,19 +153,28 @@ Plot plot_of(const workbench::ExplainResult& result) {
     if (const double load = diagnosis.busy[diagnosis.busiest]; load > 0)
       plot.bars.push_back({fmt::format("{}. {}", number, describe(diagnosis.busiest)), load});
     if (diagnosis.intensity.dram.value_or(0) == 0 || counters[Counter::dram_busy] == 0) continue;
-    plot.points.push_back({std::to_string(number), *diagnosis.intensity.dram,
-                           *diagnosis.flops / counters[Counter::duration_us] * arch::kMicrosecondsPerSecond});
+    const double rate = *diagnosis.flops / counters[Counter::duration_us] * arch::kMicrosecondsPerSecond;
+    const double at_l2 = diagnosis.busy[explain::Unit::l2] > 0 ? diagnosis.intensity.l2.value_or(0) : 0;
+    plot.points.push_back({std::to_string(number), *diagnosis.intensity.dram, rate, at_l2, kernel.total_us});
+    if (at_l2 > 0)
+      plot.l2_bytes_per_second = std::max(plot.l2_bytes_per_second, rate / at_l2 / diagnosis.busy[explain::Unit::l2]);
     if (plot.points.size() > 1) continue;
-    plot.caption = "Each kernel that does FLOPs, by its traffic at DRAM. The compute roofs are the datasheet's.";
     plot.bytes_per_second =
         counters[Counter::dram_bytes_per_us] / counters[Counter::dram_busy] * arch::kMicrosecondsPerSecond;
     for (const arch::Card& card : arch::cards()) {
       if (kernel.typical.device.ends_with(card.full_name))
         plot.ceilings = {{"16-bit tensor", card.datasheet.tensor_16}, {"fp32", card.datasheet.fp32}};
     }
-    if (plot.ceilings.empty())
-      plot.caption = "Each kernel that does FLOPs, by its traffic at DRAM. This card's compute roofs are not known.";
   }
+  if (plot.points.empty()) return plot;
+  plot.caption = "A dot is a kernel that does FLOPs, by its traffic at DRAM, and its area is its time. ";
+  if (plot.l2_bytes_per_second > 0) {
+    plot.caption +=
+        "Its ring is by its traffic at L2, whose roof is the best rate that one of them would reach with L2 fully "
+        "busy. ";
+  }
+  plot.caption +=
+      plot.ceilings.empty() ? "This card's compute roofs are not known." : "The compute roofs are the datasheet's.";
   return plot;
 }
 
@@ -216,9 +229,30 @@ std::vector<Fact> call_facts(const workbench::OpExplanation& result) {
 
 std::vector<Section> kernel_sections(std::span<const Kernel> kernels) {
   std::vector<Section> sections;
-  for (const Kernel& kernel : shown(kernels))
-    sections.push_back({fmt::format("{}. {}", sections.size() + 1, kernel.typical.name), kernel_facts(kernel)});
+  for (const Kernel& kernel : shown(kernels)) {
+    Section section{fmt::format("{}. {}", sections.size() + 1, kernel.typical.name), kernel_facts(kernel)};
+    for (const explain::Unit unit : explain::kUnits) {
+      const double load = kernel.diagnosis.busy[unit];
+      if (load >= kRoundsToOnePercent) section.bars.push_back({std::string(to_string(unit)), load});
+    }
+    sections.push_back(std::move(section));
+  }
   return sections;
+}
+
+void add_kernels(std::span<const Kernel> kernels, Record& record) {
+  constexpr std::size_t kLongestInTable = 48;
+  std::ranges::move(kernel_sections(kernels), std::back_inserter(record.sections));
+  for (const Kernel& kernel : shown(kernels)) {
+    const explain::Diagnosis& diagnosis = kernel.diagnosis;
+    if (record.summary.empty()) record.summary = {{"kernel", "launches", "share", "bound", "try"}};
+    std::string advice = diagnosis.at_roof ? "nothing: it is at its roof" : "";
+    if (!diagnosis.advice.empty()) advice = gain_of(diagnosis.advice.front());
+    record.summary.push_back({one_line(record.sections.at(record.summary.size()).heading, kLongestInTable),
+                              std::to_string(kernel.ids.size()), kernel.share > 0 ? percent(kernel.share) : "",
+                              std::string(to_string(diagnosis.bottleneck)), advice});
+    for (const explain::Advice& one : diagnosis.advice) record.remedies.insert(one.remedy);
+  }
 }
 
 std::string trend_line(const workbench::Difference& difference) {
@@ -236,6 +270,12 @@ std::string trend_line(const workbench::Difference& difference) {
 std::string section_text(const Section& section) {
   std::string text = section.heading.empty() ? "" : '\n' + one_line(section.heading, kLongestName) + '\n';
   for (const auto& [label, fact] : section.facts) text += fmt::format("  {:<9} {}\n", label, one_line(fact));
+  return section.table.empty() ? text : text + '\n' + table(section.table);
+}
+
+std::string record_text(const Record& record) {
+  std::string text = one_line(record.title) + '\n';
+  for (const Section& section : record.sections) text += section_text(section);
   return text;
 }
 
@@ -243,7 +283,7 @@ std::string section_text(const Section& section) {
 
 Record to_record(const workbench::ExplainResult& result) {
   Record record{.title = "explain  " + result.source, .sections = {overview(result)}, .plot = plot_of(result)};
-  std::ranges::move(kernel_sections(result.kernels), std::back_inserter(record.sections));
+  add_kernels(result.kernels, record);
   return record;
 }
 
@@ -251,7 +291,7 @@ Record to_record(const workbench::OpExplanation& result) {
   Record record = to_record(result.run);
   record.title = "explain  " + result.run.plan.subject.op;
   std::ranges::move(call_facts(result), std::back_inserter(record.sections.front().facts));
-  std::ranges::move(kernel_sections(result.kernels), std::back_inserter(record.sections));
+  add_kernels(result.kernels, record);
   return record;
 }
 
@@ -261,12 +301,9 @@ std::string to_text(const workbench::OpExplanation& result) {
   return text;
 }
 
-std::string to_text(const workbench::ExplainResult& result) {
-  const Record record = to_record(result);
-  std::string text = one_line(record.title) + '\n';
-  for (const Section& section : record.sections) text += section_text(section);
-  return text;
-}
+std::string to_text(const workbench::ExplainResult& result) { return record_text(to_record(result)); }
+
+std::string to_text(const workbench::TraceResult& result) { return record_text(to_record(result)); }
 
 std::string to_text(explain::Remedy remedy) { return std::string(page(remedy)); }
 

@@ -73,6 +73,15 @@ std::string one_line(std::string_view text, std::size_t longest) {
   return text.size() > longest ? line + "..." : line;
 }
 
+std::string html_text(std::string_view text) {
+  constexpr std::string_view kMarks = "&<>\"'";
+  std::string html;
+  for (const char letter : one_line(text)) {
+    html += kMarks.find(letter) == std::string_view::npos ? std::string(1, letter) : fmt::format("&#{};", int{letter});
+  }
+  return html;
+}
+
 std::string table(std::span<const Row> rows) {
   std::vector<std::size_t> widths;
   for (const Row& row : rows) {

@@ -28,6 +28,9 @@ std::string percent(double share);
 /// `text` without control characters, and cut to about `longest` bytes.
 std::string one_line(std::string_view text, std::size_t longest = std::string_view::npos);
 
+/// One line, in which nothing is markup.
+std::string html_text(std::string_view text);
+
 using Row = std::vector<std::string>;
 
 /// Indented lines with the cells in columns. A row's last cell may be of any length, and widens no column.

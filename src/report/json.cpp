@@ -254,6 +254,23 @@ std::string to_json(const workbench::ExplainResult& result) {
   return dump({{"source", result.source}, {"kernels", array_of(result.kernels, kernel_json)}});
 }
 
+std::string to_json(const workbench::TraceResult& result) {
+  const auto traced_json = [](const explain::TracedKernel& kernel) {
+    return Json{{"name", kernel.name},
+                {"launches", kernel.launches},
+                {"charged_us", kernel.charged_us},
+                {"own_us", kernel.own_us}};
+  };
+  const auto gpu_json = [&](const explain::GpuTime& time) {
+    return Json{{"gpu", time.gpu},
+                {"span_us", time.span_us},
+                {"busy_us", time.busy_us},
+                {"kernels", array_of(time.kernels, traced_json)}};
+  };
+  return dump(
+      {{"source", result.source}, {"steps", result.trace.steps}, {"gpus", array_of(result.trace.gpus, gpu_json)}});
+}
+
 std::string to_json(const workbench::OpExplanation& result) {
   Json object = run_json(result.run);
   object.update({{"counted", result.counted},

@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "compile/compiler.hpp"
+#include "report/search_page.hpp"
 #include "ridgeline/error.hpp"
 #include "workbench/roofs.hpp"
 
@@ -122,27 +123,23 @@ Record to_record(const workbench::TuneResult& result) {
   if (result.trials.empty()) return record;
   facts.push_back({"check", "against the " + result.checked_against});
   facts.push_back({"tried", fmt::format("{} of {} valid tilings", result.trials.size(), result.valid_tilings)});
-
-  std::vector<Trial> trials = result.trials;
-  std::ranges::stable_sort(trials, {}, [](const Trial& trial) {
-    return std::pair(!trial.failure.empty(), trial.failure.empty() ? trial.score_us() : 0);
-  });
-  record.tilings = {{"tiling", "time", "mean over its class", "failure"}};
-  for (const Trial& trial : trials) {
-    const bool passed = trial.failure.empty();
-    record.tilings.push_back({trial.tiling.to_string(), passed ? duration(trial.times_us.front()) : "",
-                              passed ? duration(trial.score_us()) : "", trial.failure});
-  }
+  record.page_sections = search_sections(result);
   return record;
 }
 
 std::string to_log_entry(const Record& record, std::string_view date) {
   constexpr std::size_t kLongestHeading = 200;
   std::string text = fmt::format("\n## {}  {}\n", date, markdown_text(record.title));
-  for (const auto& [heading, facts] : record.sections) {
+  for (const auto& [heading, facts, bars, rows] : record.sections) {
     text += heading.empty() ? "\n" : fmt::format("\n### {}\n\n", markdown_text(one_line(heading, kLongestHeading)));
     for (const auto& [label, fact] : facts) {
       text += (label.empty() ? "  - " : "- " + label + ": ") + markdown_text(fact) + '\n';
+    }
+    for (const Row& row : rows) {
+      text += &row == rows.data() ? "\n|" : "|";
+      for (const std::string& cell : row) text += " " + markdown_text(cell) + " |";
+      if (&row == rows.data()) text += fmt::format("\n| {} |", fmt::join(Row(row.size(), "---"), " | "));
+      text += '\n';
     }
   }
   return text;

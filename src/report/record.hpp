@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,9 +19,16 @@ struct Fact {
   std::string text;
 };
 
+struct Bar {
+  std::string label;
+  double share = 0;  ///< of the bar's full length
+};
+
 struct Section {
   std::string heading;
   std::vector<Fact> facts;
+  std::vector<Bar> bars{};   ///< only on a page
+  std::vector<Row> table{};  ///< a row of titles first
 };
 
 struct Plot {
@@ -28,15 +36,12 @@ struct Plot {
     std::string label;
     double intensity = 0;  ///< FLOPs per byte
     double flops = 0;      ///< per second
+    double l2_intensity = 0;
+    double weight = 0;  ///< its time, in any unit
   };
   struct Ceiling {
     std::string label;
     double flops = 0;
-  };
-
-  struct Bar {
-    std::string label;
-    double share = 0;  ///< a fraction of a roof
   };
 
   std::string caption;
@@ -45,19 +50,24 @@ struct Plot {
   std::vector<Point> points{};
   std::optional<double> intensity{};  ///< Marks a problem that has no point, since it was not timed.
   std::vector<Bar> bars{};            ///< in place of a roofline, where there are no FLOPs to place a point by
+  double l2_bytes_per_second = 0;
 };
 
 struct Record {
   std::string title;
   std::vector<Section> sections{};
-  std::vector<Row> tilings{};  ///< a row of titles first
+  // The rest is only on a page.
+  std::vector<Row> summary{};  ///< a row of titles, and then one for each section after the first
   Plot plot{};
+  std::vector<Section> page_sections{};
+  std::set<explain::Remedy> remedies{};
 };
 
 Record to_record(const workbench::RunResult& result);
 Record to_record(const workbench::TuneResult& result);
 Record to_record(const workbench::ExplainResult& result);
 Record to_record(const workbench::OpExplanation& result);
+Record to_record(const workbench::TraceResult& result);
 
 /// How every page starts.
 inline constexpr std::string_view kPageStart = "<!doctype html>\n<meta name=\"generator\" content=\"Ridgeline\">\n";

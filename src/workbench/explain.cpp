@@ -23,6 +23,8 @@ namespace {
 
 using explain::Kernel;
 
+constexpr std::size_t kMaxProfileMebibytes = 1024;
+
 /// Source lines are worth finding only for a kernel that could be faster.
 bool wants_lines(const Kernel& kernel) {
   return !kernel.diagnosis.at_roof && kernel.diagnosis.bottleneck != explain::Bottleneck::launch;
@@ -85,15 +87,25 @@ void add_lines(std::vector<Kernel>& kernels, const nlohmann::json& stalls) {
 }  // namespace
 
 ExplainResult explain_file(const std::string& path) {
-  constexpr std::size_t kMaxMebibytes = 1024;
   const std::string origin = base::in_quotes(path);
   if (measure::is_ncu_report(path)) return {path, diagnose_report(measure::NcuReport::open(path), origin)};
-  return {path, explain::diagnose_profile(explain::read_profile(base::read_text_file(path, kMaxMebibytes), origin))};
+  return {path,
+          explain::diagnose_profile(explain::read_profile(base::read_text_file(path, kMaxProfileMebibytes), origin))};
 }
 
-ExplainResult explain_command(std::span<const std::string> command, const Log& log) {
+ExplainResult explain_command(std::span<const std::string> command, const std::string& kernels, const Log& log) {
   return {fmt::format("{}", fmt::join(command, " ")),
-          diagnose_report(measure::NcuReport::profile(command, log), "ncu's report")};
+          diagnose_report(measure::NcuReport::profile(command, kernels, log), "ncu's report")};
+}
+
+std::optional<TraceResult> explain_trace(const std::string& path) {
+  const bool is_packed = base::lowercase(path).ends_with(".gz");
+  if (!is_packed && !base::lowercase(path).ends_with(".json")) return std::nullopt;
+  const std::string text = (is_packed ? base::read_gzip_file : base::read_text_file)(path, kMaxProfileMebibytes);
+  if (explain::is_trace(text)) return TraceResult{path, explain::read_trace(text, base::in_quotes(path))};
+  if (is_packed)
+    throw InputError(base::in_quotes(path) + " is not a trace from PyTorch's profiler; unpack any other file first.");
+  return std::nullopt;
 }
 
 OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, const Log& log) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "explain/diagnosis.hpp"
+#include "explain/trace.hpp"
 #include "measure/probe.hpp"
 #include "workbench/run.hpp"
 
@@ -20,8 +21,17 @@ struct ExplainResult {
 /// Needs no GPU. Throws an InputError if the file is not a profile.
 ExplainResult explain_file(const std::string& path);
 
-/// Profiles `command`, which has at least one word, with ncu.
-ExplainResult explain_command(std::span<const std::string> command, const Log& log);
+/// Profiles `command`, which has at least one word, with ncu. If `kernels` is not empty, only those whose names match
+/// it.
+ExplainResult explain_command(std::span<const std::string> command, const std::string& kernels, const Log& log);
+
+struct TraceResult {
+  std::string source;
+  explain::Trace trace;
+};
+
+/// Nothing unless the file is a trace from PyTorch's profiler, named .json or .gz. Needs no GPU.
+std::optional<TraceResult> explain_trace(const std::string& path);
 
 struct ExplainOptions {
   RunOptions run{};

@@ -39,6 +39,11 @@ Trial Kernels::build(const plan::Tiling& tiling) {
   return {tiling};
 }
 
+std::optional<Resources> Kernels::resources(const plan::Tiling& tiling) const {
+  const plan::Plan plan = op_.plan(tiling, card_);
+  return plan.launches.empty() ? std::nullopt : builds_.resources(plan.launches.front());
+}
+
 std::string Kernels::key_of(const plan::Tiling& tiling) const {
   std::string all = tiling.to_string();
   for (const plan::Plan& plan : plans(tiling)) {

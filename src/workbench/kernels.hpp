@@ -27,6 +27,9 @@ class Kernels {
   /// Waits for the tiling's kernels. The trial has failed already if they cannot be launched.
   Trial build(const plan::Tiling& tiling);
 
+  /// Of the first launch of a tiling that has been built, if it is a kernel.
+  [[nodiscard]] std::optional<Resources> resources(const plan::Tiling& tiling) const;
+
   /// Changes with the tiling's launches, and with the source and the compiler of its kernels.
   [[nodiscard]] std::string key_of(const plan::Tiling& tiling) const;
   /// Stores a tiling that has been built, with its cubins, and returns the winner's file. Throws an Error if it

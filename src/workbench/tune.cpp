@@ -120,6 +120,8 @@ class Tuner {
     return finalists;
   }
 
+  [[nodiscard]] const Kernels& kernels() const { return kernels_; }
+
   /// The winner's file, or nothing if it cannot be written.
   [[nodiscard]] std::string save(const plan::Tiling& tiling, const std::string& problem_class,
                                  plan::Store& store) const {
@@ -263,6 +265,10 @@ TuneResult tune_op(const plan::Op& op, const DeviceChoice& where, const TuneOpti
     result.reason = "no tiling passed; the first to fail: " +
                     (result.finalists.empty() ? result.trials : result.finalists).front().failure;
     return result;
+  }
+  for (const Trial& finalist : result.finalists) {
+    if (const auto used = tuner.kernels().resources(finalist.tiling))
+      result.resources.emplace(finalist.tiling.to_string(), *used);
   }
   result.best_plan = op.plan(result.finalists.front().tiling, where.card);
   if (!result.problem_class.empty())

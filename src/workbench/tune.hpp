@@ -5,12 +5,14 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "measure/trials.hpp"
 #include "tune/search.hpp"
+#include "workbench/builds.hpp"
 #include "workbench/journal.hpp"
 #include "workbench/subject.hpp"
 
@@ -32,9 +34,10 @@ struct TuneResult {
   std::string problem_class{};
   std::vector<std::string> problems{};  ///< the op's own, then the others of its class
   std::size_t valid_tilings = 0;
-  std::vector<Trial> trials{};     ///< in the order of measurement
-  std::size_t resumed = 0;         ///< how many of the trials an earlier search measured
-  std::vector<Trial> finalists{};  ///< checked and timed again; the winner first, failures last
+  std::vector<Trial> trials{};                   ///< in the order of measurement
+  std::size_t resumed = 0;                       ///< how many of the trials an earlier search measured
+  std::vector<Trial> finalists{};                ///< checked and timed again; the winner first, failures last
+  std::map<std::string, Resources> resources{};  ///< of each finalist's first kernel, by its tiling's text
   plan::Tiling default_tiling{};
   plan::Plan best_plan{};
   std::string stored_in{};  ///< empty if the winner could not be stored

@@ -119,6 +119,13 @@ TEST_F(Explain, PassesACommandToNcuWordForWord) {
   EXPECT_THAT(contents("arguments"), ::testing::EndsWith("\n--\ntrain\ntwo words; $HOME\n--help\n--\n*\n"));
 }
 
+TEST_F(Explain, FiltersACommandsKernelsByName) {
+  install_ncu("");
+  expect_refusal(ridgeline("explain --kernel 'gemm|soft max' -- train"), 2, "no kernel that matches 'gemm|soft max'");
+  EXPECT_THAT(contents("arguments"), ::testing::EndsWith("\n--kernel-name\nregex:gemm|soft max\n--\ntrain\n"));
+  expect_refusal(ridgeline("explain gemm --kernel k"), 2, "--kernel is for -- COMMAND");
+}
+
 TEST_F(Explain, SaysWhyACommandGaveNoProfile) {
   const std::string command = "explain -- train --json";
   expect_refusal(ridgeline(command), 3, "needs ncu");
@@ -229,6 +236,38 @@ TEST(Record, OfASearchHasTheRooflineAndEachTiling) {
   EXPECT_THAT(report::to_html(record),
               ::testing::ContainsRegex("<circle.*<td>tile=64<td>125 us.*<td>tile=8.*out.3. &#60; 0"));
   EXPECT_THAT(report::to_log_entry(record, "today"), HasSubstr("- time: 125 us\n- verdict: 80% of the floor"));
+}
+
+TEST(Record, OfASearchSaysWhichParameterMattered) {
+  const auto trial = [](const char* tiling, double time_us) {
+    return workbench::Trial{.tiling = plan::Tiling::parse(tiling), .times_us = {time_us}};
+  };
+  const workbench::Trial usual = trial("a=1,b=1", 400);
+  const workbench::Trial best = trial("a=2,b=2", 100);
+  const report::Record record = report::to_record(workbench::TuneResult{
+      .subject = small_product(),
+      .trials = {usual, trial("a=2,b=1", 300), trial("a=1,b=2", 125), best},
+      .finalists = {best, usual},
+      .resources = {{"a=2,b=2", {.block = {.threads = 384}, .occupancy = {}, .report = {.spill_store_bytes = 8}}}},
+      .default_tiling = usual.tiling});
+  EXPECT_THAT(report::to_html(record),
+              ::testing::ContainsRegex("4.00x over the default.*b from 1 to 2[^<]*3.00x.*a from 1 to 2[^<]*1.25x.*"
+                                       "<td>384.*8 bytes of spills.*b = 1</text>\n[^\n]*>33%<"));
+}
+
+TEST(Record, OfAProfileLinksItsSummaryToEachKernelAndRemedy) {
+  const report::Record record = report::to_record(workbench::explain_file(profile_path("raw.csv")));
+  const std::string page = report::to_html(record);
+  EXPECT_THAT(page, ::testing::ContainsRegex("#section2\">2. scale_columns</a>[^\n]*href=\"#coalescing\""));
+  int links = 0;
+  for (std::size_t at = page.find("href=\"#"); at != std::string::npos; at = page.find("href=\"#", at + 1), ++links) {
+    EXPECT_THAT(page, HasSubstr("id=\"" + page.substr(at + 7, page.find('>', at) - at - 7)));
+  }
+  EXPECT_GT(links, 9);
+  EXPECT_THAT(page, ::testing::AllOf(HasSubstr("<b>Helps when</b>"), Not(HasSubstr("](")), HasSubstr("L2, ")));
+  for (const report::Plot::Point& point : record.plot.points) {
+    EXPECT_LE(point.flops, point.l2_intensity * record.plot.l2_bytes_per_second);
+  }
 }
 
 TEST(Record, OfAnOpHasItsTrueTimeAndNeverTheProfilers) {

@@ -11,7 +11,8 @@ import ridgeline
 
 COMMAND = Path(ridgeline.__file__).parents[2] / "bin/ridgeline"
 KERNEL = """#include <cuda_bf16.h>
-__global__ void k(const __nv_bfloat16* a, const long long* ids, float scale, __nv_bfloat16* b, long long* big, float* sum) {
+__global__ void k(const __nv_bfloat16* a, const long long* ids, float scale,
+                  __nv_bfloat16* b, long long* big, float* sum) {
   const int i = threadIdx.x;
   b[i % 8 * 4 + i / 8] = scale * float(a[i]);
   big[i] = ids[i] + (1LL << 60);
