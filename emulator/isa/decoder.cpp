@@ -5,8 +5,9 @@
 namespace ridgeline::emulator {
 namespace {
 
-constexpr std::array kFamilies{decode_control, decode_conversion, decode_memory,   decode_collective, decode_barrier,
-                               decode_copy,    decode_matrix,     decode_floating, decode_integer,    decode_bits};
+constexpr std::array kFamilies{decode_control, decode_conversion, decode_memory, decode_collective,
+                               decode_barrier, decode_copy,       decode_matrix, decode_floating,
+                               decode_integer, decode_bits,       decode_wmma};
 
 std::optional<Type> type_named(std::string_view word) {
   static const std::map<std::string_view, Type> types = {

@@ -150,6 +150,7 @@ bool decode_collective(Decoder& d);
 bool decode_barrier(Decoder& d);
 bool decode_copy(Decoder& d);
 bool decode_matrix(Decoder& d);
+bool decode_wmma(Decoder& d);
 
 /// Calls the function that is listed for the opcode, if any.
 bool dispatch(Decoder& d, std::initializer_list<std::pair<std::string_view, void (*)(Decoder&)>> table);

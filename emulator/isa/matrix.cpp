@@ -7,17 +7,6 @@
 namespace ridgeline::emulator {
 namespace {
 
-// Emits an instruction that all 32 lanes must run together.
-template <class Run>
-void emit_aligned(Decoder& d, Run run) {
-  d.ignore({"sync", "aligned"});
-  d.meet(Meeting::warp);
-  d.emit([=](Warp& warp, Mask lanes) {
-    if (lanes != kAllLanes) fault("only lanes %#x run an instruction that needs the whole warp", lanes);
-    run(warp);
-  });
-}
-
 // 8 x 8 elements of 16 bits, row after row, which is also how a register holds them.
 using Matrix = std::array<u16, 64>;
 

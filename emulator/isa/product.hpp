@@ -10,6 +10,17 @@ namespace ridgeline::emulator {
 inline constexpr u32 kProductRows = 16;
 inline constexpr u32 kMostProductColumns = 256;
 
+/// Emits an instruction that all 32 lanes must run together.
+template <class Run>
+void emit_aligned(Decoder& d, Run run) {
+  d.ignore({"sync", "aligned"});
+  d.meet(Meeting::warp);
+  d.emit([=](Warp& warp, Mask lanes) {
+    if (lanes != kAllLanes) fault("only lanes %#x run an instruction that needs the whole warp", lanes);
+    run(warp);
+  });
+}
+
 /// The values of K of a row of A, or of a column of B.
 using Line = std::array<std::byte, 32>;
 

@@ -17,7 +17,7 @@ class Check : public ::testing::Test {
  protected:
   /// A spec that reverses each block's values through shared memory. `middle` is on line 4.
   std::string reversal(std::string_view middle, std::string_view problem = "n = \"2**26\"") {
-    folder_.write("k.cu", fmt::format(R"(__global__ void reverse(const float* in, float* out) {{
+    folder.write("k.cu", fmt::format(R"(__global__ void reverse(const float* in, float* out) {{
   __shared__ float tile[128];
   tile[threadIdx.x] = in[blockIdx.x * 128 + threadIdx.x];
   {}
@@ -26,8 +26,8 @@ class Check : public ::testing::Test {
 __global__ void plain(const float* in, float* out) {{
   out[blockIdx.x * 128 + threadIdx.x] = in[blockIdx.x * 128 + 127 - threadIdx.x];
 }})",
-                                      middle));
-    return folder_.write("k.toml", fmt::format(R"(format = 1
+                                     middle));
+    return folder.write("k.toml", fmt::format(R"(format = 1
 source = "k.cu"
 launch = [{{ kernel = "reverse", grid = ["n // 128"], block = [128], args = ["a", "b"] }}]
 reference = [{{ kernel = "plain", grid = ["n // 128"], block = [128], args = ["a", "b"] }}]
@@ -37,15 +37,14 @@ reference = [{{ kernel = "plain", grid = ["n // 128"], block = [128], args = ["a
 a = {{ type = "f32", shape = ["n"], role = "in" }}
 b = {{ type = "f32", shape = ["n"], role = "out" }}
 )",
-                                               problem));
+                                              problem));
   }
 
   static testing::Finished check(const std::string& arguments) {
     return testing::run_program("ridgeline", "check " + arguments);
   }
 
- private:
-  testing::TemporaryFolder folder_;
+  testing::TemporaryFolder folder;
 };
 
 TEST_F(Check, PassesARightKernelOnASmallProblem) {
@@ -89,6 +88,49 @@ TEST_F(Check, PassesBuiltInTargetsAndAnExample) {
     const testing::Finished finished = check(fmt::format("{} --schedules 1", target));
     EXPECT_EQ(finished.status, 0) << finished.out;
   }
+}
+
+TEST_F(Check, MultipliesWmmaFragmentsOfEachShapeTypeAndLayout) {
+  folder.write("w.cu", R"(#include <mma.h>
+#include <type_traits>
+using namespace nvcuda::wmma;
+template <int M, int N, int K, class Stored, class Sum, bool BY_ROWS, class Operand = Stored>
+__device__ void product(int* errors) {
+  __shared__ Stored a[32 * 48], b[32 * 48];
+  __shared__ Sum c[32 * 48];
+  for (int i = threadIdx.x; i < 32 * 48; i += 32) a[i] = float(i * 7 % 11 - 5), b[i] = float(i * 5 % 7 - 3), c[i] = float(i % 13);
+  __syncthreads();
+  using Layout = std::conditional_t<BY_ROWS, row_major, col_major>;
+  fragment<matrix_a, M, N, K, Operand, Layout> left;
+  fragment<matrix_b, M, N, K, Operand, Layout> right;
+  fragment<accumulator, M, N, K, Sum> sums;
+  load_matrix_sync(left, a, 48);
+  load_matrix_sync(right, b, 48);
+  load_matrix_sync(sums, c, 48, BY_ROWS ? mem_row_major : mem_col_major);
+  mma_sync(sums, left, right, sums);
+  store_matrix_sync(c, sums, 48, BY_ROWS ? mem_row_major : mem_col_major);
+  __syncthreads();
+  const auto at = [](int row, int column) { return BY_ROWS ? row * 48 + column : column * 48 + row; };
+  for (int i = threadIdx.x; i < M * N; i += 32) {
+    float sum = at(i / N, i % N) % 13;
+    for (int k = 0; k < K; ++k) sum += float(a[at(i / N, k)]) * float(b[at(k, i % N)]);
+    atomicAdd(errors, sum != float(c[at(i / N, i % N)]));
+  }
+}
+__global__ void products(int* errors) {
+  product<16, 16, 16, half, float, true>(errors);
+  product<32, 8, 16, half, half, false>(errors + 1);
+  product<8, 32, 16, __nv_bfloat16, float, true>(errors + 2);
+  product<16, 16, 8, float, float, false, precision::tf32>(errors + 3);
+  product<32, 8, 16, signed char, int, true>(errors + 4);
+}
+__global__ void none(int*) {})");
+  const testing::Finished finished = check(folder.write("w.toml", R"(format = 1
+source = "w.cu"
+buffers.errors = { type = "i32", shape = [5], role = "inout", fill = 0 }
+launch = [{ kernel = "products", grid = [1], block = [32], args = ["errors"] }]
+reference = [{ kernel = "none", grid = [1], block = [1], args = ["errors"] }])"));
+  EXPECT_EQ(finished.status, 0) << finished.out << finished.err;
 }
 
 TEST_F(Check, ShrinkingKeepsEdgesAndWhatFollowsFromOtherValues) {
