@@ -54,7 +54,8 @@ constexpr std::array kNewFlags = {Flag{"--from", "FILE.cu", "Write only a spec, 
                                   Flag{"--kernel", "NAME", "Which one, if it has several"},
                                   Flag{"--include", "DIR", "A folder to search for its headers", true},
                                   Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true}, kJson};
-constexpr std::array kJsonOnly = {kJson};
+constexpr std::array kCompareFlags = {
+    Flag{"--max-slowdown", "PERCENT", "Exit with status 1 past this, or if a time is missing"}, kJson};
 
 struct Usage {
   Command command;
@@ -70,7 +71,7 @@ constexpr std::array kUsages = {
     Usage{Command::run, "run", "Compile, check and time a kernel", kRunFlags},
     Usage{Command::tune, "tune", "Find the fastest correct tiling, and store it", kTuneFlags},
     Usage{Command::explain, "explain", "Name each kernel's bottleneck, and the change worth making", kExplainFlags},
-    Usage{Command::compare, "compare", "Say what changed between two results saved with --json", kJsonOnly},
+    Usage{Command::compare, "compare", "Say what changed between two results saved with --json", kCompareFlags},
     Usage{Command::devices, "devices", "List this machine's GPUs, and the cards that plan knows", kDevicesFlags},
     Usage{Command::scaffold, "new", "Write a spec and a kernel to start from", kNewFlags}};
 

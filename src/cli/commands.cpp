@@ -290,7 +290,17 @@ int devices_command(const Arguments& arguments) {
 
 int compare_command(const Arguments& arguments) {
   if (arguments.operands.size() != 2) throw InputError("compare takes two files, BEFORE.json and AFTER.json.");
-  return finish(arguments, workbench::compare_files(arguments.operands[0], arguments.operands[1]), Status::ok);
+  constexpr double kPercent = 100;
+  const auto limit = targets::integer_flag(arguments.options, "--max-slowdown", 0, kMaxInteger);
+  const workbench::Comparison result = workbench::compare_files(arguments.operands[0], arguments.operands[1]);
+  Status status = Status::ok;
+  for (const workbench::Difference& difference : result.differences) {
+    if (!limit || !is_regression(difference, *limit / kPercent)) continue;
+    log(fmt::format("ridgeline: {} {}.", base::in_quotes(difference.name),
+                    difference.after_us ? fmt::format("is more than {}% slower", *limit) : "has no time"));
+    status = Status::wrong;
+  }
+  return finish(arguments, result, status);
 }
 
 int dispatch(std::span<const std::string> words, std::span<const targets::Target> targets) {

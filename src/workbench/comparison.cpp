@@ -172,6 +172,12 @@ std::vector<std::vector<std::size_t>> find_partners(const Saved& before, const S
 
 }  // namespace
 
+bool is_regression(const Difference& difference, double share) {
+  if (!difference.after_us) return difference.changes != std::vector<std::string>{"gone"};
+  return difference.before_us && difference.trend != Trend::within_noise &&
+         *difference.after_us > *difference.before_us * (1 + share);
+}
+
 Comparison compare_files(const std::string& before, const std::string& after) {
   const Saved first = read_saved(before);
   const Saved second = read_saved(after);

@@ -30,6 +30,10 @@ struct Comparison {
   std::vector<Difference> differences;
 };
 
+/// Whether the later time is missing, though the kernel is not gone, or is longer by more than `share` of the earlier
+/// one and not within the noise.
+bool is_regression(const Difference& difference, double share);
+
 /// The files hold what `run`, `tune` or `explain` printed with --json. Throws an InputError if they do not, or if only
 /// one of them is of a profile.
 Comparison compare_files(const std::string& before, const std::string& after);

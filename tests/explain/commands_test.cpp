@@ -119,6 +119,23 @@ TEST_F(Explain, PassesACommandToNcuWordForWord) {
   EXPECT_THAT(contents("arguments"), ::testing::EndsWith("\n--\ntrain\ntwo words; $HOME\n--help\n--\n*\n"));
 }
 
+TEST_F(Explain, CompareCanFailAJob) {
+  const auto saved = [&](const char* name, const char* times) {
+    return write(name, fmt::format(R"({{"op": "k", "status": "ok"{}}})", times));
+  };
+  const std::string before = saved("a.json", R"(, "time_us": 100, "min_us": 99, "max_us": 101)");
+  for (const auto& [times, status] : {std::pair(R"(, "time_us": 106, "min_us": 105, "max_us": 107)", 1),
+                                      {R"(, "time_us": 104, "min_us": 103, "max_us": 105)", 0},
+                                      {R"(, "time_us": 106, "min_us": 100, "max_us": 107)", 0},
+                                      {R"(, "time_us": 106)", 1},
+                                      {R"(, "time_us": 50)", 0},
+                                      {"", 1}}) {
+    const std::string command = fmt::format("compare {} {}", before, saved("b.json", times));
+    EXPECT_EQ(ridgeline(command + " --max-slowdown 5").status, status) << times;
+    EXPECT_EQ(ridgeline(command).status, 0);
+  }
+}
+
 TEST_F(Explain, FiltersACommandsKernelsByName) {
   install_ncu("");
   expect_refusal(ridgeline("explain --kernel 'gemm|soft max' -- train"), 2, "no kernel that matches 'gemm|soft max'");
