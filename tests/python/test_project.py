@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 import ridgeline
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ("benchmarks", "docs", "examples", "tests")
+FOLDERS = ("benchmarks", "docs", "examples", "skills", "tests")
 PAGES = sorted([*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (ROOT / folder).rglob("*.md"))])
 
 
