@@ -7,52 +7,10 @@
 #include <span>
 
 #include "base/files.hpp"
+#include "compile/elf.hpp"
 
 namespace ridgeline::emulator {
 namespace {
-
-class Elf {
- public:
-  explicit Elf(const void* image) : bytes_(static_cast<const char*>(image)), header_(load<Elf64_Ehdr>(image)) {}
-
-  // The tables of sections and of segments come last.
-  [[nodiscard]] std::string_view image() const {
-    return {bytes_, std::max(header_.e_shoff + u64{header_.e_shnum} * header_.e_shentsize,
-                             header_.e_phoff + u64{header_.e_phnum} * header_.e_phentsize)};
-  }
-
-  // .nv.info is a list of records: a format, an attribute, and 16 bits that are a value or the size of what follows.
-  [[nodiscard]] std::map<std::string, u32> registers() const {
-    constexpr char kSized = 4;
-    constexpr char kRegisterCount = 0x2f;
-    const Elf64_Shdr info = section(".nv.info");
-    const Elf64_Shdr symbols = section(".symtab");
-    std::map<std::string, u32> counts;
-    for (u64 at = info.sh_offset; at < info.sh_offset + info.sh_size;) {
-      const char* const record = bytes_ + at;
-      at += 4 + (record[0] == kSized ? load<u16>(record + 2) : 0);
-      if (record[1] != kRegisterCount) continue;
-      const auto symbol = load<Elf64_Sym>(bytes_ + symbols.sh_offset + load<u32>(record + 4) * sizeof(Elf64_Sym));
-      counts[bytes_ + section(symbols.sh_link).sh_offset + symbol.st_name] = load<u32>(record + 8);
-    }
-    return counts;
-  }
-
- private:
-  [[nodiscard]] Elf64_Shdr section(u32 index) const {
-    return load<Elf64_Shdr>(bytes_ + header_.e_shoff + u64{index} * header_.e_shentsize);
-  }
-
-  [[nodiscard]] Elf64_Shdr section(std::string_view name) const {
-    for (u32 index = 0; index < header_.e_shnum; ++index) {
-      if (name == bytes_ + section(header_.e_shstrndx).sh_offset + section(index).sh_name) return section(index);
-    }
-    return {};
-  }
-
-  const char* bytes_;
-  Elf64_Ehdr header_;
-};
 
 /// Without its parameters.
 std::string demangled(const std::string& name) {
@@ -68,9 +26,9 @@ std::string demangled(const std::string& name) {
 
 Library::Library(const void* image) : ptx_(static_cast<const char*>(image)) {
   if (ptx_.starts_with(ELFMAG)) {
-    file_ = base::environment("RIDGELINE_PTX") + "/" + base::digest(Elf(image).image()) + ".ptx";
+    cubin_ = compile::cubin_at(image);
+    file_ = base::environment("RIDGELINE_PTX") + "/" + base::digest(cubin_) + ".ptx";
     ptx_ = base::read_file(file_).value_or("");
-    registers_ = Elf(image).registers();
     if (ptx_.empty()) fault("%s, the cubin's PTX, is missing; set RIDGELINE_PTX to a folder", file_.c_str());
   } else if (!ptx_.starts_with(".version")) {
     fault("the emulator loads only cubins, and PTX that starts with .version");
@@ -112,7 +70,8 @@ Kernel* Library::kernel(const std::string& name) {
   Kernel& kernel = kernels_[name];
   if (kernel.function != nullptr) return &kernel;
   kernel.function = &found->second;
-  kernel.registers = registers_.contains(name) ? registers_.at(name) : kRegistersOfPtx;
+  kernel.registers = cubin_.empty() ? kRegistersOfPtx
+                                    : compile::read_kernel(cubin_, name, arch::find_architecture(90)).report.registers;
   kernel.program.title = demangled(name);
   kernel.program.ptx_file = file_;
   decode_kernel(syntax_, globals_, found->second, kernel.program);

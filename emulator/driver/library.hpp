@@ -33,10 +33,10 @@ class Library {
   void initialise(const Variable& variable) const;
 
   std::string file_;
+  std::string cubin_;  ///< empty if PTX was loaded
   std::string ptx_;
   Syntax syntax_;
   Globals globals_;
-  std::map<std::string, u32> registers_;
   std::map<std::string, Kernel> kernels_;
 };
 

@@ -16,11 +16,11 @@ constexpr std::string_view kFormatLine = "ridgeline cubin 2";
 
 enum CubinField : std::size_t { kLabel, kImage, kLog, kName, kFirstSymbol };
 
+}  // namespace
+
 std::string_view image_of(const Cubin& cubin) {
   return {reinterpret_cast<const char*>(cubin.image.data()), cubin.image.size()};
 }
-
-}  // namespace
 
 std::string encode_cubin(std::string_view label, const Cubin& cubin) {
   std::vector<std::string_view> fields{label, image_of(cubin), cubin.log, cubin.mangled_name};

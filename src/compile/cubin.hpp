@@ -23,6 +23,8 @@ struct Cubin {
   bool operator==(const Cubin&) const = default;
 };
 
+std::string_view image_of(const Cubin& cubin);
+
 /// Compressed, with a version and a checksum.
 std::string encode_cubin(std::string_view label, const Cubin& cubin);
 /// Nothing if the bytes are damaged, of another version or encoded under another label.

@@ -92,7 +92,8 @@ std::optional<std::string_view> first_error(std::string_view log) {
 std::vector<std::string> flaws(const Report& report) {
   std::vector<std::string> found;
   if (report.spill_bytes() > 0) found.push_back(fmt::format("{} bytes of spills", report.spill_bytes()));
-  if (report.stack_bytes > 0) found.push_back(fmt::format("{} bytes of stack", report.stack_bytes));
+  if (report.stack_bytes > 0)
+    found.push_back(fmt::format("{} bytes of stack{}", report.stack_bytes, report.hides_spills ? " or spills" : ""));
   if (report.serialised_wgmma) found.emplace_back("serialised wgmma");
   if (report.ignored_setmaxnreg) found.emplace_back("ignored setmaxnreg");
   return found;

@@ -18,6 +18,7 @@ struct Report {
   std::size_t static_shared_bytes = 0;
   bool serialised_wgmma = false;  ///< each wgmma waits for the one before (warnings such as C7510 and C7511)
   bool ignored_setmaxnreg = false;
+  bool hides_spills = false;  ///< They are part of the stack, and were not counted apart.
 
   [[nodiscard]] std::size_t spill_bytes() const { return spill_store_bytes + spill_load_bytes; }
   bool operator==(const Report&) const = default;
