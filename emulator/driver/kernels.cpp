@@ -1,5 +1,6 @@
 // Loading kernels, and launching them within Hopper's limits.
 #include <algorithm>
+#include <map>
 #include <span>
 
 #include "arch/occupancy.hpp"
@@ -24,6 +25,8 @@ std::optional<Dim3> directive(const Kernel& kernel, std::string_view name) {
   std::ranges::copy(found->second, values.begin());
   return values;
 }
+
+Dim3 largest_block(const Kernel& kernel) { return directive(kernel, ".maxntid").value_or(Dim3{1024, 1, 1}); }
 
 u32 blocks_per_sm(const Kernel& kernel, u64 threads, u64 dynamic_shared_bytes) {
   if (dynamic_shared_bytes > kernel.most_dynamic_shared_bytes) return 0;
@@ -73,7 +76,7 @@ CUresult plan_launch(const Kernel& kernel, const CUlaunchConfig& config, Launch&
     if (launch.grid[axis] - 1 >= kLargestGrid[axis] || launch.block[axis] - 1 >= kLargestBlock[axis])
       return CUDA_ERROR_INVALID_VALUE;
   }
-  if (volume(launch.block) > volume(directive(kernel, ".maxntid").value_or(Dim3{1024, 1, 1})) ||
+  if (volume(launch.block) > volume(largest_block(kernel)) ||
       launch.block != directive(kernel, ".reqntid").value_or(launch.block) ||
       launch.dynamic_shared_bytes > kernel.most_dynamic_shared_bytes) {
     return CUDA_ERROR_INVALID_VALUE;
@@ -142,10 +145,14 @@ CUresult cuKernelGetFunction(CUfunction* pFunc, CUkernel kernel) {
 
 CUresult cuKernelGetAttribute(int* pi, CUfunction_attribute attrib, CUkernel kernel, CUdevice /*dev*/) {
   const Kernel& state = kernel_of(kernel);
-  if (attrib != CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES && attrib != CU_FUNC_ATTRIBUTE_NUM_REGS)
-    return CUDA_ERROR_NOT_SUPPORTED;
-  const u64 static_bytes = round_up(state.program.static_shared_bytes, state.program.dynamic_shared_alignment);
-  *pi = static_cast<int>(attrib == CU_FUNC_ATTRIBUTE_NUM_REGS ? state.registers : static_bytes);
+  const std::map<CUfunction_attribute, u64> attributes = {
+      {CU_FUNC_ATTRIBUTE_NUM_REGS, state.registers},
+      {CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+       round_up(state.program.static_shared_bytes, state.program.dynamic_shared_alignment)},
+      {CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, 0},  // PTX has no spills.
+      {CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, volume(largest_block(state))}};
+  if (!attributes.contains(attrib)) return CUDA_ERROR_NOT_SUPPORTED;
+  *pi = static_cast<int>(attributes.at(attrib));
   return CUDA_SUCCESS;
 }
 

@@ -45,6 +45,8 @@ class Decoder {
 
   Decoder(const Syntax& syntax, const Globals& globals, Program& program)
       : syntax_(syntax), globals_(globals), program_(program) {}
+
+  [[nodiscard]] u64 parameters_address() const { return std::bit_cast<u64>(program_.parameter_memory); }
   void kernel(const Function& function);
 
   /// The opcode without its modifiers.

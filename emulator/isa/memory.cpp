@@ -161,6 +161,10 @@ void convert_address(Decoder& d) {
   u64 window = space == Space::shared || space == Space::cluster ? kSharedWindow : 0;
   if (space == Space::local) window = kLocalWindow;
   d.take("u64");
+  if (space == Space::param && to_generic) {
+    // LLVM may keep only 32 bits of such an address.
+    return map<u64, u64>(d, [start = d.parameters_address()](u64 address) { return start + u32(address - start); });
+  }
   map<u64, u64>(d, [=](u64 address) { return to_generic ? address + window : address - window; });
 }
 
