@@ -19,6 +19,10 @@ add_custom_command(OUTPUT kernels.stamp
 add_custom_target(ridgeline_kernels ALL DEPENDS kernels.stamp)
 
 configure_file("${PROJECT_SOURCE_DIR}/src/spec/reference.py" "${RIDGELINE_RESOURCES}/reference.py" COPYONLY)
+foreach(language IN ITEMS triton cutile cute)
+  configure_file("${PROJECT_SOURCE_DIR}/examples/python/${language}_start.py"
+    "${RIDGELINE_RESOURCES}/starts/${language}_start.py" COPYONLY)
+endforeach()
 
 # Whatever compiles kernels also wants the program that lets it use all cores.
 add_executable(ridgeline-compile "${PROJECT_SOURCE_DIR}/src/ship/compile.cpp")

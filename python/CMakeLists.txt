@@ -19,7 +19,7 @@ target_link_options(ridgeline_binding PRIVATE "LINKER:--version-script=${CMAKE_C
 # A library of its own, so that a server loads none of the workbench.
 file(GLOB sources CONFIGURE_DEPENDS workbench/*.cpp)
 add_library(ridgeline_workbench_binding MODULE ${sources})
-target_link_libraries(ridgeline_workbench_binding PRIVATE ridgeline_workbench)
+target_link_libraries(ridgeline_workbench_binding PRIVATE ridgeline_commands)
 ridgeline_unite(ridgeline_workbench_binding)
 target_link_options(ridgeline_workbench_binding PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/workbench/exports.map")

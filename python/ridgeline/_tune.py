@@ -1,32 +1,15 @@
 """Checks, times and searches the tilings of any callable that launches kernels."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import torch
 
+from ._buffers import TYPES, bounds, decoy, halves, view
 from ._errors import Error, InputError
 from ._tilings import Tiling, Tilings, name_tilings, text_of
 from ._workbench import Message, ask
-
-_TYPES = {
-    torch.float64: "f64",
-    torch.float32: "f32",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float8_e4m3fn: "e4m3",
-    torch.float8_e5m2: "e5m2",
-    torch.int64: "i64",
-    torch.int32: "i32",
-    torch.int16: "i16",
-    torch.int8: "i8",
-    torch.uint8: "u8",
-    torch.bool: "u8",
-}
-_BOUNDS = ("absolute", "relative", "rms", "l2")
 
 
 @dataclass(frozen=True)
@@ -48,13 +31,6 @@ class TuneResult:
     checked_against: str
 
 
-def _view(address: int, like: torch.Tensor) -> torch.Tensor:
-    """The workbench's memory as a packed tensor with the shape and dtype of `like`."""
-    interface = {"shape": (like.nbytes,), "typestr": "|u1", "data": (address, False), "version": 2}
-    memory = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=like.device)
-    return memory.view(like.dtype).view(like.shape)
-
-
 def _describe(groups: dict[str, Sequence[torch.Tensor]], device: torch.device) -> list[Message]:
     buffers = []
     for (argument, tensors), role in zip(groups.items(), ("in", "inout", "out"), strict=True):
@@ -62,9 +38,9 @@ def _describe(groups: dict[str, Sequence[torch.Tensor]], device: torch.device) -
             name = f"{argument}[{index}]"
             if tensor.device != device or not tensor.is_cuda:
                 raise InputError(f"{name} is on {tensor.device}; all tensors must be on one CUDA device.")
-            if tensor.dtype not in _TYPES or not tensor.is_contiguous() or tensor.numel() == 0:
+            if tensor.dtype not in TYPES or not tensor.is_contiguous() or tensor.numel() == 0:
                 raise InputError(f"{name} must be contiguous, not empty, and of a real or signed dtype, or uint8.")
-            buffers.append({"name": name, "type": _TYPES[tensor.dtype], "shape": tensor.shape, "role": role})
+            buffers.append({"name": name, "type": TYPES[tensor.dtype], "shape": tensor.shape, "role": role})
     return buffers
 
 
@@ -74,24 +50,6 @@ def _expected(answer: torch.Tensor | Sequence[torch.Tensor], checked: Sequence[t
     if given != wanted:
         raise InputError(f"reference returns the shapes {given}; it must return those of inouts and outputs, {wanted}.")
     return [value.to(checked[0].device) for value in values]
-
-
-def _halves(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(torch.int64).reshape(-1, 1).contiguous().view(torch.int32)
-
-
-def _decoy(tensor: torch.Tensor) -> torch.Tensor:
-    """Other values that are as valid: halving keeps signs, order and range. Integers may be indices, so they stay."""
-    return tensor / 2 if tensor.is_floating_point() and tensor.itemsize > 1 else tensor
-
-
-def _bounds(tolerance: float | Mapping[str, float] | None) -> list[float]:
-    if isinstance(tolerance, Mapping) and not set(tolerance) <= set(_BOUNDS):
-        raise InputError(f"tolerance has the keys {list(tolerance)}; it may have {', '.join(_BOUNDS)}.")
-    bounds = list(tolerance.values()) if isinstance(tolerance, Mapping) else [tolerance or 0]
-    if not all(0 <= bound < math.inf for bound in bounds):
-        raise InputError(f"tolerance is {tolerance}; it must be finite, and cannot be negative.")
-    return bounds
 
 
 @torch.no_grad()
@@ -120,31 +78,30 @@ def tune(
         raise InputError("there is nothing to check; give outputs or inouts.")
     if budget < 1 or seed < 0:
         raise InputError("budget must be 1 or more, and seed cannot be negative.")
-    is_exact = not any(_bounds(tolerance))
+    is_exact = not any(bounds(tolerance))
     device = checked[0].device
     buffers = _describe({"inputs": inputs, "inouts": inouts, "outputs": outputs}, device)
     named = name_tilings(tilings)
     expected = [] if reference is None else _expected(reference(*(tensor.clone() for tensor in given)), checked)
     for index, tensor in enumerate(checked):
-        # The check works in float64, which cannot tell all 64-bit integers apart, so it is shown their halves.
         if is_exact and tensor.dtype == torch.int64 and not (expected and expected[index].is_floating_point()):
             buffers[len(inputs) + index] |= {"type": "i32", "shape": (*tensor.shape, 2)}
-            expected[index : index + 1] = map(_halves, expected[index : index + 1])
+            expected[index : index + 1] = map(halves, expected[index : index + 1])
     expected = [value.double() for value in expected]
 
     def write(addresses: Sequence[int], sources: Iterable[torch.Tensor]) -> None:
         torch.cuda.synchronize()
         for address, source in zip(addresses, sources, strict=True):
-            _view(address, source).copy_(source)
+            view(address, source).copy_(source)
         torch.cuda.synchronize()
 
     def serve(message: Message) -> None:
         if message["verb"] == "fill":
-            write(message["addresses"][: len(given)], map(_decoy, given) if message["is_decoy"] else given)
+            write(message["addresses"][: len(given)], map(decoy, given) if message["is_decoy"] else given)
         elif message["verb"] == "expect":
             write(message["addresses"][len(inputs) :], expected)
         elif message["verb"] == "launch":
-            tensors = list(map(_view, message["addresses"], [*given, *outputs]))
+            tensors = list(map(view, message["addresses"], [*given, *outputs]))
             with torch.cuda.stream(torch.cuda.ExternalStream(message["stream"])):
                 launch(*tensors, **named[message["tiling"]])
         elif verbose:

@@ -11,8 +11,8 @@ from . import _errors
 
 Message = dict[str, Any]
 
-_DONE, _FAILED, _INTERRUPTED = range(3)
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
+_MAX_REASON = 1000
 
 
 @cache
@@ -22,29 +22,35 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def ask(verb: str, request: Message, serve: Callable[[Message], None] = print) -> Any:  # noqa: ANN401
+def reason_of(error: BaseException) -> str:
+    """One line, with the exception's class unless it is one of Ridgeline's."""
+    text = str(error) if isinstance(error, _errors.Error) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:_MAX_REASON].encode(errors="replace").decode()
+
+
+def ask(verb: str, request: Message, serve: Callable[[Message], object] = print) -> Any:  # noqa: ANN401
     """`serve` does what the workbench asks meanwhile. In a search, its exceptions fail one tiling each.
 
     python/workbench/messages.hpp lists the verbs.
     """
     last: Message = {}
     interrupts: list[BaseException] = []
+    reply = ctypes.create_string_buffer(0)
 
-    def answer(text: bytes, failure: int | None, capacity: int) -> int:
+    def answer(text: bytes) -> int | None:
+        nonlocal reply
         try:
             message = json.loads(text)
-            if message["verb"] == "finish":
-                last.update(message)
-            else:
-                serve(message)
+            result = last.update(message) if message["verb"] == "finish" else serve(message)
+            encoded = json.dumps({"result": result}, allow_nan=False)
         except Exception as error:
-            reason = " ".join(f"{type(error).__name__}: {error}".split()).encode(errors="replace")[:capacity]
-            ctypes.memmove(failure or 0, reason, len(reason))
-            return _FAILED
+            kind = "InputError" if isinstance(error, _errors.InputError) else "Error"
+            encoded = json.dumps({"error": kind, "reason": reason_of(error)})
         except BaseException as interrupt:
             interrupts.append(interrupt)
-            return _INTERRUPTED
-        return _DONE
+            return None
+        reply = ctypes.create_string_buffer(encoded.encode())
+        return ctypes.addressof(reply)
 
     _library().ridgeline_ask(verb.encode(), json.dumps(request).encode(), _Callback(answer))
     if interrupts:

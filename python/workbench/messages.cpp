@@ -12,8 +12,6 @@
 namespace ridgeline::from_python {
 namespace {
 
-enum Answer : int { kDone, kFailed, kInterrupted };
-
 std::string text_of(const Json& message) { return message.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 plan::Tolerance read_tolerance(const Json& given, DataType type) {
@@ -29,6 +27,8 @@ plan::Tolerance read_tolerance(const Json& given, DataType type) {
 Json answer(const char* verb, const char* request, Callback callback) {
   const std::map<std::string_view, Json (*)(const Json&, Callback)> verbs{
       {"tune", tune},
+      {"command", command},
+      {"read_cubin", read_cubin},
       {"compare", compare},
       {"count_copies", count_copies},
       {"enqueue_ordinary_kernel", enqueue_ordinary_kernel},
@@ -50,13 +50,21 @@ Json answer(const char* verb, const char* request, Callback callback) {
 
 }  // namespace
 
-void tell(Callback callback, const Json& message) {
-  constexpr std::size_t kMaxFailureBytes = 512;
-  std::array<char, kMaxFailureBytes> failure{};
-  const int answer = callback(text_of(message).c_str(), failure.data(), failure.size() - 1);
-  if (answer == kFailed) throw Error(failure.data());
+Json tell(Callback callback, const Json& message) {
+  const char* const text = callback(text_of(message).c_str());
   // The search outlives an Error, and nothing else.
-  if (answer != kDone) throw std::runtime_error("interrupted");
+  if (text == nullptr) throw std::runtime_error("interrupted");
+  Json reply = Json::parse(text);
+  if (!reply.contains("error")) return std::move(reply.at("result"));
+  const std::string reason = reply.at("reason");
+  if (reply.at("error") == "InputError") throw InputError(reason);
+  throw Error(reason);
+}
+
+std::vector<std::uintptr_t> numbers(plan::Addresses addresses) {
+  std::vector<std::uintptr_t> all;
+  for (const void* address : addresses) all.push_back(reinterpret_cast<std::uintptr_t>(address));
+  return all;
 }
 
 plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
@@ -72,7 +80,7 @@ plan::Buffer read_buffer(const Json& described, const Json& tolerance) {
 
 /// The last message is "finish", with the result, or else with the class and the text of an error.
 extern "C" void ridgeline_ask(const char* verb, const char* request, Callback callback) {
-  callback(text_of(answer(verb, request, callback)).c_str(), nullptr, 0);
+  callback(text_of(answer(verb, request, callback)).c_str());
 }
 
 }  // namespace ridgeline::from_python

@@ -7,12 +7,6 @@
 namespace ridgeline::from_python {
 namespace {
 
-std::vector<std::uintptr_t> numbers(plan::Addresses addresses) {
-  std::vector<std::uintptr_t> all;
-  for (const void* address : addresses) all.push_back(reinterpret_cast<std::uintptr_t>(address));
-  return all;
-}
-
 class CallableOp final : public plan::Op {
  public:
   CallableOp(const Json& request, Callback callback)

@@ -114,6 +114,11 @@ Exit Process::kill() {
 }
 
 // Unlike pipes, files never fill, so nobody has to read while the program runs.
+std::string python_program() {
+  const std::string chosen = environment("RIDGELINE_PYTHON");
+  return chosen.empty() ? "python3" : chosen;
+}
+
 Exit run_process(std::vector<std::string> command, std::string_view input, const Bounds& bounds, const Watcher& watcher,
                  std::vector<std::string> settings) {
   const MemoryFile in(input);

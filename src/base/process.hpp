@@ -66,6 +66,9 @@ class Process {
   pid_t id_ = 0;
 };
 
+/// $RIDGELINE_PYTHON, else python3.
+std::string python_program();
+
 /// Receives the whole lines that the program has added to its standard output, on another thread while it runs.
 using Watcher = std::function<void(std::string_view lines)>;
 

@@ -50,10 +50,12 @@ constexpr std::array kExplainFlags = {
     kJson,
     Flag{"--worker", "", ""}};
 constexpr std::array kDevicesFlags = {Flag{"--probe", "", "Measure and store the first GPU's roofs"}, kJson};
-constexpr std::array kNewFlags = {Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
+constexpr std::array kNewFlags = {Flag{"--language", "NAME", "cuda, triton, cutile or cute (cuda)"},
+                                  Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
                                   Flag{"--kernel", "NAME", "Which one, if it has several"},
                                   Flag{"--include", "DIR", "A folder to search for its headers", true},
-                                  Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true}, kJson};
+                                  Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true},
+                                  kJson};
 constexpr std::array kCompareFlags = {
     Flag{"--max-slowdown", "PERCENT", "Exit with status 1 past this, or if a time is missing"}, kJson};
 
@@ -112,7 +114,7 @@ std::string help_of(const CLI::App& app, std::span<const std::string> words, con
     for (const auto& target : targets) {
       if (lists_all || is_named(target)) text += flag_help(target.name, target.flags);
     }
-    if (lists_all) text += flag_help("A spec", kSpecFlags);
+    if (lists_all) text += flag_help("A spec or a .py file", kSpecFlags);
   }
   return text + "Exit status: 0 done; 1 a wrong result or no valid tiling; 2 bad input; 3 skipped for lack of a GPU.\n";
 }
@@ -133,7 +135,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
     command->callback([&arguments, &usage] { arguments.command = usage.command; });
     add_flags(*command, usage.flags, "Options", arguments.options);
     if (usage.command == Command::scaffold) {
-      command->add_option("NAME", arguments.target, "Of NAME.toml and NAME.cu")->type_name("");
+      command->add_option("NAME", arguments.target, "Of NAME.toml and NAME.cu, or of NAME.py")->type_name("");
     } else if (usage.command == Command::compare) {
       command->add_option("FILES", arguments.operands, "BEFORE.json AFTER.json")->type_name("");
     } else if (usage.command != Command::devices) {
@@ -171,7 +173,7 @@ std::string target_names(std::span<const targets::Target> targets) {
   for (const targets::Target& target : targets) {
     names.append(names.empty() ? "" : ", ").append(target.name);
   }
-  return names + ", a .toml spec or a T1 .json";
+  return names + ", a .toml spec, a T1 .json or a .py file";
 }
 
 }  // namespace ridgeline::cli

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "cli/arguments.hpp"
 #include "cli/outputs.hpp"
+#include "cli/python.hpp"
 #include "cli/scaffold.hpp"
 #include "gpu/device.hpp"
 #include "measure/sanitizer.hpp"
@@ -74,7 +75,19 @@ void allow_problem_flags(const Arguments& arguments, std::span<const targets::Fl
   }
 }
 
-std::unique_ptr<plan::Op> make_op(const Arguments& arguments, std::span<const targets::Target> targets) {
+/// What a command is carried out with.
+struct Context {
+  std::span<const std::string> words;
+  std::span<const targets::Target> targets;
+  const Host& host;
+};
+
+std::unique_ptr<plan::Op> make_op(const Arguments& arguments, const Context& context) {
+  const auto targets = context.targets;
+  if (is_python_file(arguments.target)) {
+    allow_problem_flags(arguments, kSpecFlags);
+    return context.host.read_python(arguments);
+  }
   if (spec::is_spec_file(arguments.target)) {
     allow_problem_flags(arguments, kSpecFlags);
     return spec::make_op(
@@ -119,15 +132,18 @@ workbench::RunOptions run_options(const targets::FlagValues& flags) {
 }
 
 int run_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op) {
-  const auto result = workbench::run_op(op, run_options(arguments.options), log);
+  workbench::RunOptions options = run_options(arguments.options);
+  options.times_reference = true;
+  const auto result = workbench::run_op(op, options, log);
   return finish(arguments, outputs, result, result.status);
 }
 
 /// Without a problem's flags, the target's own problem would take the emulator hours.
-std::unique_ptr<plan::Op> make_small_op(const Arguments& arguments, std::span<const targets::Target> targets) {
+std::unique_ptr<plan::Op> make_small_op(const Arguments& arguments, const Context& context) {
+  const auto targets = context.targets;
   Arguments small = arguments;
   const auto target = std::ranges::find(targets, arguments.target, &targets::Target::name);
-  if (!arguments.problem.empty()) return make_op(arguments, targets);
+  if (!arguments.problem.empty()) return make_op(arguments, context);
   if (target != targets.end() && !target->small_problems.empty()) {
     small.problem = target->small_problems.front();
   } else if (spec::is_spec_file(arguments.target)) {
@@ -136,40 +152,44 @@ std::unique_ptr<plan::Op> make_small_op(const Arguments& arguments, std::span<co
       small.problem["--set"] = sizes;
     }
   }
-  return make_op(small, targets);
+  return make_op(small, context);
 }
 
-int check_command(const Arguments& arguments, std::span<const targets::Target> targets) {
+int check_command(const Arguments& arguments, const Context& context) {
   const targets::FlagValues& flags = arguments.options;
   workbench::CheckOptions options{.changes = run_options(flags).changes};
   options.schedules = targets::integer_flag(flags, "--schedules", 1, kMaxInteger).value_or(options.schedules);
   if (const auto seconds = targets::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds))
     options.time_limit = std::chrono::seconds(*seconds);
   workbench::load_emulator();
-  const auto result = workbench::check_op(*make_small_op(arguments, targets), options, log);
+  const auto result = workbench::check_op(*make_small_op(arguments, context), options, log);
   return finish(arguments, result, result.status);
 }
 
-/// This program's `tune` again, with the same arguments and one flag more.
-std::vector<std::string> tune_again(std::string program, std::span<const std::string> words, const std::string& flag) {
-  std::vector<std::string> command{std::move(program)};
-  std::ranges::copy_if(words, std::back_inserter(command), [](const std::string& word) { return word != "--"; });
+/// `command` with the same arguments as this program, and one flag more.
+std::vector<std::string> again(std::vector<std::string> command, const Context& context, const std::string& flag) {
+  std::ranges::copy_if(context.words, std::back_inserter(command),
+                       [](const std::string& word) { return word != "--"; });
   command.push_back(flag);
   return command;
 }
 
-workbench::TuneOptions tune_options(const targets::FlagValues& flags, std::span<const std::string> words) {
+workbench::TuneOptions tune_options(const targets::FlagValues& flags, const Context& context) {
   workbench::TuneOptions options{
       .search = search_options(flags),
       .journals = flags.contains("--fresh") ? "" : base::cache_folder() / "measurements",
       .time_limit = std::chrono::seconds(
           targets::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds).value_or(kDefaultTimeLimitSeconds))};
-  if (flags.contains("--sanitize"))
-    options.sanitize = measure::Sanitizer(tune_again(base::loaded_binary(), words, "--sanitized"));
+  if (flags.contains("--sanitize")) {
+    // To compute-sanitizer, /proc/self/exe is itself.
+    const std::vector<std::string> program =
+        context.host.read_python ? context.host.program : std::vector{base::loaded_binary().string()};
+    options.sanitize = measure::Sanitizer(again(program, context, "--sanitized"));
+  }
   return options;
 }
 
-int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op, std::span<const std::string> words) {
+int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op, const Context& context) {
   const targets::FlagValues& flags = arguments.options;
   if (flags.contains("--worker")) {
     measure::serve_trials(op);
@@ -179,12 +199,12 @@ int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& o
     measure::run_sanitized(op, plan::Tiling::parse(flags.at("--sanitized")));
     return kDone;
   }
-  const workbench::TuneOptions options = tune_options(flags, words);
+  const workbench::TuneOptions options = tune_options(flags, context);
   const workbench::DeviceChoice where = workbench::choose_device(op);
   const std::filesystem::path lock =
       where.status == Status::ok ? base::cache_folder() / "locks" / gpu::devices().front().pci_bus_id : "";
   const auto trials =
-      measure::isolated_trials(tune_again("/proc/self/exe", words, "--worker"), options.time_limit, lock);
+      measure::isolated_trials(again(context.host.program, context, "--worker"), options.time_limit, lock);
   const auto result = workbench::tune_op(op, where, options, *trials, plan::Store::shared(), log);
   if (outputs.wants("--results") && !result.trials.empty()) outputs.write("--results", report::to_t4(result));
   if (outputs.wants("--export") && result.status == Status::ok) outputs.write("--export", report::to_header(result));
@@ -200,7 +220,9 @@ std::string for_a_shell(std::string_view word) {
 int new_command(const Arguments& arguments) {
   targets::FlagValues flags = arguments.options;
   const bool has_source = flags.contains("--from");
-  if (!has_source && flags.size() > flags.count("--json"))
+  const bool has_language = flags.contains("--language");
+  if (has_source && has_language) throw InputError("--from takes CUDA, so it takes no --language.");
+  if (!has_source && flags.size() > flags.count("--json") + flags.count("--language"))
     throw InputError("--kernel, --include and --define need --from FILE.cu.");
   const auto list = [&](const char* flag) {
     std::vector<std::string> values;
@@ -208,15 +230,16 @@ int new_command(const Arguments& arguments) {
     return values;
   };
   const spec::Origin origin{flags["--from"], list("--include"), list("--define")};
-  const std::string spec =
-      has_source ? write_skeleton(arguments.target, origin, flags["--kernel"]) : write_scaffold(arguments.target);
+  const std::string spec = has_source ? write_skeleton(arguments.target, origin, flags["--kernel"])
+                                      : write_scaffold(arguments.target, has_language ? flags["--language"] : "cuda");
   if (flags.contains("--json")) {
     print(report::new_spec_json(spec));
   } else if (has_source) {
     print(fmt::format("Wrote {}. Correct the guesses that its comments mark, and then: ridgeline check {}\n", spec,
                       for_a_shell(spec)));
   } else {
-    print(fmt::format("Wrote {} and its kernel. Next: ridgeline tune {}\n", spec, for_a_shell(spec)));
+    print(fmt::format("Wrote {}{}. Next: ridgeline tune {}\n", spec, is_python_file(spec) ? "" : " and its kernel",
+                      for_a_shell(spec)));
   }
   return kDone;
 }
@@ -231,19 +254,18 @@ int replay_command(const Arguments& arguments, const Outputs& outputs) {
   return finish(arguments, result, result.best ? Status::ok : Status::no_tiling);
 }
 
-int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op,
-                       std::span<const std::string> words) {
+int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op, const Context& context) {
   if (arguments.options.contains("--worker")) {
     workbench::serve_stalls(op);
     return kDone;
   }
-  const auto result =
-      workbench::explain_op(op, {run_options(arguments.options), tune_again("/proc/self/exe", words, "--worker")}, log);
+  const auto result = workbench::explain_op(
+      op, {run_options(arguments.options), again(context.host.program, context, "--worker")}, log);
   return finish(arguments, outputs, result, result.run.status);
 }
 
-int explain_command(const Arguments& arguments, Outputs& outputs, std::span<const targets::Target> targets,
-                    std::span<const std::string> words) {
+int explain_command(const Arguments& arguments, Outputs& outputs, const Context& context) {
+  const auto targets = context.targets;
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
   targets::FlagValues for_a_target = arguments.problem;
@@ -268,9 +290,10 @@ int explain_command(const Arguments& arguments, Outputs& outputs, std::span<cons
   if (const auto traced =
           has_problem || arguments.options.contains("--worker") ? std::nullopt : workbench::explain_trace(name))
     return finish(arguments, outputs, *traced, Status::ok);
-  if (spec::is_spec_file(name) || std::ranges::find(targets, name, &targets::Target::name) != targets.end() ||
+  if (spec::is_spec_file(name) || is_python_file(name) ||
+      std::ranges::find(targets, name, &targets::Target::name) != targets.end() ||
       (is_word && !std::filesystem::exists(name, ignored))) {
-    return explain_op_command(arguments, outputs, *make_op(arguments, targets), words);
+    return explain_op_command(arguments, outputs, *make_op(arguments, context), context);
   }
   if (has_problem) {
     throw InputError(
@@ -303,22 +326,24 @@ int compare_command(const Arguments& arguments) {
   return finish(arguments, result, status);
 }
 
-int dispatch(std::span<const std::string> words, std::span<const targets::Target> targets) {
-  const Arguments arguments = parse_arguments(words, targets);
+int dispatch(const Context& context) {
+  const Arguments arguments = parse_arguments(context.words, context.targets);
+  if (is_python_file(arguments.target) && arguments.command != Command::scaffold && !context.host.read_python)
+    become_python(context.words);
   Outputs outputs(arguments);
   switch (arguments.command) {
     case Command::plan:
-      return plan_command(arguments, *make_op(arguments, targets));
+      return plan_command(arguments, *make_op(arguments, context));
     case Command::check:
-      return check_command(arguments, targets);
+      return check_command(arguments, context);
     case Command::run:
-      return run_command(arguments, outputs, *make_op(arguments, targets));
+      return run_command(arguments, outputs, *make_op(arguments, context));
     case Command::tune:
       return arguments.options.contains("--replay")
                  ? replay_command(arguments, outputs)
-                 : tune_command(arguments, outputs, *make_op(arguments, targets), words);
+                 : tune_command(arguments, outputs, *make_op(arguments, context), context);
     case Command::explain:
-      return explain_command(arguments, outputs, targets, words);
+      return explain_command(arguments, outputs, context);
     case Command::compare:
       return compare_command(arguments);
     case Command::devices:
@@ -344,9 +369,9 @@ int fail(std::span<const std::string> words, const std::exception& error, int st
 
 }  // namespace
 
-int execute(std::span<const std::string> words, std::span<const targets::Target> targets) {
+int execute(std::span<const std::string> words, std::span<const targets::Target> targets, const Host& host) {
   try {
-    return dispatch(words, targets);
+    return dispatch({words, targets, host});
   } catch (const InputError& error) {
     return fail(words, error, kBadInput);
   } catch (const NoDeviceError& error) {

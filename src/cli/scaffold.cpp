@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
+#include "base/names.hpp"
 #include "base/text.hpp"
 #include "cli/output_file.hpp"
 #include "ridgeline/error.hpp"
@@ -70,7 +72,7 @@ flops = "2 * n"
 
 fs::path stem_of(const std::string& name) {
   fs::path stem = name;
-  if (stem.extension() == ".toml" || stem.extension() == ".cu") stem.replace_extension();
+  if (stem.extension() == ".toml" || stem.extension() == ".cu" || stem.extension() == ".py") stem.replace_extension();
   const std::string file = stem.filename();
   const auto is_awkward = [](unsigned char letter) {
     return std::iscntrl(letter) != 0 || letter == '"' || letter == '\\' || letter == '>';
@@ -109,8 +111,15 @@ void write_new_files(const std::vector<std::pair<std::string, std::string>>& fil
 
 }  // namespace
 
-std::string write_scaffold(const std::string& name) {
+std::string write_scaffold(const std::string& name, const std::string& language) {
+  enum class Language : std::uint8_t { cuda, triton, cutile, cute };
+  constexpr auto kLanguages = std::to_array<std::string_view>({"cuda", "triton", "cutile", "cute"});
   const fs::path stem = stem_of(name);
+  if (base::parse_name<Language>("--language", language, kLanguages) != Language::cuda) {
+    std::string file = stem.string() + ".py";
+    write_new_files({{file, base::read_text_file(base::resource_folder() / "starts" / (language + "_start.py"), 1)}});
+    return file;
+  }
   std::string spec = stem.string() + ".toml";
   write_new_files(
       {{stem.string() + ".cu", std::string(kKernel)},

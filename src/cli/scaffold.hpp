@@ -7,8 +7,9 @@
 
 namespace ridgeline::cli {
 
-/// Writes NAME.toml and NAME.cu, and returns the spec's path. Throws an InputError rather than replace a file.
-std::string write_scaffold(const std::string& name);
+/// Writes NAME.toml and NAME.cu, or NAME.py, and returns the target's path. Throws an InputError rather than replace a
+/// file.
+std::string write_scaffold(const std::string& name, const std::string& language);
 
 /// The same for NAME.toml alone, around a kernel that exists. With no `name`, it takes the kernel's.
 std::string write_skeleton(const std::string& name, const spec::Origin& origin, const std::string& kernel);

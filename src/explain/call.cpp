@@ -59,13 +59,14 @@ double resident_bytes_of(const Call& call) {
 
 /// An op may repeat or skip its launches, so a kernel is known by the size of its blocks, and then by its place in the
 /// order.
-const PlannedLaunch* match(const Call& call, double block_warps, std::size_t& turn) {
+const PlannedLaunch* match(const Call& call, double block_warps, double grid, std::size_t& turn) {
   const std::size_t count = call.launches.size();
   if (!std::ranges::all_of(call.launches, [](const PlannedLaunch& launch) { return launch.block.has_value(); }))
     return nullptr;
   for (std::size_t ahead = 0; ahead < count; ++ahead) {
     const PlannedLaunch& planned = call.launches[(turn + ahead) % count];
     if (block_warps != 0 && warps_of(*planned.block) != block_warps) continue;
+    if (planned.is_foreign && static_cast<double>(planned.blocks) != grid) continue;
     turn += ahead + 1;
     return &planned;
   }
@@ -79,7 +80,7 @@ Launch counted_launch(const Call& call, const Counted& counted, std::int64_t id,
   }
   const Counters seen = to_counters(launch.samples);
   const double block_warps = seen[blocks] > 0 ? std::round(seen[warps] / seen[blocks]) : 0;
-  if (const PlannedLaunch* planned = match(call, block_warps, turn)) {
+  if (const PlannedLaunch* planned = match(call, block_warps, seen[blocks], turn)) {
     launch.name = planned->name;
     const double grid = seen[blocks] > 0 ? seen[blocks] : static_cast<double>(planned->blocks);
     add_shape(launch, call.card, *planned->block, grid);

@@ -23,6 +23,7 @@ struct PlannedLaunch {
   std::optional<arch::BlockResources> block{};  ///< nothing for a host function, whose kernels are not known
   compile::Report report{};
   bool has_loaders = false;
+  bool is_foreign = false;  ///< Kernels that are not listed may run beside it, so it is known by its grid too.
 };
 
 struct Call {

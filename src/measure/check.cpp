@@ -32,8 +32,15 @@ std::string checked_against(const plan::Op& op, const arch::Card& card) {
 }
 
 bool is_launched_by_user(const plan::Plan& plan) {
-  return plan.launches.empty() ||
-         std::ranges::any_of(plan.launches, [](const plan::Launch& launch) { return launch.variant.is_host_function; });
+  return plan.launches.empty() || std::ranges::any_of(plan.launches, [](const plan::Launch& launch) {
+           return launch.variant.is_host_function || launch.foreign;
+         });
+}
+
+void copy_foreign_outputs(const plan::Op& op, plan::Addresses buffers, plan::Foreign::Copy direction) {
+  if (op.foreign() == nullptr) return;
+  gpu::synchronize_device();
+  op.foreign()->copy_outputs(buffers, direction);
 }
 
 Checker::Checker(const plan::Op& op, CheckOptions options) : op_(&op), options_(options), buffers_(op.buffers()) {
@@ -94,7 +101,7 @@ Verdict Checker::check_launches(const plan::Prepared& prepared) const {
     Verdict verdict = judge(kinds_[kind], workspace, Pass::direct);
     if (kind == 0 && verdict.passed()) {
       first = verdict;
-      verdict = check_replay(prepared, workspace);
+      if (options_.replays) verdict = check_replay(prepared, workspace);
     }
     if (!verdict.passed()) {
       return {verdict.error, fmt::format("on {} inputs, {}", op_->input_kinds()[kind], verdict.failure)};
@@ -128,8 +135,10 @@ Verdict Checker::check_replay(const plan::Prepared& prepared, const GuardedBuffe
   for (int replay = 0; replay < (in_place && may_stray ? 2 : 1); ++replay) {
     if (in_place || may_stray) fill(0);
     poison_outputs(Poison::second);
+    copy_foreign_outputs(*op_, addresses_, plan::Foreign::Copy::to_launch);
     graph.replay(stream_.get());
   }
+  copy_foreign_outputs(*op_, addresses_, plan::Foreign::Copy::from_launch);
   Verdict verdict = judge(kinds_.front(), workspace, Pass::replayed);
   if (!verdict.passed()) {
     verdict.failure = fmt::format("launched again from a graph, {}{}", verdict.failure,
@@ -148,6 +157,7 @@ void Checker::launch(const plan::Prepared& prepared, std::size_t kind, Poison po
   gpu::synchronize_device();
   op_->launch(prepared, addresses_, {workspace.data(), workspace.bytes()}, stream_.get());
   gpu::synchronize_device();
+  copy_foreign_outputs(*op_, addresses_, plan::Foreign::Copy::from_launch);
 }
 
 GuardedBuffer Checker::workspace_for(const plan::Prepared& prepared) const {

@@ -32,6 +32,7 @@ struct CheckOptions {
   std::size_t guard_bytes = std::size_t{64} * 1024;
   /// For an op without a reference. If false, only faults and stray writes are found.
   bool holds_to_default = true;
+  bool replays = true;  ///< If false, nothing is launched from a graph.
 };
 
 /// What a check holds outputs to, as records name it: "reference", or "default tiling A=1,B=2".
@@ -39,6 +40,9 @@ std::string checked_against(const plan::Op& op, const arch::Card& card);
 
 /// Whether a user's code does the launching, and so may miss the stream or the buffers that it is given.
 bool is_launched_by_user(const plan::Plan& plan);
+
+/// `Foreign::copy_outputs` once the device is idle, or nothing if `op` is not foreign.
+void copy_foreign_outputs(const plan::Op& op, plan::Addresses buffers, plan::Foreign::Copy direction);
 
 class Checker {
  public:

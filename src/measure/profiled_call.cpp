@@ -36,6 +36,8 @@ ProfiledCall::ProfiledCall(const plan::Op& op, const plan::Prepared& prepared) :
     originals_[index].copy_from(buffers_[index], stream_.get());
   }
   stream_.synchronize();
+  // Another language may run kernels of its own at the first launch, as an autotuner does.
+  if (op.foreign() != nullptr) launch();
 }
 
 void ProfiledCall::reset() const {

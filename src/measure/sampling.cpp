@@ -189,7 +189,8 @@ std::vector<SampledStall> sample_stalls(const plan::Op& op, plan::Plan plan) {
 
   std::map<std::string, std::pair<std::string, compile::Cubin>, std::less<>> kernels;
   for (plan::Launch& launch : plan.launches) {
-    if (launch.variant.is_host_function) continue;
+    if (launch.foreign) kernels.try_emplace(launch.foreign->mangled_name, launch.variant.kernel, *launch.foreign);
+    if (launch.foreign || launch.variant.is_host_function) continue;
     launch.variant = with_line_numbers(std::move(launch.variant));
     const compile::Cubin cubin =
         compile::obtain(plan::with_debug_setting(launch.variant), *gpu::current_device().card.architecture);

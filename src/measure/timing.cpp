@@ -89,6 +89,12 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, Rou
   const gpu::DeviceBuffer workspace(workspace_bytes);
   workspace.memset(kGarbageByte, stream_.get());
 
+  // Another language compiles, loads and allocates at its first launch, which a capture does not allow.
+  for (const plan::Prepared& prepared : op_->foreign() != nullptr ? contestants : contestants.first(0)) {
+    op_->launch(prepared, addresses(0), {}, stream_.get());
+    gpu::synchronize_device();
+  }
+
   std::vector<gpu::Graph> graphs;
   std::vector<Loop> loops;
   for (const plan::Prepared& prepared : contestants) {
@@ -99,7 +105,7 @@ std::vector<Timing> Timer::time(std::span<const plan::Prepared> contestants, Rou
         op_->launch(prepared, addresses(copy), {workspace.data(), prepared.plan.workspace_bytes}, stream_.get());
       }
     }));
-    if (is_launched_by_user(prepared.plan)) require_work(graphs.back());
+    if (is_launched_by_user(prepared.plan) && !prepared.plan.is_reference) require_work(graphs.back());
     loops.push_back({[&, index = loops.size()] { graphs[index].replay(stream_.get()); }, copies_.count});
     if (restore_) loops.back().restore = [&] { restore_->replay(stream_.get()); };
   }
@@ -112,14 +118,17 @@ void Timer::require_work(const gpu::Graph& graph) const {
   const std::vector<plan::Buffer> buffers = op_->buffers();
   const auto output = std::ranges::find(buffers, plan::Role::out, &plan::Buffer::role);
   if (output == buffers.end()) return;
-  void* const address = addresses(copies_.count - 1)[output - buffers.begin()];
+  const std::vector<void*> last = addresses(copies_.count - 1);
+  void* const address = last[output - buffers.begin()];
   const std::size_t bytes = plan::byte_count(*output);
   gpu::synchronize_device();
   for (const Poison poison : {Poison::first, Poison::second}) {
     const std::uint8_t byte = poison_byte(output->type, poison);
     if (restore_) restore_->replay(stream_.get());
     gpu::memset(address, byte, bytes, stream_.get());
+    copy_foreign_outputs(*op_, last, plan::Foreign::Copy::to_launch);
     graph.replay(stream_.get());
+    copy_foreign_outputs(*op_, last, plan::Foreign::Copy::from_launch);
     const auto written = gpu::download<std::uint8_t>(address, bytes, stream_.get());
     if (std::ranges::any_of(written, [&](std::uint8_t found) { return found != byte; })) return;
   }

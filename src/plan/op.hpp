@@ -14,6 +14,7 @@
 #include "arch/roofline.hpp"
 #include "gpu/handles.hpp"
 #include "plan/buffer.hpp"
+#include "plan/foreign.hpp"
 #include "plan/plan.hpp"
 #include "plan/tiling.hpp"
 
@@ -57,6 +58,8 @@ class Op {
   }
   /// The launches and workspace of a tiling that is not refused.
   [[nodiscard]] virtual Plan plan(const Tiling& tiling, const arch::Card& card) const = 0;
+  /// Null unless another language compiles and launches the kernels.
+  [[nodiscard]] virtual const Foreign* foreign() const { return nullptr; }
 
   /// Names what a launch can see of the problem. Problems of one class share a tuned tiling; without a name, none is
   /// stored.

@@ -97,6 +97,7 @@ gpu::Kernel load(const compile::Variant& variant) { return loaded_slot(variant).
 Prepared prepare(Plan plan) {
   Prepared prepared{std::move(plan), {}};
   for (const Launch& launch : prepared.plan.launches) {
+    if (launch.foreign) continue;
     const Slot& slot = loaded_slot(launch.variant);
     if (const auto why = misfit_of(launch, slot.parameters)) throw InputError(*why);
     prepared.kernels.push_back(slot.kernel);

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "compile/cubin.hpp"
 #include "compile/variant.hpp"
 #include "gpu/kernel.hpp"
 #include "plan/arguments.hpp"
@@ -22,6 +24,8 @@ struct Launch {
   gpu::LaunchShape shape;
   bool has_loaders = false;              ///< The kernel is known to have producer warps.
   std::optional<Arguments> arguments{};  ///< Set if a user chose them, so they must be checked.
+  /// Set if another language compiles and launches the kernel. `variant` then has only its name.
+  std::shared_ptr<const compile::Cubin> foreign{};
 };
 
 /// Why the launch's arguments do not fit the parameters of its `cubin`; nothing if they do.
@@ -32,6 +36,7 @@ struct Plan {
   Tiling tiling;
   std::vector<Launch> launches;
   std::size_t workspace_bytes = 0;
+  bool is_reference = false;  ///< A foreign op launches its reference in place of a tiling, to be timed.
 };
 
 /// The variables and the host function that are loaded with a user's variant.
@@ -40,7 +45,7 @@ struct UserSymbols {
   const compile::HostFunction* function = nullptr;  ///< in place of the kernel
 };
 
-/// A plan with one loaded kernel, and the user's symbols, for each launch.
+/// A plan with one loaded kernel, and the user's symbols, for each launch that is not foreign.
 struct Prepared {
   Plan plan;
   std::vector<gpu::Kernel> kernels;

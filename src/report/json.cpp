@@ -62,7 +62,7 @@ Json tiling_json(const workbench::PlannedTiling& planned) {
     object.update({{"threads", block.threads},
                    {"registers", block.registers},
                    {"shared_bytes", block.shared_bytes},
-                   {"spill_bytes", report.spill_bytes()},
+                   {"spill_bytes", report.hides_spills ? Json() : Json(report.spill_bytes())},
                    {"blocks_per_sm", occupancy.blocks_per_sm},
                    {"limited_by", arch::to_string(occupancy.limiter)},
                    {"flaws", compile::flaws(report)}});
@@ -96,6 +96,7 @@ Json run_json(const workbench::RunResult& result) {
                    {"copies", result.copies.count},
                    {"cold_l2", result.copies.cold}});
   }
+  if (result.reference_us) object["reference_us"] = *result.reference_us;
   return object;
 }
 

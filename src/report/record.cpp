@@ -22,8 +22,10 @@ std::string source_hash(const plan::Plan& plan, const arch::Card& card) {
   constexpr std::size_t kDigits = 12;
   try {
     std::string fingerprints;
-    for (const plan::Launch& launch : plan.launches)
-      fingerprints += compile::fingerprint(launch.variant, *card.architecture);
+    for (const plan::Launch& launch : plan.launches) {
+      fingerprints += launch.foreign ? base::digest(compile::image_of(*launch.foreign))
+                                     : compile::fingerprint(launch.variant, *card.architecture);
+    }
     return base::digest(fingerprints).substr(0, kDigits);
   } catch (const Error& error) {
     return fmt::format("unknown: {}", error.what());
@@ -100,6 +102,7 @@ Record to_record(const workbench::RunResult& result) {
                                                          result.checked_against)
                                            : "none: the result may be wrong"});
   }
+  if (result.reference_us) facts.push_back({"reference", duration(*result.reference_us)});
   if (!planned.choice) return record;
   const auto& chosen = *std::ranges::find(planned.tilings, planned.choice->tiling, &workbench::PlannedTiling::tiling);
   facts.push_back({"tiling", fmt::format("{} ({})", chosen.tiling.empty() ? "the only one" : chosen.tiling.to_string(),

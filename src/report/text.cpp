@@ -35,7 +35,8 @@ std::string roofline_lines(const workbench::Subject& subject) {
   if (!subject.work.knows_flops) {
     return line("floor", fmt::format("{} for the bytes alone, by {}", duration(roofline.floor_us),
                                      arch::to_string(subject.card.source))) +
-           line("work", scaled(subject.work.bytes, "B") + ", and FLOPs that are unknown: a spec's [work] gives them");
+           line("work", scaled(subject.work.bytes, "B") +
+                            ", and FLOPs that are unknown: a spec's [work] or a file's work() gives them");
   }
   return line("floor", fmt::format("{}, {}-bound, by {}", duration(roofline.floor_us), arch::to_string(roofline.bound),
                                    arch::to_string(subject.card.source))) +
@@ -91,6 +92,8 @@ Row tiling_row(const PlannedTiling& planned, const plan::Tiling& names) {
              !planned.plan->launches.front().variant.is_host_function) {
     const gpu::LaunchShape& shape = planned.plan->launches.front().shape;
     row.insert(row.end(), {std::to_string(shape.block.count()), binary_size(shape.shared_bytes), "not compiled"});
+  } else if (!planned.plan) {
+    row.insert(row.end(), {"-", "-", "not compiled"});
   }
   return row;
 }
@@ -245,6 +248,10 @@ std::string to_text(const workbench::RunResult& result) {
                                                      result.checked_against))
                        : line("unchecked", "the result may be wrong")) +
          speed_line(subject, result.timing->median_us) +
+         (result.reference_us ? line("reference", fmt::format("{}, so the kernel runs at {:.2f}x its speed",
+                                                              duration(*result.reference_us),
+                                                              *result.reference_us / result.timing->median_us))
+                              : "") +
          line("rounds", fmt::format("{} to {}, on {} copies of the buffers: {}", duration(result.timing->min_us),
                                     duration(result.timing->max_us), result.copies.count,
                                     result.copies.cold ? "L2 is cold" : "too little to be sure that L2 is cold")) +

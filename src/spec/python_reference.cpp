@@ -51,8 +51,7 @@ nlohmann::json constants_of(const Scope& scope) {
 
 void run_python(const nlohmann::json& job) {
   constexpr std::string_view kChoose = "set RIDGELINE_PYTHON to a Python that has NumPy, and PyTorch if it is used";
-  const std::string chosen = base::environment("RIDGELINE_PYTHON");
-  const std::string python = chosen.empty() ? "python3" : chosen;
+  const std::string python = base::python_program();
   base::Exit exit;
   try {
     exit = base::run_process({python, base::resource_folder() / "reference.py"}, job.dump());

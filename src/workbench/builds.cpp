@@ -12,7 +12,7 @@ namespace ridgeline::workbench {
 void Builds::find(const plan::Plan& plan) {
   for (const plan::Launch& launch : plan.launches) {
     const std::string key = compile::to_string(launch.variant);
-    if (outcomes_.contains(key)) {
+    if (launch.foreign || outcomes_.contains(key)) {
       continue;
     }
     std::optional<compile::Cubin> cubin = plan::Store::shared().cubin(launch.variant, *architecture_);
@@ -30,7 +30,7 @@ void Builds::compile(std::span<const plan::Plan> plans, const Log& log) {
   for (const plan::Plan& plan : plans) {
     find(plan);
     for (const plan::Launch& launch : plan.launches) {
-      if (outcomes_.try_emplace(compile::to_string(launch.variant)).second) {
+      if (!launch.foreign && outcomes_.try_emplace(compile::to_string(launch.variant)).second) {
         missing.push_back(launch.variant);
       }
     }
@@ -101,7 +101,7 @@ const compile::Cubin* Builds::cubin(const compile::Variant& variant) const {
 }
 
 std::optional<Resources> Builds::resources(const plan::Launch& launch) const {
-  const compile::Cubin* compiled = cubin(launch.variant);
+  const compile::Cubin* compiled = launch.foreign ? launch.foreign.get() : cubin(launch.variant);
   if (compiled == nullptr || launch.variant.is_host_function) {
     return std::nullopt;
   }

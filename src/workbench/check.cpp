@@ -89,7 +89,8 @@ void run_schedules(const plan::Op& op, const plan::Plan& plan, int schedules, Wa
                    CheckResult& result) {
   const plan::Prepared prepared = plan::prepare(plan);
   // Without guard bands, a stray access is a fault at its own line.
-  const measure::Checker checker(op, {.guard_bytes = 0});
+  // PyTorch's own operations run on the CPU, where a graph cannot hold them.
+  const measure::Checker checker(op, {.guard_bytes = 0, .replays = op.foreign() == nullptr});
   const arch::Card& card = result.plan.subject.card;
   for (; result.schedules < schedules; ++result.schedules) {
     log(fmt::format("schedule {} of {}", result.schedules + 1, schedules));
@@ -101,6 +102,17 @@ void run_schedules(const plan::Op& op, const plan::Plan& plan, int schedules, Wa
     }
     if (!verdict.passed()) throw Error(verdict.failure);
   }
+}
+
+std::optional<std::string> cannot_emulate(const plan::Plan& plan) {
+  if (plan.launches.empty()) return "it launches no kernel that the emulator can run";
+  for (const plan::Launch& launch : plan.launches) {
+    if (launch.variant.is_host_function)
+      return "the emulator cannot run a host function; give the spec the kernel's own launch";
+    if (launch.foreign && launch.foreign->ptx.empty())
+      return "of the kernels written in Python, the emulator runs only Triton's";
+  }
+  return std::nullopt;
 }
 
 void explain_failure(const Error& error, const Watch& watch, CheckResult& result) {
@@ -139,9 +151,9 @@ CheckResult check_op(const plan::Op& op, const CheckOptions& options, const Log&
     result.reason = "it cannot be launched";
     return result;
   }
-  if (measure::is_launched_by_user(*chosen.plan)) {
+  if (const auto why = cannot_emulate(*chosen.plan)) {
     result.status = Status::skipped;
-    result.reason = "the emulator cannot run a host function; give the spec the kernel's own launch";
+    result.reason = *why;
     return result;
   }
   Watch watch(options.time_limit, log);

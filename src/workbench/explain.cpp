@@ -48,8 +48,10 @@ explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan
   Builds builds(*subject.card.architecture);
   builds.compile({&plan, 1}, [](const std::string&) {});
   for (const plan::Launch& launch : plan.launches) {
-    call.launches.push_back(
-        {.name = launch.variant.kernel, .blocks = launch.shape.grid.count(), .has_loaders = launch.has_loaders});
+    call.launches.push_back({.name = launch.variant.kernel,
+                             .blocks = launch.shape.grid.count(),
+                             .has_loaders = launch.has_loaders,
+                             .is_foreign = launch.foreign != nullptr});
     if (const auto resources = launch.variant.is_host_function ? std::nullopt : builds.resources(launch)) {
       call.launches.back().block = resources->block;
       call.launches.back().report = resources->report;
@@ -127,6 +129,7 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
     }
   }
   result.counted = !counted.empty();
+  if (!result.counted && chosen.plan->launches.empty()) return result;
   result.kernels = explain::diagnose_call(call_of(op, result.run, *chosen.plan), counted);
 
   if (result.counted && !options.sampler.empty() && wants_lines(result.kernels.front())) {
@@ -143,7 +146,11 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
 
 void serve_stalls(const plan::Op& op) {
   measure::serve([&op](const nlohmann::json& request) {
-    const plan::Plan plan = op.plan(plan::Tiling::parse(request.get<std::string>()), gpu::current_device().card);
+    const plan::Tiling tiling = plan::Tiling::parse(request.get<std::string>());
+    const arch::Card& card = gpu::current_device().card;
+    if (const auto failure = op.foreign() != nullptr ? op.foreign()->build(tiling, card) : std::nullopt)
+      throw Error(failure->reason);
+    const plan::Plan plan = op.plan(tiling, card);
     nlohmann::json stalls = nlohmann::json::array();
     for (const auto& [kernel, reason, place, count] : measure::sample_stalls(op, plan)) {
       stalls.push_back(

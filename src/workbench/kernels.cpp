@@ -14,9 +14,15 @@ Kernels::Kernels(const plan::Op& op, const arch::Card& card)
     : op_(op), card_(card), others_of_class_(op.others_of_class()), builds_(*card.architecture) {}
 
 void Kernels::expect(std::span<const plan::Tiling> tilings) {
+  if (op_.foreign() != nullptr) return op_.foreign()->expect(tilings, card_);
   std::vector<compile::Variant> variants;
   for (const plan::Tiling& tiling : tilings) std::ranges::move(missing(tiling), std::back_inserter(variants));
   if (!variants.empty()) queue().expect(variants);
+}
+
+void Kernels::stop_compiling() {
+  expect({});
+  queue_.reset();
 }
 
 Trial Kernels::build(const plan::Tiling& tiling) {
@@ -25,9 +31,12 @@ Trial Kernels::build(const plan::Tiling& tiling) {
       return {tiling, TrialStatus::not_built, fmt::format("refused at {}: {}", other->describe(), *refusal)};
     }
   }
+  if (const auto failure = op_.foreign() != nullptr ? op_.foreign()->build(tiling, card_) : std::nullopt)
+    return {tiling, TrialStatus::not_built, failure->reason, {}, failure->would_fail_again};
   for (const compile::Variant& variant : missing(tiling)) builds_.keep(variant, queue().take(variant));
   unlisted_sources_.try_emplace(tiling.to_string(), op_.unlisted_sources(tiling, card_));
   const auto is_settled = [this](const plan::Launch& launch) {
+    if (launch.foreign) return true;
     const compile::Outcome& outcome = *builds_.outcome(launch.variant);
     return outcome.cubin || outcome.would_fail_again();
   };
@@ -48,6 +57,7 @@ std::string Kernels::key_of(const plan::Tiling& tiling) const {
   std::string all = tiling.to_string();
   for (const plan::Plan& plan : plans(tiling)) {
     for (const plan::Launch& launch : plan.launches) {
+      if (launch.foreign) continue;  // The problem's class covers its source.
       const compile::Variant& variant = launch.variant;
       const gpu::LaunchShape& shape = launch.shape;
       all += fmt::format(" {} {} {} ", shape.grid.count(), shape.block.count(), shape.shared_bytes);
@@ -96,7 +106,9 @@ std::vector<compile::Variant> Kernels::missing(const plan::Tiling& tiling) {
   for (const plan::Plan& plan : plans(tiling)) {
     for (const plan::Launch& launch : plan.launches) {
       const compile::Variant& variant = launch.variant;
-      if (builds_.outcome(variant) != nullptr || std::ranges::find(variants, variant) != variants.end()) continue;
+      if (launch.foreign || builds_.outcome(variant) != nullptr ||
+          std::ranges::find(variants, variant) != variants.end())
+        continue;
       if (auto stored = plan::Store::shared().cubin(variant, *card_.architecture)) {
         builds_.keep(variant, {std::move(stored), "", ""});
       } else {

@@ -22,7 +22,7 @@ class Kernels {
   /// Compiles these in the background, in order, in place of those that were expected before.
   void expect(std::span<const plan::Tiling> tilings);
   /// Ends the work in the background, until more is expected.
-  void stop_compiling() { queue_.reset(); }
+  void stop_compiling();
 
   /// Waits for the tiling's kernels. The trial has failed already if they cannot be launched.
   Trial build(const plan::Tiling& tiling);

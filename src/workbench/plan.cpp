@@ -56,6 +56,35 @@ void read_build(const Builds& builds, const plan::Plan& plan, PlannedTiling& pla
   if (cubin != nullptr && !cubin->mangled_name.empty()) planned.report = cubin->report;
 }
 
+/// Replaces the plans of the tilings that are `wanted`, or of all, by those that have launches. True if any is valid.
+bool build_foreign(const plan::Op& op, const PlanOptions& options, std::span<const plan::Tiling> wanted, const Log& log,
+                   PlanResult& result) {
+  const arch::Card& card = result.subject.card;
+  std::vector<plan::Tiling> tilings;
+  for (const PlannedTiling& planned : result.tilings) {
+    if (!planned.refusal && (options.compile_all || among(wanted, planned.tiling))) tilings.push_back(planned.tiling);
+  }
+  op.foreign()->expect(tilings, card);
+  const Builds builds(*card.architecture);
+  bool any_valid = false;
+  for (std::size_t done = 0; const plan::Tiling& tiling : tilings) {
+    PlannedTiling& planned = *std::ranges::find(result.tilings, tiling, &PlannedTiling::tiling);
+    const std::optional<plan::BuildFailure> failure = op.foreign()->build(tiling, card);
+    if (options.compile_all) log(fmt::format("  [{}/{}] {}", ++done, tilings.size(), tiling.to_string()));
+    planned.plan = op.plan(tiling, card);
+    if (failure) {
+      planned.refusal = failure->reason;
+      planned.more_errors = failure->details;
+    } else if (!planned.plan->launches.empty()) {
+      read_build(builds, *planned.plan, planned);
+      planned.report = planned.plan->launches.front().foreign->report;
+    }
+    result.valid_tilings -= planned.refusal ? 1 : 0;
+    any_valid = any_valid || !planned.refusal;
+  }
+  return any_valid;
+}
+
 /// Arguments that fit no tiling are a mistake in the spec.
 void throw_if_mismatched(const Builds& builds, std::span<const plan::Plan> refused) {
   for (const plan::Plan& plan : refused) {
@@ -72,6 +101,11 @@ PlanResult plan_op(const plan::Op& op, const arch::Card& card, const PlanOptions
     throw InputError(fmt::format("--all would compile {} tilings; the limit is {}. Pin some values with --set.",
                                  base::grouped(static_cast<std::int64_t>(result.all_tilings)),
                                  base::grouped(kMaxListed)));
+  }
+
+  if (op.foreign() != nullptr) {
+    result.status = build_foreign(op, options, wanted, log, result) ? Status::ok : Status::no_tiling;
+    return result;
   }
 
   Builds builds(*card.architecture);

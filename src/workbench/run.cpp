@@ -8,10 +8,24 @@
 namespace ridgeline::workbench {
 namespace {
 
-void measure_plan(const plan::Op& op, const plan::Plan& plan, bool check, RunResult& result) {
+/// A reference is free to do what a graph cannot hold.
+std::optional<double> time_reference(const plan::Op& op, const measure::Timer& timer, const arch::Card& card,
+                                     const Log& log) {
+  try {
+    const double time_us = timer.time(plan::prepare({.tiling = {}, .launches = {}, .is_reference = true})).median_us;
+    if (const auto refusal = measure::floor_refusal(time_us, op.least_work(), card)) throw Error(*refusal);
+    return time_us;
+  } catch (const Error& error) {
+    log(std::string("warning: the reference is not timed: ") + error.what());
+    return std::nullopt;
+  }
+}
+
+void measure_plan(const plan::Op& op, const plan::Plan& plan, const RunOptions& options, const Log& log,
+                  RunResult& result) {
   const plan::Prepared prepared = plan::prepare(plan);
   const Subject& subject = result.plan.subject;
-  if (check) {
+  if (options.check) {
     const measure::Verdict verdict = measure::Checker(op).check(prepared);
     // That the default agrees with itself says nothing of its values.
     if (op.has_reference() || plan.tiling != op.default_tiling(subject.card)) {
@@ -28,6 +42,8 @@ void measure_plan(const plan::Op& op, const plan::Plan& plan, bool check, RunRes
     throw Error(*refusal);
   result.timing = timing;
   result.copies = timer.copies();
+  if (options.times_reference && op.foreign() != nullptr && op.has_reference())
+    result.reference_us = time_reference(op, timer, subject.card, log);
 }
 
 }  // namespace
@@ -47,7 +63,7 @@ RunResult run_op(const plan::Op& op, const RunOptions& options, const Log& log) 
       throw Error(*chosen.refusal);
     }
     if (chosen.plan && chosen_device.status == Status::ok) {
-      measure_plan(op, *chosen.plan, options.check, result);
+      measure_plan(op, *chosen.plan, options, log, result);
     }
   } catch (const InputError&) {
     throw;

@@ -12,6 +12,7 @@ namespace ridgeline::workbench {
 struct RunOptions {
   plan::Tiling changes{};  ///< to the default tiling
   bool check = true;
+  bool times_reference = false;  ///< if the op is foreign
 };
 
 struct RunResult {
@@ -22,6 +23,7 @@ struct RunResult {
   std::optional<double> error{};  ///< relative to that
   std::optional<measure::Timing> timing{};
   measure::Copies copies{};
+  std::optional<double> reference_us{};
 };
 
 /// A wrong kernel is not timed. Throws an InputError if the tiling is refused or the problem does not fit the card.

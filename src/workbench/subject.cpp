@@ -76,6 +76,14 @@ Subject subject_of(const plan::Op& op, const arch::Card& card) {
   return {op.name(), op.describe(), std::move(roofed), work, roofline, op.has_reference()};
 }
 
+const arch::Card& nearest_card() {
+  try {
+    return gpu::devices().front().card;
+  } catch (const NoDeviceError&) {
+    return arch::find_card(kUsualCard);
+  }
+}
+
 DeviceChoice choose_device(const plan::Op& op) {
   try {
     const arch::Card& card = gpu::devices().front().card;

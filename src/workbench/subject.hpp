@@ -42,6 +42,9 @@ struct DeviceChoice {
   std::string reason;
 };
 
+/// This machine's first GPU, or else an H100.
+const arch::Card& nearest_card();
+
 /// This machine's first GPU, if it has a valid tiling. Creates no CUDA context.
 DeviceChoice choose_device(const plan::Op& op);
 

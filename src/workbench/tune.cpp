@@ -69,10 +69,7 @@ class Tuner {
   std::vector<plan::Tiling> explore(const Candidates& candidates, TuneResult& result) {
     const std::size_t total = std::min(options_.search.budget, candidates.size());
     open_journal(result);
-    if (!op_.plan(candidates[0], card_).launches.empty()) {
-      log_(fmt::format("compiling on {}, ahead of the GPU",
-                       base::counted(static_cast<std::int64_t>(compile::job_count()), "core")));
-    }
+    announce_compiling(candidates[0]);
 
     const auto evaluate = [&](std::span<const std::size_t> queue) -> std::optional<double> {
       const plan::Tiling tiling = candidates[queue.front()];
@@ -134,6 +131,12 @@ class Tuner {
   }
 
  private:
+  void announce_compiling(const plan::Tiling& tiling) const {
+    if (op_.foreign() == nullptr && op_.plan(tiling, card_).launches.empty()) return;
+    log_(fmt::format("compiling on {}, ahead of the GPU",
+                     base::counted(static_cast<std::int64_t>(compile::job_count()), "core")));
+  }
+
   /// Starts to compile the front of the queue, so that the cores work while the GPU measures.
   void compile_ahead(const Candidates& candidates, std::span<const std::size_t> queue) {
     const std::size_t count = kTilingsAheadPerJob * compile::job_count();

@@ -308,6 +308,17 @@ TEST(Call, KnowsAKernelByItsBlocksWhenALaunchIsSkipped) {
   EXPECT_EQ(diagnose_call(call, std::vector{counted}).at(0).typical.name, "kernel 1 of the call");
 }
 
+TEST(Call, DoesNotTakeAnotherKernelForAForeignOneWithSuchBlocks) {
+  Call call = call_like(6);
+  call.launches.front().is_foreign = true;
+  Counted counted = as_counted(6);
+  counted.insert({{"sm__ctas_launched.sum", 256}, {"sm__warps_launched.sum", 2048}});
+  call.launches.front().blocks = 256;
+  EXPECT_EQ(diagnose_call(call, std::vector{counted}).at(0).typical.name, "k6");
+  call.launches.front().blocks = 255;
+  EXPECT_EQ(diagnose_call(call, std::vector{counted}).at(0).typical.name, "kernel 1 of the call");
+}
+
 TEST(Call, WithoutCountersJudgesByTheTimeAndThePlan) {
   const auto uncounted = [](const Call& call) { return diagnose_call(call, {}).at(0); };
   EXPECT_TRUE(uncounted(call_like(2)).diagnosis.at_roof);

@@ -57,7 +57,7 @@ def emulate(monkeypatch):
     ask = _tune.ask
     _host_functions.clear()
     monkeypatch.setattr(_tune, "ask", lambda verb, request, serve: ask(verb, request | {"device": 0}, serve))
-    monkeypatch.setattr(_tune, "_view", _view)
+    monkeypatch.setattr(_tune, "view", _view)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import yaml
@@ -32,6 +33,7 @@ def test_it_names_every_remedy():
 def test_every_command_runs(tmp_path):
     commands = "".join(re.findall(r"```sh\n(.*?)```", SKILL.read_text(), re.DOTALL)).splitlines()
     variables = os.environ | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "RIDGELINE_CACHE": str(tmp_path / "cache")}
+    variables["RIDGELINE_PYTHON"] = sys.executable
     for command in commands:
         line = command if ON_GPU else f"emulate {command}"
         result = subprocess.run(line, shell=True, cwd=tmp_path, env=variables, capture_output=True, check=False)

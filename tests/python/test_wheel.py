@@ -67,6 +67,11 @@ def test_it_needs_no_toolkit_gpu_or_pytorch(wheel, tmp_path):
     plugins = "from importlib.metadata import entry_points; print(*entry_points(group='vllm.general_plugins').names)"
     assert environment.run("python", "-c", f"{plugins}; import ridgeline.vllm") == "ridgeline\n"
 
+    environment.run("ridgeline", "new", str(tmp_path / "mine"), "--language", "triton")
+    command = ["ridgeline", "plan", str(tmp_path / "mine.py")]
+    result = subprocess.run(command, env=environment.variables, capture_output=True, text=True, check=False)
+    assert "pip install torch" in result.stderr
+
 
 def test_the_jit_extra_compiles_what_is_not_shipped(wheel, tmp_path):
     environment = Environment(tmp_path, f"{wheel}[jit]")
