@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._mla import ContextShard, merge_states, mla_append, mla_decode
     from ._sparse import mla_sparse
     from ._tune import tune
+    from ._winners import Winners
 
 __version__ = "0.1.0"  # CMake and the wheel read it here.
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Error",
     "InputError",
     "NoDeviceError",
+    "Winners",
     "bit_gemm",
     "gemm",
     "l2_window",
@@ -27,7 +29,7 @@ __all__ = [
     "pack_bits",
     "tune",
 ]
-_MODULES = {"mla_sparse": "._sparse", "tune": "._tune"}
+_MODULES = {"mla_sparse": "._sparse", "tune": "._tune", "Winners": "._winners"}
 _MODULES |= dict.fromkeys(["bit_gemm", "gemm", "l2_window", "pack_bits"], "._gemm")
 
 if not TYPE_CHECKING:

@@ -9,13 +9,14 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ._errors import Error, InputError, NoDeviceError
+from ._workbench import ask
 
-__all__ = ["check", "explain", "plan", "run", "tune"]
+__all__ = ["check", "explain", "plan", "run", "sweep", "tune"]
 
 _ERRORS = {2: InputError, 3: NoDeviceError}
 
@@ -61,6 +62,38 @@ def run(target: str | os.PathLike[str], **flags: object) -> dict[str, Any]:
 def tune(target: str | os.PathLike[str], **flags: object) -> dict[str, Any]:
     """Find the fastest correct tiling, and store it."""
     return _call("tune", target, flags)
+
+
+def _read_problems(path: str) -> list[dict[str, object]]:
+    (_, names), *rows = ask("read_table", {"path": path, "max_mebibytes": 1}) or [(1, [])]
+    if not rows or len(set(names)) < len(names):
+        raise InputError(f"{path} must have a header of different names, and then a row for each problem.")
+    for line, cells in rows:
+        if any(cells[len(names) :]) or len(cells) < len(names):
+            raise InputError(f"{path}, line {line}: there are {len(cells)} values for {len(names)} names.")
+    return [{name: cell for name, cell in zip(names, cells, strict=False) if cell} for _, cells in rows]
+
+
+def sweep(
+    target: str | os.PathLike[str], problems: Iterable[Mapping[str, object]] | str | os.PathLike[str], **flags: object
+) -> list[dict[str, Any]]:
+    """Tune a .py file or a spec on each problem, and store each winner.
+
+    `problems` are values for `--set`, or a CSV file of up to 1 MiB with a column for each name; an empty cell keeps the
+    usual value. A problem that fails does not end the sweep: its result is the `status` "error" and a `reason`.
+    """
+    if "set" in flags:
+        raise InputError("sweep takes no set; put those values in each problem.")
+    results = []
+    for problem in _read_problems(os.fspath(problems)) if isinstance(problems, str | os.PathLike) else problems:
+        try:
+            results.append(tune(target, set=problem, **flags))
+        except NoDeviceError:
+            raise
+        except Error as error:
+            print(f"warning: {_text(problem)} is not tuned: {error}", file=sys.stderr)
+            results.append({"status": "error", "reason": str(error)})
+    return results
 
 
 def explain(target: str | os.PathLike[str], **flags: object) -> dict[str, Any]:

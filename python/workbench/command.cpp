@@ -1,6 +1,4 @@
 // The `ridgeline` command on a .py target. python/ridgeline/_target/host.py answers its messages.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -13,6 +11,7 @@
 #include "measure/check.hpp"
 #include "messages.hpp"
 #include "plan/literal.hpp"
+#include "plan/store.hpp"
 #include "ridgeline/error.hpp"
 #include "spec/elements.hpp"
 #include "workbench/subject.hpp"
@@ -136,12 +135,11 @@ class FileOp final : public plan::Op, plan::Foreign {
     return {tiling, built == launches_.end() ? std::vector<plan::Launch>{} : built->second};
   }
 
-  /// The sources are read each time, so that an edit during a search shows.
-  [[nodiscard]] std::string problem_class() const override {
-    std::string all = description_.at("setup");
-    for (const Json& file : description_.at("sources"))
-      all += base::digest(base::read_file(file.get<std::string>()).value_or(""));
-    return fmt::format("{}; sources {}", describe(), base::digest(all));
+  [[nodiscard]] std::string problem_class() const override { return tell(callback_, {{"verb", "problem_class"}}); }
+  /// It is stored with the winner, and lets a program work the class out again.
+  [[nodiscard]] std::string unlisted_sources(const plan::Tiling& /*tiling*/,
+                                             const arch::Card& /*card*/) const override {
+    return description_.at("manifest").dump();
   }
 
   [[nodiscard]] std::vector<plan::Buffer> buffers() const override { return buffers_; }
@@ -222,6 +220,20 @@ Json command(const Json& request, Callback callback) {
   };
   return cli::execute(request.at("words").get<std::vector<std::string>>(), targets::built_in_targets(),
                       {request.at("program"), read_python});
+}
+
+Json winners(const Json& request, Callback /*callback*/) {
+  const gpu::DeviceScope scope(request.at("device").get<int>());
+  const std::string op = request.at("op");
+  // The shared store would miss what was tuned since this process first read it.
+  plan::Store store(base::cache_folder() / "tuned", base::resource_folder() / "kernels");
+  Json all = Json::array();
+  for (const plan::Winner& winner : store.winners(gpu::current_device().card, op)) {
+    // A spec of the same name has no manifest.
+    if (const std::string manifest = winner.unlisted_sources.value_or(""); manifest.starts_with('{'))
+      all.push_back({{"class", winner.problem_class}, {"manifest", manifest}, {"tiling", json_of(winner.tiling)}});
+  }
+  return all;
 }
 
 Json read_cubin(const Json& request, Callback /*callback*/) {

@@ -28,6 +28,7 @@ Json answer(const char* verb, const char* request, Callback callback) {
   const std::map<std::string_view, Json (*)(const Json&, Callback)> verbs{
       {"tune", tune},
       {"command", command},
+      {"winners", winners},
       {"read_cubin", read_cubin},
       {"compare", compare},
       {"count_copies", count_copies},

@@ -30,6 +30,8 @@ Json tune(const Json& request, Callback callback);
 
 /// The `ridgeline` command on a .py target, and its exit status.
 Json command(const Json& request, Callback callback);
+/// The stored winners of a .py target on a device.
+Json winners(const Json& request, Callback callback);
 /// The registers and the stack of a cubin's kernel.
 Json read_cubin(const Json& request, Callback callback);
 

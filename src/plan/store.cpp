@@ -139,6 +139,15 @@ std::optional<Tiling> Store::tiling(const arch::Card& card, const Op& op, bool h
   return stored && *stored != op.unlisted_sources(*found, card) ? std::nullopt : found;
 }
 
+std::vector<Winner> Store::winners(const arch::Card& card, std::string_view op) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Winner> found;
+  for (const auto& [name, winner] : winners_) {
+    if (name == file_name(card, op, winner.problem_class)) found.push_back(winner);
+  }
+  return found;
+}
+
 std::optional<compile::Cubin> Store::cubin(const compile::Variant& variant,
                                            const arch::Architecture& architecture) const {
   const std::string name = label(variant, architecture);

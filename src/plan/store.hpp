@@ -46,6 +46,9 @@ class Store {
   /// The same for an op, unless one of its unlisted sources has changed since.
   std::optional<Tiling> tiling(const arch::Card& card, const Op& op, bool has_reference);
 
+  /// Those of every class.
+  std::vector<Winner> winners(const arch::Card& card, std::string_view op);
+
   /// The stored cubin of a variant. Needs no NVRTC.
   [[nodiscard]] std::optional<compile::Cubin> cubin(const compile::Variant& variant,
                                                     const arch::Architecture& architecture) const;

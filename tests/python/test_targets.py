@@ -1,11 +1,13 @@
 """A .py file as a target. Without a GPU, the commands that time it run on the emulator."""
 
+import importlib.util
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import ridgeline
 from device import ON_GPU
@@ -256,6 +258,34 @@ def test_a_mistake_in_the_file_is_named(command, verb, more, flags, cause):
     result = command(verb, more, *flags, status=2)
     assert cause in result["stderr"]
     assert "_target" not in result["stderr"]
+
+
+def test_a_sweep_stores_a_winner_for_each_problem(command, monkeypatch):
+    if not ON_GPU:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(PROGRAMS.parent / "emulator"))
+        monkeypatch.setenv("RIDGELINE_PTX", "ptx")
+    Path("k.py").write_text(f"""{KERNEL}
+PROBLEM = {{"rows": 1, "width": 20}}
+TILINGS = {{"block": [32, 64]}}
+def inputs(rows, width): return torch.randn(rows, width)
+def validate(tiling, problem, card): return tiling["block"] == triton.next_power_of_2(problem["width"])
+""")
+    Path("problems.csv").write_text("rows;width\r\n2;\r\nmany;20\r\n;40\r\n", encoding="utf-8-sig")
+    assert [result["status"] for result in workbench.sweep("k.py", "problems.csv")] == ["ok", "error", "ok"]
+
+    Path("moved").mkdir()
+    file = Path("k.py").rename("moved/k.py")
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("k", file))
+    module.__loader__.exec_module(module)
+    winners = ridgeline.Winners(module)
+    assert winners.find(torch.empty(2, 20)) == {"block": 32}
+    assert winners.find(torch.empty(1, 40)) == {"block": 64}
+    for other in (torch.empty(3, 20), torch.empty(20, 2).T, torch.empty(2, 20).half(), [torch.empty(2, 20)]):
+        assert winners.find(other) is None
+
+    file.write_text(file.read_text().replace("2 * tl.load", "3 * tl.load"))
+    with pytest.warns(UserWarning, match="other sources"):
+        assert ridgeline.Winners(module).find(torch.empty(2, 20)) is None
 
 
 def test_the_verbs_are_functions(command):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._errors import InputError
 from .._workbench import Message, ask
+from .manifest import problem_class
 from .rehearsals import Rehearsals
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class _Host:
 
     def serve(self, message: Message) -> object:
         verb = message.pop("verb")
-        if verb in ("describe", "refusal", "expect", "build"):
+        if verb in ("describe", "problem_class", "refusal", "expect", "build"):
             return getattr(self, verb)(**message)
         if self._on_device is None:
             from .on_device import OnDevice
@@ -40,7 +41,7 @@ class _Host:
         return getattr(self._on_device, verb)(**message)
 
     def describe(self, **request: Any) -> Message:  # noqa: ANN401
-        self._request = request
+        self._request = request | {"folder": Path(request["path"]).absolute().parent}
         if not Path(self._request["path"]).is_file():
             raise InputError(f"cannot read '{request['path']}': it is not a file.")
         if find_spec("torch") is None:
@@ -54,6 +55,10 @@ class _Host:
             default = [self._description["default"]]
             os.environ[_DESCRIPTION] = json.dumps(self._description | {"tilings": default, "validates": False})
         return self._description
+
+    def problem_class(self) -> str:
+        """The sources are read each time, so that an edit during a search shows."""
+        return problem_class(self._description["manifest"], self._request["folder"])
 
     def refusal(self, tiling: Message, limits: Message) -> str | None:
         return self._on(self._request["card"]).refusal(tiling, limits) if self._description["validates"] else None

@@ -1,37 +1,41 @@
 """Runs a file's launch with the CPU posing as the card, to learn its outputs and compile its kernels."""
 
-import hashlib
+import os
 import sys
 from functools import cache
 from importlib import metadata
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 from torch._subclasses import FakeTensorMode
 
 from .._errors import InputError
+from .._winners import key_of
 from .._workbench import Message, reason_of
 from . import languages, posing
 from .definition import load
 from .errors import Refusal, as_input_error, is_installed, is_users, traceback_of
 from .layout import Arguments, describe_buffers, new_tensors, tensors_in
+from .manifest import digest
 
 _MAX_DETAILS = 40
 
 
-def _sources_and_versions() -> tuple[list[str], dict[str, str]]:
-    """The imported files that a user may edit, and the versions of the installed packages that make the kernels."""
+def _imports(folder: Path) -> Message:
+    """The imported files that a user may edit, and the installed packages."""
     files = {name: str(getattr(module, "__dict__", {}).get("__file__")) for name, module in list(sys.modules.items())}
-    sources = set(filter(is_users, files.values()))
-    packages = {name.partition(".")[0] for name, file in files.items() if is_installed(file)}
+    installed = {name.partition(".")[0] for name, file in files.items() if is_installed(file)}
     owners = metadata.packages_distributions()
-    names = sorted({owner for package in packages for owner in owners.get(package, ())})
-    return sorted(sources), {name: metadata.version(name) for name in names}
+    return {
+        "sources": sorted({os.path.relpath(file, folder) for file in files.values() if is_users(file)}),
+        "packages": sorted({owner for package in installed for owner in owners.get(package, ())}),
+    }
 
 
 class _Rehearsal:
     def __init__(self, request: Message) -> None:
-        self._card = request["card"]
+        self._card, self._folder = request["card"], request["folder"]
         posing.pose_as(self._card)
         self._launches = languages.record(self._card, request["emulator"])
         self._file = load(request["path"], request["settings"])
@@ -45,21 +49,20 @@ class _Rehearsal:
         built, returned = self._rehearse(default)
         if returned is None:
             returned = self._returned_by_reference(built)
-        sources, versions = _sources_and_versions()
+        problem = ", ".join(f"{name}={value}" for name, value in file.problem.items()) or "its only problem"
+        manifest = {"problem": problem, "arguments": key_of(arguments.values), "tilings": digest(tilings)}
         # Without `validate`, nothing tells the tilings apart, so what one needs they all need.
         found = [] if file.validate else built.get("needs", [])
         return describe_buffers(file, arguments, returned) | {
             "name": file.name,
-            "problem": ", ".join(f"{name}={value}" for name, value in file.problem.items()) or "its only problem",
+            "problem": problem,
             "tilings": tilings,
             "default": default,
             "validates": file.validate is not None,
             "needs": [*file.needs, *found],
             "work": file.count_work(),
             "has_reference": file.reference is not None,
-            "sources": sources,
-            # A winner holds only for these tilings, which --set may have narrowed, and these packages.
-            "setup": hashlib.sha256(repr([tilings, versions]).encode()).hexdigest(),
+            "manifest": manifest | _imports(self._folder),
         }
 
     def refusal(self, tiling: Message, limits: Message) -> str | None:
