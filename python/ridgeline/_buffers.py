@@ -46,6 +46,8 @@ def bounds(tolerance: float | Mapping[str, float] | None) -> list[float]:
     if isinstance(tolerance, Mapping) and not set(tolerance) <= set(_BOUNDS):
         raise InputError(f"tolerance has the keys {list(tolerance)}; it may have {', '.join(_BOUNDS)}.")
     given = list(tolerance.values()) if isinstance(tolerance, Mapping) else [tolerance or 0]
-    if not all(0 <= bound < math.inf for bound in given):
-        raise InputError(f"tolerance is {tolerance}; it must be finite, and cannot be negative.")
+    if not all(isinstance(bound, int | float) and 0 <= bound < math.inf for bound in given):
+        raise InputError(
+            f"tolerance is {tolerance}; each bound is a number that must be finite, and cannot be negative."
+        )
     return given

@@ -209,6 +209,13 @@ def test_check_fails(command, case):
     assert cause in command("check", more, status=1)["reason"]
 
 
+def test_a_file_states_its_tolerance_and_its_needs(command):
+    rough = "def reference(x): return 2.01 * x\n"
+    command("check", rough, status=1)
+    assert command("check", rough + "TOLERANCE = {'relative': 0.02}", "--schedules", "1")["error"] > 1e-3
+    assert "needs tcgen05" in command("check", "NEEDS = ['tcgen05']", status=3)["reason"]
+
+
 def test_a_graph_must_write_what_a_launch_returns(command):
     # The memory holds the right values from the first launch.
     more = """
@@ -248,6 +255,7 @@ def launch(x, block): return into(x, torch.empty_like(x), block, masks=block < 1
         ("plan", "import sys\nsys.modules['cutlass'] = None\nimport cutlass", [], "nvidia-cutlass-dsl"),
         ("plan", "del launch", [], "must define the functions"),
         ("plan", "def launch(x): into(x, x)", [], "nothing to check"),
+        ("plan", "TOLERANCE = {'relative': 'x'}", [], "each bound is a number"),
         ("plan", "", ["--set", "rows=2.5"], "of type int"),
         ("plan", "", ["--set", "columns=2"], "names are: rows"),
         ("check", "def reference(x): return x.T", [], "shapes [20, 3], not [3, 20]"),
