@@ -234,8 +234,8 @@ def test_tune_outlives_failures_resumes_and_heeds_edits(command):
     Path("helper.py").write_text("unused = 1")
     more = """
 import helper
-TILINGS = [{"block": 16}, {"block": 32}, {"block": 48}, {"block": 2**13}]
-def launch(x, block): return into(x, torch.empty_like(x), block, masks=block < 100)
+TILINGS = [{"block": 16}, {"block": 32}, {"block": 48}, {"block": 128}]
+def launch(x, block): return into(x, torch.empty_like(x), block, rows=2**26 if block > 100 else None)
 """
     first = command("tune", more)
     assert first["best"]["params"] == {"block": 32}
