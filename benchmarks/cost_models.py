@@ -61,7 +61,14 @@ def _mla_problem(draw: random.Random) -> str:
             return f"mla-decode {shape} --cache {cache} --context {context} --lengths ragged"
 
 
-_DRAW_PROBLEM = {"gemm": _gemm_problem, "mla": _mla_problem}
+def _fp8_problem(draw: random.Random) -> str:
+    m = _size(draw, 3, 256) if draw.random() < 0.8 else _size(draw, 256, 8192)
+    exact = " --activations exact" if m < 256 and draw.random() < 0.15 else ""
+    return f"gemm --dtype fp8 --m {m} --n {_size(draw, 1024, 12288, 64)} --k {_size(draw, 512, 10240, 128)}{exact}"
+
+
+_DRAW_PROBLEM = {"gemm": _gemm_problem, "fp8": _fp8_problem, "mla": _mla_problem}
+_HEADERS = {"gemm": "gemm/costs.hpp", "fp8": "gemm/fp8_costs.hpp", "mla": "mla/costs.hpp"}
 
 
 @contextmanager
@@ -157,7 +164,7 @@ def main() -> None:
     add("--build", type=Path, default=ROOT / "build", metavar="FOLDER")
     arguments = parser.parse_args()
     path = arguments.timings or ROOT / "benchmarks" / "timings" / f"{arguments.model}.csv"
-    header = ROOT / "src" / "ops" / arguments.model / "costs.hpp"
+    header = ROOT / "src" / "ops" / _HEADERS[arguments.model]
 
     with _server(arguments.build) as ask:
         if arguments.verb == "time":

@@ -49,10 +49,13 @@ std::vector<plan::Tiling> named(const std::vector<Tiling>& tilings) {
   return all;
 }
 
+/// With fp8 weights, the constants are those that they add.
 Modelled model_gemm(const ops::gemm::GemmClass& problem) {
   return {[=](const arch::Card& card) { return named(default_contenders(problem, card)); },
           [=](const plan::Tiling& tiling, const arch::Card& card) -> Estimate {
             return [=, &card, typed = ops::gemm::GemmTiling::of(problem, tiling)](const Constants& constants) {
+              if (is_fp8(problem.weights))
+                return estimate_us(problem, typed, card, {}, costs_from<ops::gemm::Fp8Costs>(constants));
               return estimate_us(problem, typed, card, costs_from<ops::gemm::Costs>(constants));
             };
           }};
@@ -81,7 +84,7 @@ struct Problem {
     const auto target = std::ranges::find(all, name, &targets::Target::name);
     if (target == all.end()) throw InputError(fmt::format("{} is no target", name));
     op = target->make(flags);
-    const std::vector<void*> addresses(op->buffers().size());
+    const std::vector<void*> addresses(op->buffers().size(), runtime::writable_bytes(&runtime::kPlaceholder));
     dynamic_cast<const targets::AnyOpTarget&>(*op).with_call(addresses, [&](void* call) {
       if (name == "gemm") {
         model = model_gemm(ops::gemm::GemmClass::of(*static_cast<ops::gemm::Call*>(call)));

@@ -1,4 +1,4 @@
-// Matrix products out = a . b^T, with 16-bit, 4-bit or 1-bit weights `b`.
+// Matrix products out = a . b^T, with 16-bit, fp8, 4-bit or 1-bit weights `b`.
 //
 // Pointers are device pointers unless they say otherwise. Any shape, address and stride is accepted: an operand whose
 // rows do not start on multiples of 16 bytes is first copied to the workspace. Calls run on the current CUDA device,
@@ -44,6 +44,32 @@ struct Int4Weights {
   bool permuted = false;        ///< what `gemm_pack_int4` returned
 };
 
+/// The fp32 scales of e4m3 values, one for each 128 of k. Strides count elements.
+struct Scales {
+  const float* data = nullptr;
+  std::int64_t row_stride = 0;
+  std::int64_t k_stride = 1;
+  std::int64_t batch_stride = 0;
+};
+
+/// Replaces each row of `a` by s * weight / sqrt(mean(s^2) + epsilon), where s = a + residual. Both s and the result
+/// are rounded to the call's type. k is a multiple of 8 up to 65,536, and these tensors' rows start on 16 bytes.
+struct RmsNorm {
+  const void* weight = nullptr;  ///< [k]
+  float epsilon = 0;
+  Matrix<const void> residual{};  ///< optional, [m, k]
+  Matrix<void> residual_out{};    ///< optional, [m, k]: takes s. It may be `residual` or `a`
+};
+
+/// Several products in one call, each of the same shape. Rows of `a` and `b` start on 16 bytes. A batch has no bias,
+/// residual, SwiGLU, user's epilogue, norm, 4-bit weights or quantised activations. Strides count elements.
+struct Batch {
+  std::int32_t count = 1;  ///< up to 65,535
+  std::int64_t a_stride = 0;
+  std::int64_t b_stride = 0;
+  std::int64_t out_stride = 0;
+};
+
 /// out = activation(scale * a . b^T + bias) + residual, summed in fp32 and rounded once.
 struct Gemm {
   std::int32_t m = 0;
@@ -61,6 +87,14 @@ struct Gemm {
   Activation activation = Activation::none;
   Matrix<const void> residual{};  ///< optional, like `out`. It may be `out` itself
   UserEpilogue epilogue{};        ///< optional. It takes the place of adding the residual
+
+  Scales b_scales{};  ///< optional, [ceil(n / 128), ceil(k / 128)]. With them, `b` is e4m3
+  Scales a_scales{};  ///< optional, [m, ceil(k / 128)]. With them, `a` is e4m3 too
+  /// Whether 16-bit activations are quantised to meet fp8 weights, which is quicker for many rows and less exact. If
+  /// this is not set, they are when m is above 16.
+  std::optional<bool> quantise{};
+  RmsNorm norm{};  ///< optional
+  std::optional<Batch> batch{};
 };
 
 enum class BitProduct : std::uint8_t {

@@ -48,6 +48,14 @@ RIDGELINE_DEVICE float gelu(float x) {
 
 RIDGELINE_DEVICE float silu(float x) { return x * fast_reciprocal(1 + fast_exp2(x * (-1 / kLn2))); }
 
+/// `value` is the second term of SwiGLU.
+template <Activation A>
+RIDGELINE_DEVICE float activate(float x, float value) {
+  if constexpr (A == Activation::relu) return relu(x);
+  if constexpr (A == Activation::gelu) return gelu(x);
+  return A == Activation::swiglu ? silu(x) * value : x;
+}
+
 /// The thread's first column of the output in an m64 tile. Unless gated, its second is 8 further on.
 template <Tiling T>
 RIDGELINE_DEVICE i32 thread_column(Tile tile) {
@@ -101,7 +109,7 @@ class FloatElementwise {
 #pragma unroll
     for (int half = 0; half < kColumns; ++half) {
       const u32 pair = results<true>(acc, n8, half, residuals[half][0] | residuals[half][1] << 16);
-      u16* const out = static_cast<u16*>(params_.out);
+      u16* const out = own_output(params_);
       if (exists(half, 0)) out[place(params_.out_stride, half, 0)] = static_cast<u16>(pair);
       if (exists(half, 1)) out[place(params_.out_stride, half, 1)] = static_cast<u16>(pair >> 16);
     }
@@ -110,9 +118,7 @@ class FloatElementwise {
  private:
   [[nodiscard]] RIDGELINE_DEVICE float activated(const float* acc, int half) const {
     const auto linear = [&](int column) { return params_.scale * acc[2 * column] + unpack<T.bf16>(bias_[column]).x; };
-    if constexpr (T.activation == Activation::relu) return relu(linear(half));
-    if constexpr (T.activation == Activation::gelu) return gelu(linear(half));
-    return T.gated() ? silu(linear(0)) * linear(1) : linear(half);
+    return activate<T.activation>(linear(half), linear(1));
   }
 
   const Params& params_;
@@ -122,19 +128,20 @@ class FloatElementwise {
 };
 
 /// Finishes one thread's 32-bit outputs of an m64 tile.
-template <Tiling T>
-class IntegerElementwise {
+template <Tiling T, class Value>
+class WordElementwise {
  public:
-  RIDGELINE_DEVICE IntegerElementwise(const Params& params, Tile tile) : params_(params), tile_(tile) {}
+  RIDGELINE_DEVICE WordElementwise(const Params& params, Tile tile) : params_(params), tile_(tile) {}
 
-  RIDGELINE_DEVICE void store(const u32* acc, int n8) const {
+  RIDGELINE_DEVICE void store(const Value* acc, int n8) const {
     const i32 column = thread_column<T>(tile_);
+    const i32 end = tile_.row + tile_.rows;
 #pragma unroll
     for (int second = 0; second < 2; ++second) {
       const i32 row = thread_row(tile_, n8) + second;
-      u32* const to = static_cast<u32*>(params_.out) + row * params_.out_stride + column;
-      if (row < params_.m && column < params_.n) to[0] = acc[second];
-      if (row < params_.m && column + kAtomRows < params_.n) to[kAtomRows] = acc[2 + second];
+      Value* const to = static_cast<Value*>(params_.out) + row * params_.out_stride + column;
+      if (row < end && column < params_.n) to[0] = acc[second];
+      if (row < end && column + kAtomRows < params_.n) to[kAtomRows] = acc[2 + second];
     }
   }
 

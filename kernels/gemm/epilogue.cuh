@@ -10,15 +10,16 @@
 namespace ridgeline::matmul {
 
 /// 32-bit results. A warp's store fills whole sectors, so they go straight from registers.
-template <Tiling T>
-struct IntegerEpilogue {
-  using Elementwise = IntegerElementwise<T>;
+template <Tiling T, class Value>
+struct WordEpilogue {
+  using Elementwise = WordElementwise<T, Value>;
 
-  RIDGELINE_DEVICE IntegerEpilogue(const Params&, const TensorMaps&, Shared<T>, int) {}
+  RIDGELINE_DEVICE WordEpilogue(const Params&, const TensorMaps&, Shared<T>, int) {}
 
   RIDGELINE_DEVICE static void load(auto&, Tile) {}
 
-  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.block_m, u32>& acc, const Elementwise& outputs, Tile) {
+  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.block_m, Value>& acc, const Elementwise& outputs,
+                                     Tile) {
 #pragma unroll
     for (int n8 = 0; n8 < T.block_m / kAtomRows; ++n8) outputs.store(&acc[4 * n8], n8);
   }
@@ -140,9 +141,10 @@ class FloatEpilogue {
       if (leads) cute::tma_store_wait<T.store_buffers() - 2>();
       sync_group(kFirstBarrier + consumer_);
       if (leads) {
-        cute::SM90_TMA_STORE_2D::copy(&map_, buffer, rest.column, rest.row);
+        cute::SM90_TMA_STORE_3D::copy(&map_, buffer, rest.column, rest.row, blockIdx.y);
         if (const int done = T.store_rows(params_.block_m); done < T.buffer_rows() && done < rest.rows) {
-          cute::SM90_TMA_STORE_2D::copy(&map_, buffer + done * T.out_row_bytes(), rest.column, rest.row + done);
+          cute::SM90_TMA_STORE_3D::copy(&map_, buffer + done * T.out_row_bytes(), rest.column, rest.row + done,
+                                        blockIdx.y);
         }
         cute::tma_store_arrive();
       }
@@ -167,7 +169,7 @@ class FloatEpilogue {
       pairs[turn] = reinterpret_cast<const u32*>(
           buffer + OutTile::chunk_offset(first + turn * kRowsAtOnce, lane / kChunkLanes))[lane % kChunkLanes];
     }
-    u16* to = static_cast<u16*>(params_.out) + (rest.row + first) * params_.out_stride + rest.column + 2 * lane;
+    u16* to = own_output(params_) + (rest.row + first) * params_.out_stride + rest.column + 2 * lane;
     // Rows that are an even number apart start alike.
     const bool odd = reinterpret_cast<u64>(to) % sizeof(u32) != 0;
     const int left = min(params_.n - rest.column, T.m64_columns()) - 2 * lane;

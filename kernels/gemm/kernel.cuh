@@ -16,14 +16,10 @@
 
 namespace ridgeline::matmul {
 
-/// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
-template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
-RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
-  const KRange range = loader.scheduler.k_range();
-  const u32 bytes = Mainloop::stage_bytes(loader);
-
-  // The first stages start on their way to L2 while the earlier kernel ends. That kernel may still write them, since
-  // L2 is coherent. More stages would leave memory idle while the ring catches up.
+/// The first stages start on their way to L2 while the earlier kernel ends. That kernel may still write them, since L2
+/// is coherent. More stages would leave memory idle while the ring catches up.
+template <class Mainloop>
+RIDGELINE_DEVICE void prefetch_first_stages(const auto& loader, KRange range) {
   constexpr int kPrefetchedStages = 2;
   const Tile first = loader.scheduler.first_tile();
   if (cute::elect_one_sync()) {
@@ -33,11 +29,24 @@ RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
     }
   }
   __syncwarp();
+}
 
+/// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
+template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
+RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
+  const KRange range = loader.scheduler.k_range();
+  const u32 bytes = Mainloop::stage_bytes(loader);
+  prefetch_first_stages<Mainloop>(loader, range);
   loader.scheduler.for_each_tile([&](Tile tile) {
+    [[maybe_unused]] typename Mainloop::Scales scales(loader.params, tile, range.begin);
 #pragma unroll 1
     for (i32 step = range.begin; step < range.end; ++step) {
-      loader.fill(bytes, [&](u64* full) { Mainloop::load(loader, full, tile, step); });
+      const auto by_tma = [&](u64* full) { Mainloop::load(loader, full, tile, step); };
+      if constexpr (is_fp8(T.weights)) {
+        loader.fill(bytes, by_tma, [&](char* stage) { scales.copy_next(stage); });
+      } else {
+        loader.fill(bytes, by_tma);
+      }
     }
     Epilogue::load(loader, tile);
   });
@@ -68,10 +77,7 @@ RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
 
 template <class Mainloop, class Scheduler, class Epilogue, Tiling T = Mainloop::kTiling>
 RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
-  extern __shared__ __align__(kAtomBytes) char memory[];
-  // Left to itself, the assembler works the address out again at every stage, from a slow special register.
-  const int address = uniform(static_cast<int>(cute::cast_smem_ptr_to_uint(memory)));
-  const Shared<T> shared{static_cast<char*>(__cvta_shared_to_generic(address))};
+  const Shared<T> shared = Shared<T>::of_block();
   const Scheduler scheduler(params);
 
   if (threadIdx.x == 0) {

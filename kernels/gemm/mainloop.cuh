@@ -2,10 +2,12 @@
 //   kTiling, Accumulators               a consumer has an accumulator for each of its m64 tiles
 //   prefetch_descriptors                for the tensor maps that it uses
 //   stage_bytes, prefetch, load         the loader's side, for one step over K
+//   Scales                              with fp8 weights, copies the scales of a tile's steps
 //   multiply                            a consumer's side: the loop over the block's range of K
 #pragma once
 
 #include "gemm/shared.cuh"
+#include "sm90/mma.cuh"
 
 namespace ridgeline::matmul {
 
@@ -23,13 +25,18 @@ template <Tiling T, class Stage>
 struct TmaMainloop {
   static constexpr Tiling kTiling = T;
 
+  struct Scales {
+    RIDGELINE_DEVICE Scales(const Params&, Tile, i32) {}
+  };
+
   RIDGELINE_DEVICE static void prefetch_descriptors(const TensorMaps& maps) {
     prefetch_descriptor(maps.b);
     prefetch_descriptor(maps.a);
-    if constexpr (T.stage_groups() > 0) prefetch_descriptor(maps.scales);
+    if constexpr (T.weights == Weights::int4) prefetch_descriptor(maps.scales);
   }
 
   RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader) {
+    if constexpr (is_fp8(T.weights)) return T.a_bytes() + T.b_bytes();
     return T.loaded_bytes() - T.k_blocks * (T.block_m - loader.scheduler.tile_rows()) * kBlockKBytes;
   }
 
@@ -41,8 +48,8 @@ struct TmaMainloop {
     if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks && tile.column == 0; ++k_block) {
-      cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&loader.maps.a, (step * T.k_blocks + k_block) * T.k_block_elements(),
-                                             tile.row);
+      cute::SM90_TMA_LOAD_3D::PREFETCH::copy(&loader.maps.a, (step * T.k_blocks + k_block) * T.k_block_elements(),
+                                             tile.row, blockIdx.y);
     }
   }
 
@@ -69,10 +76,10 @@ struct TmaMainloop {
       char* const to = loader.shared.stage(loader.at) + (k_block * T.block_m + skipped) * kBlockKBytes;
       const i32 k = (first_k_block + k_block) * T.k_block_elements();
       if constexpr (T.a_multicast() > 1) {
-        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&loader.maps.a, full, kAllBlocks, loader.params.a_policy, to, k,
-                                               row + skipped);
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&loader.maps.a, full, kAllBlocks, loader.params.a_policy, to, k,
+                                               row + skipped, blockIdx.y);
       } else {
-        cute::SM90_TMA_LOAD_2D::copy(&loader.maps.a, full, loader.params.a_policy, to, k, row);
+        cute::SM90_TMA_LOAD_3D::copy(&loader.maps.a, full, loader.params.a_policy, to, k, row, blockIdx.y);
       }
     }
   }
@@ -86,14 +93,16 @@ struct SwizzledStage {
   RIDGELINE_DEVICE static void for_each_b_box(const auto& loader, i32 column, i32 first_k_block, auto load) {
     constexpr int kOwnRows = T.block_n / T.b_multicast();
     constexpr int kBoxRows = T.gated() ? 2 * kAtomRows : kOwnRows;
+    constexpr int kBoxElements = T.weights == Weights::plain ? kBlockK : kBlockKBytes;
     const int skipped = T.b_multicast() > 1 ? loader.scheduler.rank() * kOwnRows : 0;
 #pragma unroll
-    for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
+    for (int k_block = 0; k_block < T.b_row_bytes() / kBlockKBytes; ++k_block) {
 #pragma unroll
       for (int box = 0; box < kOwnRows / kBoxRows; ++box) {
         const int row = skipped + box * kBoxRows;
         load(loader.maps.b, b(loader.shared, loader.at).data + (k_block * T.block_n + row) * kBlockKBytes,
-             (first_k_block + k_block) * T.k_block_elements(), column + row / (T.gated() ? 2 : 1), 0);
+             first_k_block * T.k_block_elements() + k_block * kBoxElements, column + row / (T.gated() ? 2 : 1),
+             blockIdx.y);
       }
     }
   }
@@ -110,6 +119,7 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
 #pragma unroll 1
   for (i32 step = range.begin; step < range.end; ++step) {
     consumer.shared.ring().wait_full(consumer.at);
+    if constexpr (T.grouped && T.uses_wgmma()) fence_for_async_readers();
     mainloop.multiply_stage(acc, consumer.shared, consumer.at, [&] {
       if (step > range.begin) consumer.shared.ring().release(previous);
     });
@@ -122,6 +132,55 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
     pin(acc);
     if (range.end > range.begin) consumer.shared.ring().release(previous);
   }
+}
+
+/// Runs the loop over K with the narrowest wgmma of the kernel that covers the tile's rows. `Mainloop<T, Width>`
+/// multiplies only the first `Width` rows of A.
+template <template <Tiling, int> class Mainloop, Tiling T, int Width = T.wgmma_n()>
+RIDGELINE_DEVICE void multiply_narrowest(Accumulator<T.wgmma_n()> (&acc)[T.m64_tiles], auto& consumer, Tile tile) {
+  if constexpr (constexpr int kNext = T.narrower(Width); kNext > 0) {
+    if (tile.rows <= kNext) return multiply_narrowest<Mainloop, T, kNext>(acc, consumer, tile);
+  }
+  Mainloop<T, Width> mainloop(consumer.index);
+  if constexpr (requires { mainloop.run(acc, consumer); }) {
+    mainloop.run(acc, consumer);
+  } else {
+    for_each_stage(mainloop, acc, consumer);
+  }
+  if constexpr (requires { mainloop.finish(acc); }) mainloop.finish(acc);
+}
+
+/// Multiplies a stage with mma.sync. `make` is as for `FragmentPipeline`. With only one accumulator, the odd steps have
+/// another, so that an mma need not wait for the one before. With `is_half`, K ends in the middle of the stage.
+template <Tiling T, int Width>
+RIDGELINE_DEVICE void multiply_by_warp(Accumulator<T.block_m> (&even)[T.m64_tiles], TileA<T> tile, auto make,
+                                       bool is_half = false) {
+  constexpr int kSteps = kBlockK / kWgmmaK;
+  constexpr bool kHasOdd = Width == kAtomRows;
+  const int lane_offset = tile.chunk_offset(lane_index() % kAtomRows, lane_index() / kAtomRows);
+  float odd[T.m64_tiles][4] = {};
+  u32 a[Width / kAtomRows][4];  // One load serves two steps.
+#pragma unroll
+  for (int step = 0; step < T.k_blocks * kSteps; ++step) {
+    if (2 * step == T.k_blocks * kSteps && is_half) break;
+#pragma unroll
+    for (int n8 = 0; n8 < Width / kAtomRows && step % 2 == 0; ++n8) {
+      load_matrices(a[n8], tile.chunk_after(lane_offset, step % kSteps * kWgmmaK) +
+                               tile.offset(n8 * kAtomRows, step / kSteps * kBlockK));
+    }
+#pragma unroll
+    for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
+      Fragment<T.bf16> b;
+      make(m64, step * kWgmmaK, b);
+#pragma unroll
+      for (int n8 = 0; n8 < Width / kAtomRows; ++n8) {
+        mma(kHasOdd && step % 2 != 0 ? odd[m64] : &even[m64][4 * n8], b, a[n8][step % 2 * 2], a[n8][step % 2 * 2 + 1]);
+      }
+    }
+  }
+#pragma unroll
+  for (int index = 0; index < T.m64_tiles * 4 && kHasOdd; ++index)
+    even[index / 4][index % 4] += odd[index / 4][index % 4];
 }
 
 /// Double-buffers weights that pass through registers: one batch of fragments is made while wgmma reads the other.

@@ -5,25 +5,22 @@
 
 namespace ridgeline::matmul {
 
-/// Only the first `Width` rows of A are multiplied.
 template <Tiling T, int Width = T.block_m>
-struct Mainloop16Bit : TmaMainloop<T, SwizzledStage<T>> {
+class Mainloop16Bit : public TmaMainloop<T, SwizzledStage<T>> {
+ public:
   using Accumulators = Accumulator<T.block_m>[T.m64_tiles];
 
-  /// Uses the narrowest wgmma of the kernel that covers the tile's rows.
+  RIDGELINE_DEVICE explicit Mainloop16Bit(int consumer) : own_offset_(consumer * TileB<T>::offset(kWgmmaM, 0)) {}
+
   RIDGELINE_DEVICE static void multiply(Accumulators& acc, auto& consumer, Tile tile) {
-    if constexpr (T.room_for(Width - kBlockMStep) == T.block_m) {
-      if (tile.rows <= Width - kBlockMStep) return Mainloop16Bit<T, Width - kBlockMStep>::multiply(acc, consumer, tile);
-    }
-    const Mainloop16Bit mainloop{.own_offset = consumer.index * TileB<T>::offset(kWgmmaM, 0)};
-    for_each_stage(mainloop, acc, consumer);
+    multiply_narrowest<matmul::Mainloop16Bit, T>(acc, consumer, tile);
   }
 
   RIDGELINE_DEVICE void multiply_stage(Accumulators& acc, Shared<T> shared, Cursor<T.stages> at,
                                        auto release_previous) const {
     const auto a = TileA<T>{shared.stage(at)}.view();
     // Deriving B's descriptor from A's saves masking a second address.
-    const typename TileB<T>::template View<Major::K> b{a.operand + (T.a_bytes() + own_offset)};
+    const typename TileB<T>::template View<Major::K> b{a.operand + (T.a_bytes() + own_offset_)};
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < T.k_blocks * kBlockK; k += kWgmmaK) {
@@ -38,7 +35,8 @@ struct Mainloop16Bit : TmaMainloop<T, SwizzledStage<T>> {
     release_previous();
   }
 
-  int own_offset;  ///< The consumer's first m64 tile starts this many bytes into B.
+ private:
+  int own_offset_;  ///< The consumer's first m64 tile starts this many bytes into B.
 };
 
 }  // namespace ridgeline::matmul

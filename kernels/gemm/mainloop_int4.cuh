@@ -4,8 +4,6 @@
 // A warp's 16 rows of an m64 tile are two row blocks, and a thread has a row of each.
 #pragma once
 
-#include <cute/arch/mma_sm80.hpp>
-
 #include "gemm/mainloop.cuh"
 #include "gemm/widen.cuh"
 
@@ -68,7 +66,7 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
       const auto issue = [&](int m64, const Fragment<T.bf16>& b, auto a) { wgmma(acc[m64], b, a, true); };
       pipeline_.multiply(shared.stage(at), make, issue, release_previous);
     } else {
-      multiply_by_warp(acc, TileA<T>{shared.stage(at)}, make);
+      multiply_by_warp<T, T.block_m>(acc, TileA<T>{shared.stage(at)}, make);
     }
   }
 
@@ -82,34 +80,6 @@ class MainloopInt4 : public TmaMainloop<T, Int4Stage<T>> {
     codes_offset_ =
         (row_block + matrix % 2) * kRowBlockBytes + matrix / 2 * kMatrixBytes + lane_index() % kAtomRows * kChunkBytes;
     scales_index_ = row_block * T.stage_groups() * kAtomRows + lane_index() / 4;
-  }
-
-  /// Multiplies with mma.sync, whose fragments lie in the registers as wgmma's do. The odd steps have accumulators of
-  /// their own, so that an mma need not wait for the one before.
-  template <class Make>
-  RIDGELINE_DEVICE static void multiply_by_warp(Accumulators& even, TileA<T> tile, Make make) {
-    static_assert(T.block_m == kAtomRows);
-    constexpr int kSteps = kBlockK / kWgmmaK;
-    using Atom = cute::conditional_t<T.bf16, cute::SM80_16x8x16_F32BF16BF16F32_TN, cute::SM80_16x8x16_F32F16F16F32_TN>;
-    const int lane_offset = tile.chunk_offset(lane_index() % kAtomRows, lane_index() / kAtomRows);
-    Accumulators odd = {};
-    u32 a[4];  // One load serves two steps.
-#pragma unroll
-    for (int step = 0; step < T.k_blocks * kSteps; ++step) {
-      if (step % 2 == 0) {
-        load_matrices(a, tile.chunk_after(lane_offset, step % kSteps * kWgmmaK) + step / kSteps * kAtomBytes);
-      }
-#pragma unroll
-      for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
-        Fragment<T.bf16> b;
-        make(m64, step * kWgmmaK, b);
-        float(&acc)[4] = (step % 2 == 0 ? even : odd)[m64];
-        Atom::fma(acc[0], acc[1], acc[2], acc[3], b.words[0], b.words[1], b.words[2], b.words[3], a[step % 2 * 2],
-                  a[step % 2 * 2 + 1], acc[0], acc[1], acc[2], acc[3]);
-      }
-    }
-#pragma unroll
-    for (int index = 0; index < T.m64_tiles * 4; ++index) even[index / 4][index % 4] += odd[index / 4][index % 4];
   }
 
   FragmentPipeline<T> pipeline_;

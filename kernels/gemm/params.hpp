@@ -8,11 +8,14 @@ namespace ridgeline::matmul {
 /// Dimensions are listed from the contiguous one. A half is the gate or the value of SwiGLU; others have one half.
 template <class Map>
 struct Maps {
-  Map a;         ///< [K, M]
-  Map b;         ///< [K, N, half]; at 4 bits [word, half, row block]
-  Map scales;    ///< [word, half, row block]
-  Map out;       ///< [column, M]
-  Map residual;  ///< [column, M]
+  Map a;       ///< [K, M, batch]
+  Map b;       ///< [K, N, half or batch]; at 4 bits [word, half, row block]
+  Map scales;  ///< [word, half, row block]
+  Map out;     ///< [column, M, batch]
+  union {
+    Map residual;  ///< [column, M], if the operands are swapped
+    Map half_out;  ///< If not, `out` in boxes of half the width
+  };
 };
 
 /// A 1-bit result is `both` * popc(a & b) + `each` * (popc(a) + popc(b)) + `constant`, modulo 2^32.
@@ -22,6 +25,15 @@ struct BitFormula {
   u32 constant = 0;
 };
 
+/// fp32 scales of fp8 values. Strides count elements.
+struct BlockScales {
+  const float* data;
+  i64 batch_stride;
+  i64 row_stride;
+  i64 k_stride;
+};
+
+/// The products of a batch lie along the grid's y.
 struct Params {
   Schedule schedule;
   i32 m;
@@ -42,9 +54,43 @@ struct Params {
 
   BitFormula formula;
   const u32* a_counts;  ///< The set bits of each row of A, or null if the result is popc(a & b) itself.
+
+  i64 out_batch_stride;
+  i32 scale_blocks;  ///< K has this many.
+  BlockScales a_scales;
+  BlockScales b_scales;
+};
+
+/// x = (a + residual) * weight / sqrt(mean((a + residual)^2) + epsilon), along each row. Rows are whole 16-byte chunks.
+struct Norm {
+  const u16* weight;  ///< null if there is no norm
+  float epsilon;
+  const u16* residual;  ///< optional
+  i64 residual_stride;
+  u16* sum;  ///< optional: takes a + residual
+  i64 sum_stride;
+};
+
+/// The pass that makes a product's activations: it normalises them, quantises them, or both.
+struct Prologue {
+  const u16* from;  ///< rows that start on 16 bytes
+  i64 from_stride;
+  i32 rows;
+  i32 k;
+  Divisor row_blocks;  ///< A row has this many blocks of scales.
+  Norm norm;
+  char* to;
+  i64 to_stride;  ///< in bytes
+  float* scales;  ///< null unless it quantises
+  i64 scales_row_stride;
+  i64 scales_k_stride;
 };
 
 inline constexpr int kRowThreads = 256;
+inline constexpr int kMaxNormThreads = 512;
+inline constexpr int kChunkValues = kChunkBytes / 2;
+inline constexpr int kBlockLanes = kScaleBlock / kChunkValues;  ///< So many lanes quantise a block of scales.
+inline constexpr int kQuantisedAtOnce = 4;  ///< In a large pass, a thread has this many chunks in flight.
 
 /// One pass over the rows of a matrix, before a product. Strides count elements.
 struct RowPass {
@@ -53,8 +99,9 @@ struct RowPass {
   void* to;
   i64 to_stride;
   i32 rows;
-  i32 width;         ///< in values, or in bits
-  const i32* order;  ///< optional: the column of `from` for each of `to`
+  i32 width;              ///< in values, or in bits
+  const i32* order;       ///< optional: the column of `from` for each of `to`
+  i64 column_stride = 1;  ///< of scales in `from`
 };
 
 }  // namespace ridgeline::matmul

@@ -9,6 +9,7 @@ namespace ridgeline::matmul {
 inline constexpr int kReferenceSide = 16;
 
 RIDGELINE_PORTABLE constexpr spec::Format half_format(bool bf16) { return {16, bf16 ? 8 : 5}; }
+RIDGELINE_PORTABLE constexpr spec::Format e4m3_format() { return {8, 4, true, false}; }
 
 struct Filling {
   enum class Kind : int { normal, bytes, int4 };
@@ -55,23 +56,49 @@ struct Reference {
   const u16* bias;
   const u16* residual;
   double* expected;
+  const float* a_scales;
+  const float* b_scales;
+  const u16* norm_weight;
+  const u16* norm_residual;
+  double epsilon;
+  double* expected_sum;
+
+  /// Product number `index` of a batch.
+  [[nodiscard]] RIDGELINE_PORTABLE Reference of_batch(i64 index) const {
+    Reference one = *this;
+    one.a = static_cast<const u16*>(a) + index * m * k;
+    one.b = static_cast<const u8*>(b) + index * n * k * (is_fp8(weights) ? 1 : 2);
+    if (b_scales != nullptr) one.b_scales += index * ceil_div(n, kScaleBlock) * ceil_div(k, kScaleBlock);
+    one.expected += index * m * n;
+    return one;
+  }
 
   [[nodiscard]] RIDGELINE_PORTABLE i32 columns() const { return activation == Activation::swiglu ? n / 2 : n; }
   /// The elements of a row: values, or bytes of bits.
   [[nodiscard]] RIDGELINE_PORTABLE i32 depth() const { return weights == Weights::bits ? ceil_div(k, 8) : k; }
 
+  /// Before the norm.
   [[nodiscard]] RIDGELINE_PORTABLE double a_value(i32 row, i32 place) const {
-    return row < m && place < depth() ? element(a, row, place) : 0;
+    if (row >= m || place >= depth()) return 0;
+    if (a_scales != nullptr) return fp8_element(a, row, place, a_scales, row);
+    if (norm_residual == nullptr) return element(a, row, place);
+    return rounded(element(a, row, place) + element(norm_residual, row, place));
+  }
+
+  /// `squares` is the sum over the row.
+  [[nodiscard]] RIDGELINE_PORTABLE double normalised(double value, i32 place, double squares) const {
+    return place < k ? rounded(value * number(norm_weight[place]) / sqrt(squares / k + epsilon)) : 0;
   }
 
   [[nodiscard]] RIDGELINE_PORTABLE double b_value(i32 row, i32 place) const {
     if (row >= n || place >= depth()) return 0;
+    if (is_fp8(weights)) return fp8_element(b, row, place, b_scales, row / kScaleBlock);
     if (weights != Weights::int4) return element(b, row, place);
     const u32* const words = static_cast<const u32*>(b);
     const u32 code = words[layout.code_word(row, place)] >> Int4Layout::code_shift(place) & kCodeMask;
     const u32 both = words[layout.scale_word(row, place)];
     const double exact = (number(biased(code, bf16)) - number(both >> 16)) * number(both & 0xffff);
-    return number(spec::encode(half_format(bf16), exact));
+    return rounded(exact);
   }
 
   [[nodiscard]] RIDGELINE_PORTABLE double term(double x, double y) const {
@@ -96,6 +123,15 @@ struct Reference {
 
  private:
   [[nodiscard]] RIDGELINE_PORTABLE double number(u64 bits) const { return spec::decode(half_format(bf16), bits); }
+  [[nodiscard]] RIDGELINE_PORTABLE double rounded(double value) const {
+    return number(spec::encode(half_format(bf16), value));
+  }
+
+  [[nodiscard]] RIDGELINE_PORTABLE double fp8_element(const void* matrix, i32 row, i32 place, const float* scales,
+                                                      i32 scale_row) const {
+    return spec::decode(e4m3_format(), static_cast<const u8*>(matrix)[i64{row} * k + place]) *
+           scales[i64{scale_row} * ceil_div(k, kScaleBlock) + place / kScaleBlock];
+  }
 
   [[nodiscard]] RIDGELINE_PORTABLE double element(const void* matrix, i32 row, i32 place) const {
     const i64 index = i64{row} * depth() + place;

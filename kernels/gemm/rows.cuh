@@ -47,6 +47,14 @@ __global__ void __launch_bounds__(kRowThreads) restage(const __grid_constant__ R
   });
 }
 
+/// Copies scales so that those of one block of K lie side by side. A thread takes a scale.
+__global__ void __launch_bounds__(kRowThreads) transpose_scales(const __grid_constant__ RowPass pass) {
+  for_each_in_rows(pass, pass.width, [&](i32 block, i32 row) {
+    static_cast<float*>(pass.to)[block * pass.to_stride + row] =
+        static_cast<const float*>(pass.from)[block * pass.from_stride + row * pass.column_stride];
+  });
+}
+
 /// Counts the set bits of aligned rows whose last byte has no stray bits. A warp takes a row.
 __global__ void __launch_bounds__(kRowThreads) count_bits(const __grid_constant__ RowPass pass) {
   for_each_in_rows(pass, kWarp, [&](i32 row, i32 lane) {

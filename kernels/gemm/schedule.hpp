@@ -25,10 +25,10 @@ struct Schedule {
   i32 columns = 0;
   i32 clusters = 0;
   i32 steps = 0;  ///< The whole of K fills this many stages.
-  Divisor split;
-  Divisor raster_tiles;
-  Divisor whole_rows;
-  Divisor last_rows;  ///< The raster group after the whole ones has this many rows.
+  Divisor split{};
+  Divisor raster_tiles{};
+  Divisor whole_rows{};
+  Divisor last_rows{};  ///< The raster group after the whole ones has this many rows.
   i32 whole_rasters = 0;
 
   /// Split-K needs the stages for its partial sums, so its clusters take one work tile each, however many `fit`.

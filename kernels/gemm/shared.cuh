@@ -20,7 +20,13 @@ struct Tile {
 /// Where the m64 tiles number `index` of all the consumers start. They lie side by side.
 template <Tiling T>
 RIDGELINE_DEVICE Tile m64_tiles_at(Tile tile, int index) {
+  if constexpr (!T.swapped) return {tile.row, tile.column + index * T.columns() / T.m64_tiles, tile.rows};
   return {tile.row, tile.column + index * T.consumers() * T.m64_columns(), tile.rows};
+}
+
+/// The output of the block's product of a batch.
+RIDGELINE_DEVICE u16* own_output(const Params& params) {
+  return static_cast<u16*>(params.out) + blockIdx.y * params.out_batch_stride;
 }
 
 /// The first of the thread's two rows of the output in n8 tile `n8`.
@@ -33,6 +39,13 @@ struct Shared {
   static_assert(sizeof(Ring) + sizeof(Barrier) <= kBarrierBytes);
 
   char* base;
+
+  RIDGELINE_DEVICE static Shared of_block() {
+    extern __shared__ __align__(kAtomBytes) char memory[];
+    // Left to itself, the assembler works the address out again at every stage, from a slow special register.
+    const int address = uniform(static_cast<int>(cute::cast_smem_ptr_to_uint(memory)));
+    return {static_cast<char*>(__cvta_shared_to_generic(address))};
+  }
 
   [[nodiscard]] RIDGELINE_DEVICE char* stage(Cursor<T.stages> at) const { return base + at.slot() * T.stage_bytes(); }
   [[nodiscard]] RIDGELINE_DEVICE char* store_buffers(int consumer) const {
@@ -62,6 +75,21 @@ struct Loader {
     full.arrive_expecting(bytes);
     if (cute::elect_one_sync()) copy(full.address());
     __syncwarp();
+    ++at;
+  }
+
+  /// The same, after which all lanes start their own cp.async into it with `copy_by_lanes(stage)`.
+  template <class Copy, class CopyByLanes>
+  RIDGELINE_DEVICE void fill(u32 bytes, Copy copy, CopyByLanes copy_by_lanes) {
+    shared.ring().wait_free(at);
+    Barrier& full = shared.ring().full(at);
+    if (cute::elect_one_sync()) {
+      full.expect_bytes(bytes);
+      copy(full.address());
+    }
+    __syncwarp();
+    copy_by_lanes(shared.stage(at));
+    full.arrive_after_copies();
     ++at;
   }
 };

@@ -1,8 +1,8 @@
 // The compile-time description of a GEMM kernel, from which host and device derive threads, registers and memory.
 //
-// In out = A . B^T, the activations A are [M, K] and the weights B are [N, K]. The operands are swapped: B's rows lie
-// on wgmma's M, in m64 tiles, and A's rows on its N, in n8 tiles. So a small M needs no padding, and the weights can
-// pass through registers. A K block is 128 bytes of a row of A: 64 values, or 1,024 bits.
+// In out = A . B^T, the activations A are [M, K] and the weights B are [N, K]. As a rule the operands are swapped: B's
+// rows lie on wgmma's M, in m64 tiles, and A's rows on its N, in n8 tiles. So a small M needs no padding, and the
+// weights can pass through registers. A K block is 128 bytes of a row of A: 64 or 128 values, or 1,024 bits.
 //
 // With SwiGLU, 8 rows of the gate alternate with 8 of the value, so that one thread holds both terms of an output.
 #pragma once
@@ -16,14 +16,40 @@ using namespace sm90;  // NOLINT(google-build-using-namespace): the kernels are 
 inline constexpr int kBlockKBytes = kSwizzleBytes;
 inline constexpr int kBlockK = 64;
 inline constexpr int kWgmmaM = 64;
+inline constexpr int kWarpRows = 16;  ///< A warp has this many rows of an m64 tile, and an mma has as many.
 inline constexpr int kBlockMStep = 16;
 inline constexpr int kWidths = 4;  ///< A kernel for 16-bit weights has wgmma of up to this many N, a step apart.
 inline constexpr int kMaxStages = 12;
 inline constexpr int kMaxSplit = 8;
+inline constexpr int kMaxSharedBytes = 227 * 1024;
 inline constexpr int kBarrierBytes = (2 * kMaxStages + 1) * sizeof(u64);
+/// An fp8 scale serves this many values of K, and in the weights this many rows too.
+inline constexpr int kScaleBlock = 128;
+/// Unless the operands are swapped, a warp stores this many columns of its rows at a time.
+inline constexpr int kStoreColumns = 32;
 
-enum class Weights : int { plain, int4, bits };
+enum class Weights : int {
+  plain,
+  int4,  ///< packed as in int4.hpp
+  bits,
+  fp8,         ///< e4m3 in scaled blocks, widened against 16-bit activations
+  fp8_by_fp8,  ///< the same against quantised activations
+  int4_rows,   ///< symmetric, in rows as compressed-tensors keeps them
+  mxfp4
+};
 enum class Activation : int { none, relu, gelu, swiglu };
+
+RIDGELINE_PORTABLE constexpr bool is_fp8(Weights weights) {
+  return weights == Weights::fp8 || weights == Weights::fp8_by_fp8;
+}
+/// Whether the weights are 4-bit codes in the order of K.
+RIDGELINE_PORTABLE constexpr bool is_nibble_rows(Weights weights) {
+  return weights == Weights::int4_rows || weights == Weights::mxfp4;
+}
+RIDGELINE_PORTABLE constexpr int weight_bits(Weights weights) {
+  if (weights == Weights::bits) return 1;
+  return weights == Weights::plain ? 16 : is_fp8(weights) ? 8 : 4;
+}
 
 /// Stored tilings spell this struct out in the names of their kernels, so its members keep their order.
 struct Tiling {
@@ -33,22 +59,36 @@ struct Tiling {
   int group = 0;      ///< This many 4-bit weights form a scale group: 32, 64 or 128.
   int block_n = 0;    ///< Rows of B in a tile; users call it `features`.
   int block_m = 0;    ///< Rows of A that a tile has room for; users call it `tokens`. See `room_for`.
-  int m64_tiles = 1;  ///< Per consumer warpgroup; users call it `panels`.
+  int m64_tiles = 1;  ///< Per consumer warpgroup; users call it `panels`. Unless swapped, they split B's rows.
   int k_blocks = 1;   ///< Per stage; users call it `slabs`.
   int stages = 0;
   int multicast = 1;  ///< This many blocks, on neighbouring tiles, share their loads of one operand.
+  bool swapped = true;
+  bool fp32_out = false;
+  bool grouped = false;  ///< The kernel is that of the experts, whose loaders gather the rows of A.
 
   bool operator==(const Tiling&) const = default;
 
+  /// With one stage there is no ring, and the kernel is made of row_product.cuh.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_gemv() const { return stages == 1; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool gated() const { return activation == Activation::swiglu; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int wgmma_n() const { return swapped ? block_m : block_n / m64_tiles; }
   /// The warpgroups that multiply. The m64 tile i of consumer c is number i * consumers + c of the block's tile.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int consumers() const { return block_n / (m64_tiles * kWgmmaM); }
-  /// The columns of the output that an m64 tile gives.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int consumers() const {
+    return (swapped ? block_n / m64_tiles : block_m) / kWgmmaM;
+  }
+  /// The columns of the output that an m64 tile of weights gives.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int m64_columns() const { return kWgmmaM / (gated() ? 2 : 1); }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int columns() const { return consumers() * m64_tiles * m64_columns(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int columns() const { return block_n / (gated() ? 2 : 1); }
+  /// The row of B that is row `index` of the tile at `column`, in a product with `n` columns of output. Past the edge,
+  /// it is the last.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr i32 weight_row(i32 column, int index, i32 n) const {
+    if (!gated()) return min(column + index, n - 1);
+    return min(column + index / kWarpRows * kAtomRows + index % kAtomRows, n - 1) + index / kAtomRows % 2 * n;
+  }
   /// Multicast is for the larger operand.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_multicast() const {
-    return weights == Weights::plain && block_n > block_m ? multicast : 1;
+    return (weights == Weights::plain || weights == Weights::fp8_by_fp8) && block_n > block_m ? multicast : 1;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_multicast() const { return multicast / b_multicast(); }
   /// The `block_m` of the kernel that serves tiles of `wanted` rows. With 16-bit weights, several widths share one.
@@ -56,50 +96,89 @@ struct Tiling {
     if (weights != Weights::plain || wanted < kBlockMStep) return wanted;
     return round_up(wanted, wanted > 2 * kBlockMStep ? kWidths * kBlockMStep : 2 * kBlockMStep);
   }
-  /// For 4-bit weights and 8 rows of A, a warp's own mma is quicker.
+  /// The next N under `width` for which the kernel has a main loop, or 0.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int narrower(int width) const {
+    if (!swapped) return 0;
+    if (!grouped) return room_for(width - kBlockMStep) == block_m ? width - kBlockMStep : 0;
+    const int next = width > 64 ? width - 32 : width > kBlockMStep ? width - kBlockMStep : width - kAtomRows;
+    return kWidths * next >= block_m ? next : 0;
+  }
+  /// For weights that pass through registers and a few rows of A, a warp's own mma is quicker.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool uses_wgmma() const {
+    if (weights == Weights::fp8 || is_nibble_rows(weights)) return block_m > 2 * kAtomRows;
     return weights != Weights::int4 || block_m > kAtomRows;
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int k_block_elements() const {
-    return weights == Weights::bits ? kBlockKBytes : kBlockK;
+  /// Whether one block of fp8 scales is multiplied while the sums of the one before are scaled.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool doubles_sums() const {
+    return weights == Weights::fp8_by_fp8 && (m64_tiles == 1 ? k_blocks > 1 : !swapped && block_n <= 192);
   }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int k_block_elements() const {
+    return weights == Weights::bits || weights == Weights::fp8_by_fp8 ? kBlockKBytes : kBlockK;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_k() const { return k_blocks * k_block_elements(); }
 
-  // Shared memory: the stages, each consumer's store buffers, then the barriers. Each main loop lays out its stage.
+  // Shared memory: the stages, each consumer's store buffers, then the barriers. A stage holds A, B and their scales.
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_bytes() const { return k_blocks * block_m * kBlockKBytes; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_bytes() const {
-    return k_blocks * block_n * (weights == Weights::int4 ? kBlockK / 2 : kBlockKBytes);
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_row_bytes() const {
+    return weights == Weights::bits ? stage_k() : stage_k() * weight_bits(weights) / 8;
   }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_bytes() const { return block_n * b_row_bytes(); }
+  /// The scales that a row of B has in a stage.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_groups() const {
-    return weights == Weights::int4 ? ceil_div(k_blocks * kBlockK, group) : 0;
+    if (is_fp8(weights)) return stage_k() / kScaleBlock;
+    return weight_bits(weights) == 4 ? ceil_div(stage_k(), group) : 0;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int scale_bytes() const {
+    return weights == Weights::mxfp4 ? 1 : weights == Weights::int4_rows ? 2 : 4;
+  }
+  /// A stage has an fp8 scale for each 8 rows, since a tile may lie across blocks.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_scales_bytes() const {
+    return stage_groups() * scale_bytes() * block_n / (is_fp8(weights) ? kAtomRows : 1);
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_scales_bytes() const {
+    return weights == Weights::fp8_by_fp8 ? k_blocks * block_m * scale_bytes() : 0;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loaded_bytes() const {
-    return a_bytes() + b_bytes() + stage_groups() * block_n * static_cast<int>(sizeof(u32));
+    return a_bytes() + b_bytes() + b_scales_bytes() + a_scales_bytes();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const { return round_up(loaded_bytes(), kAtomBytes); }
 
   /// A consumer's 16-bit output leaves through store buffers of this many rows.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int buffer_rows() const {
-    return block_m % 32 == 0 ? 32 : min(block_m, 16);
+    return !swapped ? kWgmmaM : block_m % 32 == 0 ? 32 : min(block_m, 16);
   }
   /// The rows of one TMA store: half a buffer, if tiles of `width` end within one.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int store_rows(int width) const {
-    return width % buffer_rows() == 0 ? buffer_rows() : kBlockMStep;
+    return !swapped ? kWarpRows : width % buffer_rows() == 0 ? buffer_rows() : kBlockMStep;
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int out_row_bytes() const { return 2 * m64_columns(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int out_row_bytes() const {
+    return 2 * (swapped ? m64_columns() : kStoreColumns);
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int buffer_bytes() const { return buffer_rows() * out_row_bytes(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int store_buffers() const {
-    return weights == Weights::bits ? 0 : max(min(block_m, 128) / buffer_rows(), 2);
+    if (weights == Weights::bits || fp32_out || grouped) return 0;
+    if (!swapped) {
+      const int room = (kMaxSharedBytes - kBarrierBytes - buffers_offset()) / (consumers() * buffer_bytes());
+      return max(min(ceil_div(columns(), kStoreColumns), room), 2);
+    }
+    return max(min(block_m, 128) / buffer_rows(), 2);
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int buffers_offset() const { return stages * stage_bytes(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int ring_offset() const {
     return buffers_offset() + consumers() * store_buffers() * buffer_bytes();
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const { return ring_offset() + kBarrierBytes; }
+  /// The experts' loaders leave a note with each stage, and have one more for themselves.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int notes_offset() const {
+    return ring_offset() + (grouped ? round_up(kBarrierBytes, kChunkBytes) : kBarrierBytes);
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const {
+    return notes_offset() + (grouped ? (stages + 1) * kChunkBytes : 0);
+  }
   /// Split-K may need the stages' memory for its inbox: a tile's accumulators, and a few packets more.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool can_split() const {
     constexpr int kSpare = kMaxSplit * kWarp * kChunkBytes;
-    return multicast == 1 && block_n * block_m * static_cast<int>(sizeof(float)) + kSpare <= ring_offset();
+    return multicast == 1 && swapped && block_n * block_m * static_cast<int>(sizeof(float)) + kSpare <= ring_offset();
   }
 
   // Registers per thread. Each of an SM's four schedulers has 512 for a lane of all its warps.
@@ -107,26 +186,38 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE static constexpr int registers_among(int warps) {
     return min(512 / ceil_div(warps, 4) / 8 * 8, 248);
   }
+  /// With fp8 weights, each block of scales is summed in an accumulator of its own.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int needed_registers() const {
+    if (!uses_wgmma() && weights != Weights::int4) return 64 + 16 * m64_tiles;
+    if (doubles_sums()) return (2 * m64_tiles + (swapped ? 5 : 4)) * wgmma_n() / 4 + 36;
+    const int rest = weights == Weights::fp8 ? 72 : activation == Activation::swiglu && swapped && !grouped ? 48 : 32;
+    if (is_fp8(weights)) return (m64_tiles + 1) * wgmma_n() / 2 + rest;
     const int fragments = uses_wgmma() ? 16 * max(k_blocks * m64_tiles, 2) : 32;
     return m64_tiles * block_m / 2 + 40 + (weights != Weights::plain ? fragments : m64_tiles == 1 ? 8 : 0);
   }
-  /// The loader is one warp, unless it takes a whole warpgroup to hand registers to the consumers.
+  /// The loader is one warp, unless it takes a whole warpgroup to hand registers to the consumers, or to gather.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_threads() const {
+    const bool is_short = needed_registers() > registers_among(consumers() * kGroupWarps + 1);
+    return is_short || (grouped && block_m > 32) ? kGroupThreads : kWarp;
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trades_registers() const {
-    return needed_registers() > registers_among(consumers() * kGroupWarps + 1);
+    return loader_threads() == kGroupThreads && consumers() > 1;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int threads() const {
-    return consumers() * kGroupThreads + (trades_registers() ? kGroupThreads : kWarp);
+    return consumers() * kGroupThreads + loader_threads();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const { return registers_among(threads() / kWarp); }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const { return consumers() == 2 ? 40 : 32; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const {
+    return grouped ? 56 : consumers() == 2 ? 40 : 32;
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int consumer_registers() const {
     return trades_registers() ? ((consumers() + 1) * launch_registers() - loader_registers()) / consumers() / 8 * 8
                               : launch_registers();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int blocks_per_sm() const {
     constexpr int kHalfOfShared = 113 * 1024;
-    return shared_bytes() <= kHalfOfShared && needed_registers() <= registers_among(2 * threads() / kWarp) ? 2 : 1;
+    const bool fits = shared_bytes() <= kHalfOfShared && needed_registers() <= registers_among(2 * threads() / kWarp);
+    return fits && !trades_registers() ? 2 : 1;
   }
 };
 

@@ -5,10 +5,6 @@
 
 namespace ridgeline::mla {
 
-// L2 policies as `createpolicy` encodes them. The values are those of CuTe's CacheHintSm90.
-inline constexpr u64 kEvictNormal = 0x1000000000000000;
-inline constexpr u64 kEvictFirst = 0x12F0000000000000;
-
 enum class QueryType : u8 { bf16, fp16, e4m3 };
 
 /// A tensor indexed by request, query token and head.

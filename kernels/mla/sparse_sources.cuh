@@ -233,7 +233,7 @@ class StagedSource {
       }
       if constexpr (T.source == Source::v4) {
         const char* const scales = from.row + from.scale_gap + Layout::kRowBytes;
-        if (own_chunk() == 0) copy_8_async(to + Layout::kRowBytes, scales, from.row != nullptr);
+        if (own_chunk() == 0) copy_small_async<8>(to + Layout::kRowBytes, scales, from.row != nullptr);
       }
     }
     commit_copies();

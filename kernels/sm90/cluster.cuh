@@ -12,6 +12,16 @@ RIDGELINE_DEVICE void sync_cluster_relaxed() {
   compiler_fence();
 }
 
+/// Reads the same address in block `rank`.
+RIDGELINE_DEVICE i32 load_remote(const i32* own, int rank) {
+  i32 value;
+  asm volatile("ld.shared::cluster.b32 %0, [%1];"
+               : "=r"(value)
+               : "r"(cute::set_block_rank(cute::cast_smem_ptr_to_uint(own), rank))
+               : "memory");
+  return value;
+}
+
 /// Writes to the same address in block `rank`, and counts the bytes at the same barrier there.
 RIDGELINE_DEVICE void store_remote(uint4* to, uint4 words, Barrier& barrier, int rank) {
   const auto remote = [&](const void* own) { return cute::set_block_rank(cute::cast_smem_ptr_to_uint(own), rank); };

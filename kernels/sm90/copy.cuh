@@ -35,6 +35,15 @@ RIDGELINE_DEVICE void copy_async(void* to, const void* from, bool wanted, [[mayb
 #endif
 }
 
+/// Starts a copy of whole 16-byte chunks, which reports its bytes to `barrier`. Called by one thread.
+RIDGELINE_DEVICE void copy_bulk(void* to, const void* from, u32 bytes, Barrier& barrier, u64 l2_policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(cute::cast_smem_ptr_to_uint(to)),
+      "l"(from), "r"(bytes), "r"(cute::cast_smem_ptr_to_uint(barrier.address())), "l"(l2_policy)
+      : "memory");
+}
+
 /// Loads data that is used once, and keeps it out of L1.
 RIDGELINE_DEVICE uint4 load_once(const uint4* from, u64 l2_policy) {
   uint4 value;
@@ -93,6 +102,12 @@ RIDGELINE_DEVICE void store_matrices_transposed(void* row, u32 a) {
 
 RIDGELINE_DEVICE void store_matrices_transposed(void* row, u32 a, u32 b) {
   cute::SM90_U16x4_STSM_T::copy(a, b, *static_cast<cute::uint128_t*>(row));
+}
+
+/// Transposes the 8 x 8 matrix of which each lane has a pair.
+RIDGELINE_DEVICE u32 transpose_matrix(u32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 /// Word w of lane l in each quad becomes word l of lane w.

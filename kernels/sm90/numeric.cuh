@@ -81,6 +81,12 @@ RIDGELINE_DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
   return a;
 }
 
+/// The bits of `a` where `mask` has one, and elsewhere those of `b`, in one instruction.
+RIDGELINE_DEVICE u32 select_bits(u32 a, u32 b, u32 mask) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(a) : "r"(b), "r"(mask));
+  return a;
+}
+
 /// `__byte_perm` without the masking of a selector that is known only at run time.
 RIDGELINE_DEVICE u32 permute(u32 a, u32 b, u32 selector) {
   asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(selector));
@@ -100,6 +106,16 @@ RIDGELINE_DEVICE uint4 e4m3_to_fp16(uint2 eight) {
   const uint2 low = e4m3_to_fp16(eight.x);
   const uint2 high = e4m3_to_fp16(eight.y);
   return {low.x, low.y, high.x, high.y};
+}
+
+/// Rounds four floats to e4m3. Those too large become the largest.
+RIDGELINE_DEVICE u32 pack_e4m3(float a, float b, float c, float d) {
+  u32 four;
+  asm("{.reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, "
+      "h};}"
+      : "=r"(four)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return four;
 }
 
 /// Packs two floats that bf16 holds exactly.

@@ -35,6 +35,11 @@ inline constexpr int kSwizzleBytes = 128;
 inline constexpr int kAtomRows = 8;
 inline constexpr int kAtomBytes = kAtomRows * kSwizzleBytes;
 
+// L2 policies as `createpolicy` encodes them. The values are those of CuTe's CacheHintSm90.
+inline constexpr u64 kEvictNormal = 0x1000000000000000;
+inline constexpr u64 kEvictFirst = 0x12F0000000000000;
+inline constexpr u64 kEvictLast = 0x14F0000000000000;
+
 template <class T>
 RIDGELINE_PORTABLE constexpr T min(T a, T b) {
   return b < a ? b : a;

@@ -61,17 +61,20 @@ RIDGELINE_DEVICE void wait_for_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 }
 
-/// Reads a word of each line of a kernel's parameter, so that its misses in the constant cache can be over by the time
-/// that the earlier kernels end.
-template <class Parameter>
-RIDGELINE_DEVICE void warm_constants(const Parameter& parameter) {
-  constexpr int kLineWords = 16;
-  constexpr int kWords = sizeof(Parameter) / sizeof(u32);
+/// Reads a word of each line of a kernel's parameters, so that their misses in the constant cache can be over by the
+/// time that the earlier kernels end.
+template <class... Parameters>
+RIDGELINE_DEVICE void warm_constants(const Parameters&... parameters) {
   u32 mixed = 0;
+  const auto mix = [&]<class Parameter>(const Parameter& parameter) {
+    constexpr int kLineWords = 16;
+    constexpr int kWords = sizeof(Parameter) / sizeof(u32);
 #pragma unroll
-  for (int word = 0; word < kWords + kLineWords - 1; word += kLineWords) {
-    mixed ^= reinterpret_cast<const u32*>(&parameter)[min(word, kWords - 1)];
-  }
+    for (int word = 0; word < kWords + kLineWords - 1; word += kLineWords) {
+      mixed ^= reinterpret_cast<const u32*>(&parameter)[min(word, kWords - 1)];
+    }
+  };
+  (mix(parameters), ...);
   if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
 }
 
@@ -127,6 +130,9 @@ class Barrier {
     }
     compiler_fence();
   }
+
+  /// Holds the phase open until TMA has delivered `bytes` more. Called by one lane of a warp that has yet to arrive.
+  RIDGELINE_DEVICE void expect_bytes(u32 bytes) { Atom::expect_transaction(&state_, bytes); }
 
   /// Arrives, and holds the phase open until the warp's earlier `cp.async` copies have landed.
   RIDGELINE_DEVICE void arrive_after_copies() {

@@ -1,4 +1,4 @@
-"""Hopper kernels for multi-head latent attention and matrix products, on PyTorch tensors."""
+"""Hopper kernels for multi-head latent attention, matrix products and mixtures of experts, on PyTorch tensors."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from ._errors import Error, InputError, NoDeviceError
 
 if TYPE_CHECKING:
-    from ._gemm import bit_gemm, gemm, l2_window, pack_bits
+    from ._experts import ExpertWeights, experts, route
+    from ._gemm import RmsNorm, bit_gemm, gemm, l2_window, pack_bits
     from ._mla import ContextShard, merge_states, mla_append, mla_decode
     from ._sparse import mla_sparse
     from ._tune import tune
@@ -16,10 +17,13 @@ __version__ = "0.1.0"  # CMake and the wheel read it here.
 __all__ = [
     "ContextShard",
     "Error",
+    "ExpertWeights",
     "InputError",
     "NoDeviceError",
+    "RmsNorm",
     "Winners",
     "bit_gemm",
+    "experts",
     "gemm",
     "l2_window",
     "merge_states",
@@ -27,10 +31,12 @@ __all__ = [
     "mla_decode",
     "mla_sparse",
     "pack_bits",
+    "route",
     "tune",
 ]
 _MODULES = {"mla_sparse": "._sparse", "tune": "._tune", "Winners": "._winners"}
-_MODULES |= dict.fromkeys(["bit_gemm", "gemm", "l2_window", "pack_bits"], "._gemm")
+_MODULES |= dict.fromkeys(["RmsNorm", "bit_gemm", "gemm", "l2_window", "pack_bits"], "._gemm")
+_MODULES |= dict.fromkeys(["ExpertWeights", "experts", "route"], "._experts")
 
 if not TYPE_CHECKING:
 

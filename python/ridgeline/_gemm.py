@@ -12,11 +12,13 @@ from . import _native, _ops
 from ._errors import InputError
 
 _LARGEST_WINDOW = 1 << 30
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def _new_product(given: dict[str, Any]) -> Tensor:
     a: Tensor = given["a"]
-    return a.new_empty((*a.shape[:-1], given["n"] // 2 if given["activation"] == "swiglu" else given["n"]))
+    shape = (*a.shape[:-1], given["n"] // 2 if given["activation"] == "swiglu" else given["n"])
+    return a.new_empty(shape, dtype=a.dtype if given.get("a_scales") is None else _DTYPES[given["dtype"]])
 
 
 def _new_bit_product(given: dict[str, Any]) -> Tensor:
@@ -30,6 +32,9 @@ def _new_bits(given: dict[str, Any]) -> Tensor:
 
 
 _gemm = _ops.load("gemm", out=_new_product)
+_gemm_extended = _ops.load(
+    "gemm_extended", out=_new_product, residual_out=lambda given: given["a"].new_empty(given["a"].shape)
+)
 _bit_gemm = _ops.load("bit_gemm", out=_new_bit_product)
 _pack_bits = _ops.load("pack_bits", out=_new_bits)
 
@@ -43,6 +48,27 @@ class Int4Weight(NamedTuple):
     group_size: int
     permuted: bool
     dtype: torch.dtype
+
+
+class RmsNorm(NamedTuple):
+    """A norm that `gemm` applies first: `s * weight / sqrt(mean(s ** 2) + epsilon)`, with `s = a + residual`.
+
+    `residual_out` takes `s`. It may be `residual` or `a`, which costs a launch with one or two rows.
+    """
+
+    weight: Tensor
+    epsilon: float
+    residual: Tensor | None = None
+    residual_out: Tensor | None = None
+
+
+def _epilogue_parts(epilogue: object) -> tuple[str, str]:
+    """The text and the file."""
+    if epilogue is None or isinstance(epilogue, str):
+        return epilogue or "", ""
+    if isinstance(epilogue, os.PathLike):
+        return "", str(epilogue)
+    raise InputError("epilogue must be C++ text, or the Path of a file.")
 
 
 def _row_count(name: str, matrix: object) -> int:
@@ -63,6 +89,10 @@ def gemm(
     residual: Tensor | None = None,
     epilogue: str | os.PathLike[str] | None = None,
     epilogue_data: Tensor | None = None,
+    b_scales: Tensor | None = None,
+    a_scales: Tensor | None = None,
+    quantise: bool | None = None,
+    norm: RmsNorm | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`activation(scale * a @ b.T + bias) + residual`, summed in fp32 and rounded once.
@@ -70,8 +100,9 @@ def gemm(
     It has no gradient: a backward pass that reaches it raises an error.
 
     Args:
-        a: `[..., k]` in bf16 or fp16, of any alignment.
-        b: `[n, k]`, as `torch.nn.Linear` keeps it, or 4-bit weights.
+        a: `[..., k]` in bf16 or fp16, of any alignment; or in e4m3, with `a_scales`.
+        b: `[n, k]`, as `torch.nn.Linear` keeps it; in e4m3, with `b_scales`; or 4-bit weights. With `[batch, n, k]`,
+            `a` is `[batch, m, k]`, and only `scale`, ReLU, GELU and `b_scales` apply.
         scale: Multiplies the sums.
         bias: `[n]`.
         activation: `gelu` is the exact form. With `swiglu` the first half of `b` is the gate and the second the value,
@@ -80,13 +111,18 @@ def gemm(
         epilogue: C++ that defines `float epilogue(float x, Place at)`, as text or as the `Path` of a file. It gets the
             activation's result, and takes the place of adding the residual. It is compiled on first use.
         epilogue_data: What `at.data<T>()` points to.
+        b_scales: fp32 `[ceil(n / 128), ceil(k / 128)]`, a checkpoint's `weight_scale_inv`, with any strides.
+        a_scales: fp32 `[..., ceil(k / 128)]`, with any strides. The output is then bf16, unless `out` is fp16.
+        quantise: Whether 16-bit activations are quantised to meet fp8 weights, which is quicker for many rows and less
+            exact. Left out, they are above 16 rows.
+        norm: Normalises `a` first.
         out: Where to write the output, `[..., n]`.
 
     Raises:
         InputError: An argument, which the message names, is wrong; or the epilogue does not compile.
         NoDeviceError: The GPU is not a Hopper.
     """
-    group_size, permuted = None, False
+    group_size, permuted, batched = None, False, False
     if isinstance(b, Int4Weight):
         if not isinstance(a, Tensor):
             raise InputError("a must be a tensor.")
@@ -94,16 +130,38 @@ def gemm(
             raise InputError(f"a is {a.dtype} {list(a.shape)}; b was packed for {b.dtype} [..., {b.k}].")
         n, group_size, permuted = b.n, b.group_size, b.permuted
         b = b.data
+    elif batched := isinstance(b, Tensor) and b.dim() == 3:
+        n = b.shape[1]
     else:
         n = _row_count("b", b)
-    if epilogue is None or isinstance(epilogue, str):
-        source, file = epilogue or "", ""
-    elif isinstance(epilogue, os.PathLike):
-        source, file = "", str(epilogue)
-    else:
-        raise InputError("epilogue must be C++ text, or the Path of a file.")
-    results: tuple[Tensor] = _gemm(
-        a, b, out, bias, residual, epilogue_data, scale, activation or "none", source, file, n, group_size, permuted
+    source, file = _epilogue_parts(epilogue)
+    common = (
+        a,
+        b,
+        out,
+        bias,
+        residual,
+        epilogue_data,
+        scale,
+        activation or "none",
+        source,
+        file,
+        n,
+        group_size,
+        permuted,
+    )
+    results: tuple[Tensor, ...]
+    if b_scales is None and b.dtype is torch.float8_e4m3fn:
+        raise InputError("b is fp8, and b_scales is missing. Pass the checkpoint's weight_scale_inv.")
+    if b_scales is None and a_scales is None and quantise is None and norm is None and not batched:
+        results = _gemm(*common)
+        return results[0]
+    if norm is not None and not isinstance(norm, RmsNorm):
+        raise InputError("norm must be a ridgeline.RmsNorm.")
+    weight, epsilon, norm_residual, residual_out = (None, 0.0, None, None) if norm is None else norm
+    dtype = "fp16" if isinstance(out, Tensor) and out.dtype is torch.float16 else "bf16"
+    results = _gemm_extended(
+        *common, b_scales, a_scales, weight, norm_residual, residual_out, epsilon, quantise, dtype, batched
     )
     return results[0]
 

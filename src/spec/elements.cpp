@@ -5,6 +5,8 @@
 
 #include "base/names.hpp"
 
+#include "plan/plan.hpp"
+
 namespace ridgeline::spec {
 namespace {
 
@@ -28,7 +30,27 @@ constexpr std::array<Element, plan::kSpecTypeNames.size()> kElements{{
     {{.bits = 64, .is_signed = false}, Unit::fp32},
 }};
 
+template <class... Arguments>
+void for_each_element(const std::string& kernel, void* elements, const plan::Buffer& buffer, Stream stream,
+                      const Arguments&... more) {
+  constexpr std::uint32_t kThreads = 256;
+  const std::uint64_t count = plan::element_count(buffer);
+  if (count == 0) return;
+  const gpu::LaunchShape shape{.grid = {static_cast<std::uint32_t>((count + kThreads - 1) / kThreads)},
+                               .block = {kThreads}};
+  gpu::launch(plan::load({"spec/values.cuh", "ridgeline::spec::" + kernel}), shape, stream, elements, count,
+              element(buffer.type).format, more...);
+}
+
 }  // namespace
+
+void fill_elements(void* elements, const plan::Buffer& buffer, Fill how, std::uint64_t seed, Stream stream) {
+  for_each_element("fill", elements, buffer, stream, how, seed);
+}
+
+void widen_elements(void* elements, const plan::Buffer& buffer, void* values, Stream stream) {
+  for_each_element("widen", elements, buffer, stream, values);
+}
 
 const Element& element(DataType type) { return kElements.at(static_cast<std::size_t>(type)); }
 

@@ -30,17 +30,6 @@ plan::Buffer as_checked(plan::Buffer buffer) {
   return buffer;
 }
 
-template <class... Arguments>
-void for_each_element(const std::string& kernel, void* elements, const plan::Buffer& buffer, Stream stream,
-                      const Arguments&... more) {
-  constexpr std::uint32_t kThreads = 256;
-  const std::uint64_t count = plan::element_count(buffer);
-  const gpu::LaunchShape shape{.grid = {static_cast<std::uint32_t>((count + kThreads - 1) / kThreads)},
-                               .block = {kThreads}};
-  gpu::launch(plan::load({"spec/values.cuh", "ridgeline::spec::" + kernel}), shape, stream, elements, count,
-              element(buffer.type).format, more...);
-}
-
 class SpecOp final : public plan::Op {
  public:
   explicit SpecOp(Spec spec) : spec_(std::move(spec)) {}
@@ -121,8 +110,7 @@ class SpecOp final : public plan::Op {
       const Array& array = spec_.arrays[index];
       if (array.contents) gpu::upload(buffers[index], array.contents->data(), array.contents->size(), stream);
       if (array.fill)
-        for_each_element("fill", buffers[index], array.buffer, stream, *array.fill,
-                         std::uint64_t{mix(seed + 1) + index});
+        fill_elements(buffers[index], array.buffer, *array.fill, std::uint64_t{mix(seed + 1) + index}, stream);
     }
   }
 
@@ -143,8 +131,7 @@ class SpecOp final : public plan::Op {
     for (std::size_t index = 0; index < buffers.size(); ++index) {
       const Array& array = spec_.arrays[index];
       if (array.expected) gpu::upload(buffers[index], array.expected->data(), array.expected->size(), stream);
-      if (expected[index] != nullptr)
-        for_each_element("widen", buffers[index], as_checked(array.buffer), stream, expected[index]);
+      if (expected[index] != nullptr) widen_elements(buffers[index], as_checked(array.buffer), expected[index], stream);
     }
   }
 

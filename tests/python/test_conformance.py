@@ -22,6 +22,13 @@ SCHEMAS = {
     "mla_append": "cache slots kv kv_rope cache_scale",
     "merge_states": "outs lses out lse",
     "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
+    "gemm_extended": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size "
+    "permuted b_scales a_scales norm_weight norm_residual residual_out epsilon quantise dtype batched",
+    "route": "x router bias table token_ids ids weights top_k scoring groups top_groups renormalise scale "
+    "batch_invariant",
+    "experts": "x ids weights w1 w1_scales w2 w2_scales shared_w1 shared_w1_scales shared_w2 shared_w2_scales "
+    "expert_map out format width group_size shared_format shared_width shared_group_size clamp quantise "
+    "batch_invariant",
     "bit_gemm": "a b out product k",
     "pack_bits": "values out",
 }
@@ -34,6 +41,7 @@ def calls():
     cache, rest, indices = case.cache, case.arguments[1:], ints([[[0, 1]] * 2] * 2)
     slots, weights, bits = ints([3, -1]), normal(8, 16), (normal(5, 3) > 0).to(torch.uint8)
     lses = normal(2, 3, 5, dtype=torch.float32)
+    expert = ridgeline.ExpertWeights("bf16", normal(4, 128, 64), normal(4, 64, 64))
     options = {"softmax_scale": 0.1, "return_lse": True}
 
     def append(kv):
@@ -56,6 +64,12 @@ def calls():
         "mla_append": (append, normal(2, WIDTH)),
         "merge_states": (lambda outs: ridgeline.merge_states(outs, lses), normal(2, 3, 5, 8)),
         "gemm": (lambda a: ridgeline.gemm(a, weights), normal(3, 16)),
+        "gemm_extended": (
+            lambda a: ridgeline.gemm(a, weights, norm=ridgeline.RmsNorm(weights[0], 1e-6)),
+            normal(3, 16),
+        ),
+        "route": (lambda x: ridgeline.route(x, weights, top_k=2, scoring="softmax", renormalise=False), normal(3, 16)),
+        "experts": (lambda x: ridgeline.experts(x, slots[:, None], lses[0, :2, :1], expert), normal(2, 64)),
         "bit_gemm": (lambda a: ridgeline.bit_gemm(a, bits), bits[:2]),
         "pack_bits": (ridgeline.pack_bits, normal(2, 17)),
     }
@@ -121,6 +135,6 @@ def test_each_wrong_tensor_is_refused_by_name(name, spoil):
 def test_a_backward_pass_fails_instead_of_cutting_the_gradient(name):
     call, first = calls()[name]
     results = call(first.clone().requires_grad_())
-    for result in results if isinstance(results, tuple) else [results]:
+    for result in filter(torch.is_floating_point, results) if isinstance(results, tuple) else [results]:
         with pytest.raises(ridgeline.Error, match="has no gradient"):
             result.sum().backward()

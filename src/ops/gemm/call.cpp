@@ -7,6 +7,7 @@
 
 #include "base/data_type.hpp"
 #include "gemm/int4.hpp"
+#include "runtime/operands.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -15,8 +16,9 @@ namespace {
 
 std::int64_t address_of(const void* data) { return std::bit_cast<std::int64_t>(data); }
 
-Rows operand_rows(const Call& call, Matrix<const void> matrix, std::int32_t count) {
-  return {matrix.data, count, call.bits ? sm90::ceil_div(call.k, 8) : call.k, matrix.stride, call.bits ? 1 : 2};
+Rows operand_rows(const Call& call, Matrix<const void> matrix, std::int32_t count, const Scales& scales) {
+  return {matrix.data, count, call.bits ? sm90::ceil_div(call.k, 8) : call.k, matrix.stride,
+          call.bits || scales.data != nullptr ? 1 : 2};
 }
 
 }  // namespace
@@ -38,12 +40,25 @@ Call Call::of(const BitGemm& call) {
 
 device::Weights Call::weights() const {
   if (bits) return device::Weights::bits;
+  if (has_fp8_weights())
+    return a_scales.data != nullptr || quantises() ? device::Weights::fp8_by_fp8 : device::Weights::fp8;
   return b_int4 ? device::Weights::int4 : device::Weights::plain;
 }
 
-Rows Call::a_rows() const { return operand_rows(*this, a, m); }
-Rows Call::b_rows() const { return operand_rows(*this, b, b_int4 ? 0 : n); }
-Rows Call::out_rows() const { return {out.data, m, columns(), out.stride, bits ? 4 : 2}; }
+bool Call::normalises_in_place() const {
+  const void* const sum = norm.residual_out.data;
+  return sum != nullptr && sum != &runtime::kPlaceholder && (sum == a.data || sum == norm.residual.data);
+}
+
+bool Call::stores_by_tma() const {
+  const Rows rows = out_rows();
+  return rows.element_bytes == 2 && rows.fits_tma() && rows.width_bytes() == rows.padded_bytes() &&
+         (products() == 1 || batch->out_stride * rows.element_bytes % device::kChunkBytes == 0);
+}
+
+Rows Call::a_rows() const { return operand_rows(*this, a, m, a_scales); }
+Rows Call::b_rows() const { return operand_rows(*this, b, b_int4 ? 0 : n, b_scales); }
+Rows Call::out_rows() const { return {out.data, m, columns(), out.stride, bits || fp32_out ? 4 : 2}; }
 Rows Call::residual_rows() const {
   return {residual.data, residual.data != nullptr ? m : 0, columns(), residual.stride, 2};
 }

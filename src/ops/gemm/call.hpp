@@ -23,6 +23,9 @@ inline constexpr std::array<std::string_view, 3> kProductNames{"ones", "signs", 
 /// Whether, at this row stride, most blocks of K lie in two lines of L2, and so cost two requests.
 constexpr bool straddles_lines(std::int64_t stride_bytes) { return stride_bytes % device::kBlockKBytes != 0; }
 
+/// Unless the caller says, activations with more rows than this are quantised to meet fp8 weights.
+inline constexpr std::int32_t kMaxUnquantisedRows = 16;
+
 /// A matrix in memory, whatever its elements.
 struct Rows {
   const void* data = nullptr;
@@ -50,13 +53,30 @@ struct Rows {
 /// With `bits`, the elements of `a` and `b` are bytes and those of `out` are int32.
 struct Call : Gemm {
   std::optional<BitProduct> bits{};
+  bool fp32_out = false;         ///< for a router's logits: 16-bit weights, and no epilogue
+  bool batch_invariant = false;  ///< K is not split, so a row has the same bits beside any others
 
   static Call of(const BitGemm& call);
 
   [[nodiscard]] device::Weights weights() const;
   [[nodiscard]] bool gated() const { return activation == Activation::swiglu; }
   [[nodiscard]] std::int32_t columns() const { return gated() ? n / 2 : n; }
-  [[nodiscard]] bool empty() const { return m == 0 || n == 0; }
+  [[nodiscard]] std::int32_t products() const { return batch ? batch->count : 1; }
+  [[nodiscard]] bool empty() const { return m == 0 || n == 0 || products() == 0; }
+  [[nodiscard]] bool has_fp8_weights() const { return b_scales.data != nullptr; }
+  [[nodiscard]] bool has_norm() const { return norm.weight != nullptr; }
+  [[nodiscard]] bool normalises_in_place() const;
+  /// Whether it needs more operands than the operator `gemm` has.
+  [[nodiscard]] bool is_extended() const {
+    return has_fp8_weights() || a_scales.data != nullptr || quantise || has_norm() || norm.residual.data != nullptr ||
+           norm.residual_out.data != nullptr || batch || fp32_out;
+  }
+  /// Whether a pass quantises the activations.
+  [[nodiscard]] bool quantises() const {
+    return has_fp8_weights() && a_scales.data == nullptr && quantise.value_or(m > kMaxUnquantisedRows && !batch);
+  }
+  /// A row that ends within a 16-byte chunk is left to the threads, which are sure to write nothing beyond it.
+  [[nodiscard]] bool stores_by_tma() const;
   [[nodiscard]] bool has_user_epilogue() const { return !epilogue.source.empty() || !epilogue.file.empty(); }
 
   [[nodiscard]] Rows a_rows() const;
@@ -65,6 +85,11 @@ struct Call : Gemm {
   [[nodiscard]] Rows out_rows() const;
   /// Empty without one.
   [[nodiscard]] Rows residual_rows() const;
+  /// The norm's `residual` or `residual_out`. Empty without it.
+  template <class Element>
+  [[nodiscard]] Rows norm_rows(Matrix<Element> matrix) const {
+    return {matrix.data, matrix.data != nullptr ? m : 0, k, matrix.stride, 2};
+  }
 };
 
 /// Whether any byte belongs to both.

@@ -14,11 +14,6 @@ using runtime::Axis, runtime::Extent, runtime::kForward, runtime::kOptional, run
 /// In Python, all dimensions but the last count as rows.
 Axis rows_axis(std::int32_t& rows, std::int64_t& stride) { return {"rows", rows, &stride, runtime::Form::flattened}; }
 
-void check_apart(std::string_view written, const Rows& out, std::string_view name, const Rows& rows,
-                 const Refuser& refuse) {
-  if (overlap(out, rows)) refuse("{} overlaps {}; write to memory of its own.", written, name);
-}
-
 struct BitGemmOp : GemmOp {
   static constexpr std::string_view kName = "bit_gemm";
   /// Stands for a `k` that Python leaves out, until `a` is bound.
@@ -75,7 +70,7 @@ struct PackBitsOp : runtime::OneKernel<arch::Feature::dependent_launch> {
   }
   static void launch(const Call& c, gpu::Kernel kernel, const runtime::Allocator& /*allocate*/, Stream stream) {
     const Pass pass = pack_pass(c);
-    gpu::launch(kernel, pass.shape, stream, pass.params);
+    gpu::launch(kernel, pass.shape, stream, std::get<device::RowPass>(pass.params));
   }
 };
 
@@ -91,17 +86,33 @@ std::size_t checked_workspace_bytes(Call call) {
 
 }  // namespace
 
+void check_apart(std::string_view written, const Rows& out, std::string_view name, const Rows& rows,
+                 const Refuser& refuse) {
+  if (overlap(out, rows)) refuse("{} overlaps {}; write to memory of its own.", written, name);
+}
+
 void GemmOp::operands(Call& c, Operands& v) {
   using enum DataType;
-  v.in("a", c.a.data, {c.dtype, {bf16, fp16}}, {rows_axis(c.m, c.a.stride), {"k", c.k}}, kForward);
+  using runtime::Form, runtime::Types;
+  // Without a batch, that axis is not there, and any dimensions before the last count as rows.
+  Batch single;
+  Batch& batch = c.batch ? *c.batch : single;
+  const auto products = [&](std::int64_t& stride) -> Axis {
+    if (c.batch) return {"batch", batch.count, &stride};
+    return {"batch", std::int64_t{1}, nullptr, Form::never};
+  };
+  const auto rows = [&](std::int64_t& stride) { return c.batch ? Axis{"rows", c.m, &stride} : rows_axis(c.m, stride); };
+  v.in("a", c.a.data, c.a_scales.data != nullptr ? Types(e4m3) : Types(c.dtype, {bf16, fp16}),
+       {products(batch.a_stride), rows(c.a.stride), {"k", c.k}}, kForward);
   if (c.b_int4) {
     const std::int64_t words = checked_layout(c.n, c.k, c.b_int4->group_size).words();
     v.in({"b", "b_int4"}, c.b_int4->data, int32, {{"packed words", words}}, runtime::kVectors);
   } else {
-    v.in("b", c.b.data, c.dtype, {{"n", c.n, &c.b.stride}, {"k", c.k}}, kForward);
+    v.in("b", c.b.data, c.has_fp8_weights() ? e4m3 : c.dtype,
+         {products(batch.b_stride), {"n", c.n, &c.b.stride}, {"k", c.k}}, kForward);
   }
   const Axis columns{c.gated() ? "n / 2" : "n", c.columns()};
-  v.out("out", c.out.data, c.dtype, {rows_axis(c.m, c.out.stride), columns}, kForward);
+  v.out("out", c.out.data, c.dtype, {products(batch.out_stride), rows(c.out.stride), columns}, kForward);
   v.in("bias", c.bias, c.dtype, {{"n", c.n}}, kOptional);
   v.in("residual", c.residual.data, c.dtype, {rows_axis(c.m, c.residual.stride), columns}, kForward | kOptional);
   DataType data_type = uint8;
@@ -131,7 +142,8 @@ void GemmOp::check(const Call& c, const Refuser& refuse) {
   if (std::int64_t{c.m} * c.n > kMaxOutputs) {
     refuse("m * n is {}; it must be at most 2^36. Take fewer rows in a call.", base::grouped(std::int64_t{c.m} * c.n));
   }
-  if (const int multiple = c.b_int4 ? 2 * device::kAtomRows : 2; c.gated() && c.n % multiple != 0) {
+  if (const int multiple = c.b_int4 || c.has_fp8_weights() ? 2 * device::kAtomRows : 2;
+      c.gated() && c.n % multiple != 0) {
     refuse("n is {}; SwiGLU needs a multiple of {}, with the gate's rows and then as many of the value.", c.n,
            multiple);
   }
@@ -171,14 +183,20 @@ std::vector<compile::Variant> GemmOp::shipped() { return shipped_variants(); }
 namespace ridgeline {
 
 std::size_t gemm_workspace_bytes(const Gemm& call) {
-  return ops::gemm::checked_workspace_bytes<ops::gemm::GemmOp>({call});
+  const ops::gemm::Call whole{call};
+  return whole.is_extended() ? ops::gemm::checked_workspace_bytes<ops::gemm::ExtendedGemmOp>(whole)
+                             : ops::gemm::checked_workspace_bytes<ops::gemm::GemmOp>(whole);
 }
 std::size_t gemm_workspace_bytes(const BitGemm& call) {
   return ops::gemm::checked_workspace_bytes<ops::gemm::BitGemmOp>(ops::gemm::Call::of(call));
 }
 
 void gemm(const Gemm& call, Workspace workspace, Stream stream) {
-  runtime::Runtime<ops::gemm::GemmOp>::enqueue({call}, workspace, stream);
+  if (const ops::gemm::Call whole{call}; whole.is_extended()) {
+    runtime::Runtime<ops::gemm::ExtendedGemmOp>::enqueue(whole, workspace, stream);
+  } else {
+    runtime::Runtime<ops::gemm::GemmOp>::enqueue(whole, workspace, stream);
+  }
 }
 
 void gemm(const BitGemm& call, Workspace workspace, Stream stream) {

@@ -46,6 +46,19 @@ struct GemmOp {
   static void launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream);
 };
 
+/// The operator for calls with scales, a norm or a batch. `gemm` keeps its shorter list, which exported programs hold.
+struct ExtendedGemmOp : GemmOp {
+  static constexpr std::string_view kName = "gemm_extended";
+
+  static void operands(Call& c, runtime::Operands& v);
+  static void check(const Call& c, const runtime::Refuser& refuse);
+  static void check_tensors(const Call& c, const runtime::Refuser& refuse);
+  static std::vector<compile::Variant> shipped() { return {}; }
+};
+
+void check_apart(std::string_view written, const Rows& out, std::string_view name, const Rows& rows,
+                 const runtime::Refuser& refuse);
+
 std::size_t workspace_bytes(const Call& call);
 
 }  // namespace ridgeline::ops::gemm

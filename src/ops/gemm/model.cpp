@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "gemm/gemv.hpp"
 #include "ops/gemm/estimate.hpp"
 #include "ops/gemm/rows.hpp"
 
@@ -25,8 +26,24 @@ constexpr std::array kInt4Shapes{
     Shape{128, 192},      Shape{128, 256, 1, 1, 2}};
 constexpr std::size_t kShippedInt4Shapes = 11;  // those of up to 32 rows
 constexpr std::array kBitShapes{Shape{256, 16}, Shape{128, 64}, Shape{128, 128}, Shape{128, 256, 1, 1, 2}};
+constexpr std::array kFp8Shapes{Shape{64, 8, 1, 4},   Shape{128, 8, 1, 2},  Shape{64, 16, 1, 4},
+                                Shape{128, 16, 1, 2}, Shape{64, 32, 1, 4},  Shape{128, 32, 1, 2},
+                                Shape{64, 64, 1, 2},  Shape{128, 64, 1, 2}, Shape{128, 128, 1, 2}};
+constexpr Shape unswapped(int block_n, int block_m, int m64_tiles, int k_blocks, int multicast = 1) {
+  return {block_n, block_m, m64_tiles, k_blocks, multicast, 1, false};
+}
+constexpr std::array kFp8ByFp8Shapes{
+    Shape{64, 32, 1, 4},         Shape{64, 32, 1, 2},       Shape{128, 32, 1, 2},
+    Shape{128, 64, 1, 2},        Shape{128, 128},           unswapped(32, 64, 1, 4),
+    unswapped(64, 64, 1, 2),     unswapped(80, 64, 1, 2),   unswapped(128, 64, 1, 2),
+    unswapped(64, 128, 1, 2),    unswapped(128, 128, 1, 1), unswapped(192, 128, 1, 1, 2),
+    unswapped(256, 128, 2, 1, 2)};
+constexpr std::array kFp32Shapes{Shape{64, 32, 1, 2}, Shape{64, 64, 1, 2}, Shape{128, 128}};
 
-std::span<const Shape> default_shapes(Weights weights) {
+std::span<const Shape> default_shapes(const GemmClass& problem) {
+  const Weights weights = problem.weights;
+  if (problem.fp32_out) return kFp32Shapes;
+  if (is_fp8(weights)) return weights == Weights::fp8 ? std::span<const Shape>(kFp8Shapes) : kFp8ByFp8Shapes;
   if (weights == Weights::plain) return kPlainShapes;
   return weights == Weights::int4 ? std::span<const Shape>(kInt4Shapes) : kBitShapes;
 }
@@ -57,10 +74,46 @@ Ranked best_of(const GemmClass& problem, const device::Tiling& kernel, const arc
   return ranked;
 }
 
+GemmTiling best_by_estimate(const GemmClass& problem, const arch::Card& card) {
+  Ranked ranked;
+  for (const Shape& shape : default_shapes(problem)) rank(ranked, problem, problem.kernel(shape), card);
+  keep_best(ranked, 1);
+  return ranked.at(0).second;
+}
+
+/// With the most features first.
+std::vector<GemmTiling> all_gemvs(const GemmClass& problem) {
+  std::vector<GemmTiling> tilings;
+  for (int block_n = device::kMaxGemvFeatures; block_n > 0 && problem.allows_gemv; block_n -= device::kArrivalRows) {
+    GemmTiling tiling{problem.kernel({device::kWgmmaM, device::kAtomRows, 1, 2}), problem.m};
+    tiling.kernel.block_n = block_n;
+    tiling.kernel.block_m = problem.m;
+    tiling.kernel.k_blocks = tiling.kernel.stages = 1;
+    tiling.fuses_norm = problem.gemv_has_norm;
+    if (!tiling.refusal(problem)) tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+/// The ring's kernel is slower to start and to end, and quicker in between. It would need a pass for a norm.
+std::optional<GemmTiling> default_gemv(const GemmClass& problem, const arch::Card& card) {
+  constexpr std::int64_t kMostBytesOfAnSm = 200'000;
+  constexpr std::int64_t kLongRowBytes = 4096;
+  const std::int64_t row_bytes = std::int64_t{problem.k_blocks} * device::kBlockK * weight_bits(problem.weights) / 8;
+  const std::int64_t rows = std::int64_t{problem.n} * problem.products;
+  if (rows * row_bytes > kMostBytesOfAnSm * card.sm_count * (problem.gemv_has_norm ? 2 : 1)) return std::nullopt;
+  // A long row's activations are worth sharing, if that leaves each SM a few blocks.
+  const int features = row_bytes >= kLongRowBytes && rows >= std::int64_t{16} * card.sm_count ? 8 : 4;
+  for (const GemmTiling& tiling : all_gemvs(problem)) {
+    if (tiling.kernel.block_n <= features) return tiling;
+  }
+  return std::nullopt;
+}
+
 /// A tiling whose estimate is above this is not worth measuring.
 double hopeless_us(const GemmClass& problem, const arch::Card& card) {
   constexpr double kHopeless = 1.5;
-  return kHopeless * estimate_us(problem, choose_tiling(problem, card), card);
+  return kHopeless * estimate_us(problem, best_by_estimate(problem, card), card);
 }
 
 std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
@@ -81,23 +134,28 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
       }
     }
   }
+  if (!problem.can_unswap) return kernels;
+  for (const int block_n : {32, 48, 64, 80, 96, 128, 160, 192, 256}) {
+    for (const auto& [block_m, k_blocks, multicast] :
+         {std::tuple{64, 4, 1}, {64, 2, 1}, {128, 2, 1}, {128, 1, 1}, {128, 1, 2}}) {
+      add(unswapped(block_n, block_m, block_n > 192 ? 2 : 1, k_blocks, multicast));
+    }
+  }
   return kernels;
 }
 
 }  // namespace
 
 GemmTiling choose_tiling(const GemmClass& problem, const arch::Card& card) {
-  Ranked ranked;
-  for (const Shape& shape : default_shapes(problem.weights)) rank(ranked, problem, problem.kernel(shape), card);
-  keep_best(ranked, 1);
-  return ranked.at(0).second;
+  const std::optional<GemmTiling> gemv = default_gemv(problem, card);
+  return gemv ? *gemv : best_by_estimate(problem, card);
 }
 
 std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch::Card& card) {
   constexpr std::size_t kTilingsOfADefault = 6;
   const double limit = hopeless_us(problem, card);
   std::vector<GemmTiling> tilings;
-  for (const Shape& shape : default_shapes(problem.weights)) {
+  for (const Shape& shape : default_shapes(problem)) {
     for (const auto& [time, tiling] : best_of(problem, problem.kernel(shape), card, kTilingsOfADefault)) {
       if (time <= limit) tilings.push_back(tiling);
     }
@@ -116,6 +174,7 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
     if (std::ranges::find(tilings, tiling) == tilings.end()) tilings.push_back(tiling);
   };
   std::ranges::for_each(default_contenders(problem, card), add);
+  std::ranges::for_each(all_gemvs(problem), add);
   for (const arch::Card& each : arch::cards()) {
     if (each.architecture->has(arch::Feature::wgmma)) add(choose_tiling(problem, each));
   }
@@ -141,8 +200,29 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
 std::vector<compile::Variant> shipped_variants() {
   std::vector<compile::Variant> variants{restage_variant(2)};
   const auto add = [&](const GemmClass& problem, std::span<const Shape> shapes) {
-    for (const Shape& shape : shapes) variants.push_back(GemmTiling{problem.kernel(shape)}.variant());
+    for (const Shape& shape : shapes) {
+      const GemmTiling tiling{problem.kernel(shape)};
+      if (!tiling.refusal(problem)) variants.push_back(tiling.variant());
+    }
   };
+  const auto add_gemvs = [&](GemmClass problem) {
+    problem.allows_gemv = true;
+    for (problem.m = 1; problem.m <= device::kMaxGemvRows; ++problem.m) {
+      for (const GemmTiling& tiling : all_gemvs(problem)) {
+        if (tiling.kernel.block_n <= 8) variants.push_back(tiling.variant());
+      }
+    }
+  };
+  std::ranges::copy(prologue_variants(), std::back_inserter(variants));
+  for (const device::Activation activation : {device::Activation::none, device::Activation::swiglu}) {
+    add({.weights = Weights::fp8, .activation = activation}, kFp8Shapes);
+    add({.weights = Weights::fp8_by_fp8, .activation = activation, .can_unswap = true}, kFp8ByFp8Shapes);
+    for (const bool has_norm : {false, true})
+      add_gemvs({.weights = Weights::fp8, .activation = activation, .gemv_has_norm = has_norm});
+  }
+  add({.fp32_out = true}, kFp32Shapes);
+  add_gemvs({.fp32_out = true});
+  add_gemvs({});
   for (const bool bf16 : {true, false}) {
     add({.bf16 = bf16}, kPlainShapes);
     add({.weights = Weights::int4, .bf16 = bf16, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));

@@ -1,7 +1,8 @@
-// The launches of kernels/gemm/rows.cuh.
+// The launches of kernels/gemm/rows.cuh and prologue.cuh.
 #pragma once
 
 #include <cstdint>
+#include <variant>
 
 #include "gemm/params.hpp"
 #include "ops/gemm/call.hpp"
@@ -12,7 +13,7 @@ namespace ridgeline::ops::gemm {
 struct Pass {
   std::string_view kernel;
   gpu::LaunchShape shape;
-  device::RowPass params;
+  std::variant<device::RowPass, device::Prologue> params;
 
   [[nodiscard]] plan::Launch launch() const;
   void enqueue(Stream stream) const;
@@ -25,6 +26,13 @@ compile::Variant restage_variant(int element_bytes);
 /// Copies `from` to rows of `from.staged_bytes()` at `to`, with its columns in `order` if that is given.
 Pass restage_pass(const Rows& from, std::int32_t width, const std::int32_t* order, void* to);
 Pass count_pass(const Rows& from, std::int32_t width, void* counts);
+/// Copies the scales of `rows` rows to `to`, as [blocks, rows].
+Pass scales_pass(const Scales& scales, std::int32_t rows, std::int32_t blocks, void* to);
 Pass pack_pass(const PackBits& call);
+
+/// A prologue that has its input, and nothing else yet.
+device::Prologue prologue_from(const Rows& from);
+Pass prologue_pass(const device::Prologue& prologue, DataType dtype);
+std::vector<compile::Variant> prologue_variants();
 
 }  // namespace ridgeline::ops::gemm

@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 
+#include "gemm/gemv.hpp"
 #include "gemm/int4.hpp"
 #include "runtime/ranges.hpp"
 
@@ -15,29 +16,24 @@ namespace {
 
 using Refusal = std::optional<std::string>;
 using device::kBlockMStep;
+using device::kMaxSharedBytes;
 using runtime::Range;
 using sm90::ceil_div;
 using sm90::round_up;
 
 constexpr int kKiB = 1024;
-constexpr int kSharedBytes = 227 * kKiB;
 constexpr int kMaxBlockM = 256;
 
 // In the order of their enumerations.
-constexpr std::array kWeights{"plain", "int4", "bits"};
+constexpr std::array kWeights{"plain", "int4", "bits", "fp8", "fp8_by_fp8", "int4_rows", "mxfp4"};
 static_assert(static_cast<int>(Activation::swiglu) == static_cast<int>(device::Activation::swiglu));
 
-constexpr std::array kRanges{Range{"features", device::kWgmmaM, 256, device::kWgmmaM},
-                             Range{"tokens", device::kAtomRows, kMaxBlockM, device::kAtomRows},
-                             Range{"panels", 1, 2, 1},
-                             Range{"slabs", 1, 4, 1},
-                             Range{"stages", 2, device::kMaxStages, 1},
-                             Range{"multicast", 1, 2, 1},
-                             Range{"split", 1, device::kMaxSplit, 1},
-                             Range{"strip", 1, 64, 1}};
-
 device::Tiling bare_kernel(const GemmClass& problem) {
-  return {.weights = problem.weights, .bf16 = problem.bf16, .activation = problem.activation, .group = problem.group};
+  return {.weights = problem.weights,
+          .bf16 = problem.bf16,
+          .activation = problem.activation,
+          .group = problem.group,
+          .fp32_out = problem.fp32_out};
 }
 
 Refusal tile_refusal(const device::Tiling& kernel, int block_m) {
@@ -49,11 +45,106 @@ Refusal tile_refusal(const device::Tiling& kernel, int block_m) {
     return fmt::format("tokens={} has no kernel. Use a multiple of 16, or 8 with multicast=1.", block_m);
   }
   if (kernel.m64_tiles > 1 && kernel.weights == device::Weights::bits) return "panels=2 has no 1-bit kernel. Use 1.";
-  if (kernel.block_n % (kernel.m64_tiles * device::kWgmmaM) != 0) {
+  if (kernel.swapped && kernel.block_n % (kernel.m64_tiles * device::kWgmmaM) != 0) {
     return fmt::format("features={} is an odd number of panels. Use 128 or 256, or panels=1.", kernel.block_n);
   }
   if (!std::has_single_bit(static_cast<unsigned>(kernel.k_blocks))) return "slabs=3 has no kernel. Use 1, 2 or 4.";
   return std::nullopt;
+}
+
+Refusal fp8_refusal(const device::Tiling& kernel, const GemmClass& problem) {
+  if (kernel.weights == device::Weights::fp8 &&
+      (kernel.k_blocks == 1 || (kernel.m64_tiles > 1 && kernel.uses_wgmma()))) {
+    return "fp8 weights are widened with slabs=2 or 4, and above 16 tokens with panels=1.";
+  }
+  if (kernel.swapped) return std::nullopt;
+  if (!problem.can_unswap) {
+    return "swap=0 needs rows of the output that are whole 16-byte chunks, and with SwiGLU a multiple of 128 columns. "
+           "Use swap=1.";
+  }
+  if (kernel.block_m % device::kWgmmaM != 0 || kernel.columns() % (kernel.m64_tiles * device::kWarpRows) != 0) {
+    return "swap=0 needs a multiple of 64 tokens, and of 16 columns in each panel.";
+  }
+  return std::nullopt;
+}
+
+Refusal gemv_refusal(const GemmTiling& tiling, const GemmClass& problem) {
+  const device::Tiling& kernel = tiling.kernel;
+  if (kernel.block_n > device::kMaxGemvFeatures || tiling.block_m != problem.m ||
+      kernel.m64_tiles * kernel.k_blocks * kernel.multicast * tiling.split != 1) {
+    return fmt::format("with stages=1, use up to 16 features, tokens={}, and 1 for panels, slabs, multicast and split.",
+                       problem.m);
+  }
+  const std::int64_t k = std::int64_t{problem.k_blocks} * device::kBlockK;
+  if (tiling.fuses_norm && k > std::int64_t{device::max_gemv_threads(kernel)} * chunk_values(kernel.weights)) {
+    return "the norm's rows do not fit in a block's registers. Use more stages.";
+  }
+  if (gemv_shared_bytes(kernel, gemv_threads(kernel, k), k * weight_bits(kernel.weights) / 8) >
+      kMaxSharedBytes - kKiB) {
+    return "the weights' rows do not fit in shared memory. Use fewer features, or more stages.";
+  }
+  return std::nullopt;
+}
+
+std::vector<Range> ranges_of(const GemmClass& problem) {
+  const bool gemv = problem.allows_gemv;
+  const int features = gemv ? device::kArrivalRows : problem.can_unswap ? device::kWarpRows : device::kWgmmaM;
+  const int tokens = gemv ? 1 : device::kAtomRows;
+  std::vector<Range> ranges{{"features", features, 256, features},
+                            {"tokens", tokens, kMaxBlockM, tokens},
+                            {"panels", 1, 2, 1},
+                            {"slabs", 1, 4, 1},
+                            {"stages", gemv ? 1 : 2, device::kMaxStages, 1},
+                            {"multicast", 1, 2, 1},
+                            {"split", 1, device::kMaxSplit, 1},
+                            {"strip", 1, 64, 1}};
+  if (problem.weights == device::Weights::fp8_by_fp8) ranges.push_back({"swap", 0, 1, 1});
+  return ranges;
+}
+
+}  // namespace
+
+std::int32_t k_blocks_of(const Call& call) {
+  const device::Tiling kernel{.weights = call.weights()};
+  return ceil_div(call.k, (call.bits ? 8 : 1) * kernel.k_block_elements());
+}
+
+std::int64_t gemv_shared_bytes(const device::Tiling& kernel, int threads, std::int64_t row_bytes) {
+  return device::gemv_weights_offset(kernel, threads) + kernel.block_n * row_bytes;
+}
+
+int gemv_threads(const device::Tiling& kernel, std::int64_t k) {
+  const std::int64_t warps =
+      std::max<std::int64_t>(ceil_div<std::int64_t>(k, std::int64_t{device::kWarp} * chunk_values(kernel.weights)), 1);
+  const std::int64_t turns = ceil_div<std::int64_t>(warps, device::max_gemv_threads(kernel) / device::kWarp);
+  return static_cast<int>(ceil_div(warps, turns)) * device::kWarp;
+}
+
+std::string spelled_out(const device::Tiling& kernel) {
+  std::string text = fmt::format("{0}::Tiling{{{0}::Weights::{1}, {2}, {0}::Activation::{3}, {4}", "ridgeline::matmul",
+                                 kWeights.at(static_cast<std::size_t>(kernel.weights)), kernel.bf16,
+                                 kActivationNames.at(static_cast<std::size_t>(kernel.activation)),
+                                 fmt::join({kernel.group, kernel.block_n, kernel.block_m, kernel.m64_tiles,
+                                            kernel.k_blocks, kernel.stages, kernel.multicast},
+                                           ", "));
+  if (!kernel.swapped || kernel.fp32_out || kernel.grouped) {
+    text += fmt::format(", {}, {}, {}", kernel.swapped, kernel.fp32_out, kernel.grouped);
+  }
+  return text + "}";
+}
+
+// CuTe's other atoms take a second to read.
+void enable_atoms(compile::Variant& variant, const device::Tiling& kernel) {
+  const bool narrows = kernel.grouped ? kernel.block_m > 2 * kBlockMStep : kernel.narrower(kernel.block_m) > 0;
+  if (narrows || !std::has_single_bit(static_cast<unsigned>(kernel.wgmma_n()))) {
+    variant.defines.emplace_back("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
+  }
+}
+
+device::Tiling with_most_stages(device::Tiling kernel, int blocks) {
+  kernel.stages = device::kMaxStages;
+  while (kernel.stages > 2 && kernel.shared_bytes() > (kMaxSharedBytes + kKiB) / blocks - kKiB) --kernel.stages;
+  return kernel;
 }
 
 Refusal resource_refusal(const device::Tiling& kernel, int block_m) {
@@ -61,24 +152,28 @@ Refusal resource_refusal(const device::Tiling& kernel, int block_m) {
     return fmt::format("tokens={} needs {} registers a thread, and features={} leaves {}. Use fewer of either.",
                        block_m, kernel.needed_registers(), kernel.block_n, kernel.consumer_registers());
   }
-  if (kernel.stages < kernel.consumers()) {
+  if (kernel.stages < kernel.consumers() && !kernel.grouped && kernel.swapped) {
     return fmt::format("stages={} cannot hold the residual of features={}. Use at least {}.", kernel.stages,
                        kernel.block_n, kernel.consumers());
   }
-  if (kernel.shared_bytes() > kSharedBytes) {
-    const int most = kernel.stages - ceil_div(kernel.shared_bytes() - kSharedBytes, kernel.stage_bytes());
+  if (kernel.shared_bytes() > kMaxSharedBytes) {
+    const int most = kernel.stages - ceil_div(kernel.shared_bytes() - kMaxSharedBytes, kernel.stage_bytes());
     return fmt::format(
         "{} stages of {} features and {} tokens need {} KiB of shared memory; a block may have {} KiB. {}",
-        kernel.stages, kernel.block_n, block_m, ceil_div(kernel.shared_bytes(), kKiB), kSharedBytes / kKiB,
+        kernel.stages, kernel.block_n, block_m, ceil_div(kernel.shared_bytes(), kKiB), kMaxSharedBytes / kKiB,
         most >= 2 ? fmt::format("Use {} stages.", most) : "Use a smaller tile.");
   }
   return std::nullopt;
 }
 
-}  // namespace
-
 GemmClass GemmClass::of(const Call& call) {
-  constexpr int kBlockKBits = 8 * device::kBlockKBytes;
+  // The blocks of gemv.cuh would overwrite what the others read if the norm is in place.
+  const bool gemv = call.is_extended() && !call.batch_invariant && !call.normalises_in_place() &&
+                    call.m <= device::kMaxGemvRows && call.k > 0 && call.k % device::kChunkBytes == 0 &&
+                    (call.weights() == device::Weights::plain || call.weights() == device::Weights::fp8);
+  const auto up_to_power = [](std::int32_t value) {
+    return static_cast<std::int32_t>(std::bit_ceil(static_cast<std::uint32_t>(value)));
+  };
   const auto grain = static_cast<std::int32_t>(std::bit_floor(static_cast<std::uint32_t>(call.m)) / 8);
   const auto straddles = [](const Rows& rows) {
     return rows.count > 1 && rows.stride_bytes() % device::kChunkBytes == 0 && straddles_lines(rows.stride_bytes());
@@ -88,15 +183,28 @@ GemmClass GemmClass::of(const Call& call) {
       .bf16 = call.dtype == DataType::bf16,
       .activation = static_cast<device::Activation>(call.activation),
       .group = call.b_int4 ? static_cast<int>(device::Int4Layout::of(0, 0, call.b_int4->group_size).group) : 0,
-      .m = round_up(std::max(call.m, 1), std::max(grain, device::kAtomRows)),
+      .m = gemv ? std::max(call.m, 1) : round_up(std::max(call.m, 1), std::max(grain, device::kAtomRows)),
       .n = round_up(std::max(call.n, 1), device::kWgmmaM),
-      .k_blocks = ceil_div(call.k, call.bits ? kBlockKBits : device::kBlockK),
-      .straddles = call.weights() == device::Weights::plain && (straddles(call.a_rows()) || straddles(call.b_rows()))};
+      .k_blocks = k_blocks_of(call),
+      .straddles = call.weights() == device::Weights::plain && (straddles(call.a_rows()) || straddles(call.b_rows())),
+      .fp32_out = call.fp32_out,
+      .batch_invariant = call.batch_invariant,
+      .products = up_to_power(call.products()),
+      .allows_gemv = gemv,
+      .gemv_has_norm = gemv && call.has_norm(),
+      .can_unswap = call.weights() == device::Weights::fp8_by_fp8 && call.stores_by_tma() &&
+                    (!call.gated() || call.columns() % device::kScaleBlock == 0)};
 }
 
 std::string GemmClass::to_string() const {
   std::string kind = weights == device::Weights::bits ? "1-bit" : bf16 ? "bf16" : "fp16";
   if (group != 0) kind += fmt::format(" by int4 in groups of {}", group);
+  if (weights == device::Weights::fp8) kind += " by fp8";
+  if (weights == device::Weights::fp8_by_fp8) kind += can_unswap ? " from fp8 by fp8" : " from fp8 by fp8, swapped";
+  if (fp32_out) kind += " to fp32";
+  if (batch_invariant) kind += ", batch-invariant";
+  if (products > 1) kind += fmt::format(", up to {} products", products);
+  if (gemv_has_norm) kind += ", norm";
   return fmt::format("{}, m up to {}, n up to {}, {} slabs of k{}, activation {}", kind, m, n, k_blocks,
                      straddles ? " that straddle lines" : "",
                      kActivationNames.at(static_cast<std::size_t>(activation)));
@@ -109,9 +217,8 @@ device::Tiling GemmClass::kernel(const Shape& shape) const {
   kernel.m64_tiles = shape.m64_tiles;
   kernel.k_blocks = shape.k_blocks;
   kernel.multicast = shape.multicast;
-  const int room = (kSharedBytes + kKiB) / shape.blocks - kKiB - kernel.shared_bytes();
-  kernel.stages = std::clamp(room / kernel.stage_bytes(), 2, device::kMaxStages);
-  return kernel;
+  kernel.swapped = shape.swapped;
+  return with_most_stages(kernel, shape.blocks);
 }
 
 GemmTiling GemmTiling::of(const GemmClass& problem, const plan::Tiling& named) {
@@ -123,6 +230,9 @@ GemmTiling GemmTiling::of(const GemmClass& problem, const plan::Tiling& named) {
   tiling.kernel.k_blocks = value("slabs");
   tiling.kernel.stages = value("stages");
   tiling.kernel.multicast = value("multicast");
+  tiling.kernel.swapped = problem.weights != device::Weights::fp8_by_fp8 || value("swap") != 0;
+  if (tiling.kernel.is_gemv()) tiling.kernel.block_m = tiling.block_m;
+  tiling.fuses_norm = tiling.kernel.is_gemv() && problem.gemv_has_norm;
   return tiling;
 }
 
@@ -133,66 +243,66 @@ Refusal GemmTiling::refusal(const GemmClass& problem, const plan::Tiling& named,
           architecture, {Feature::wgmma, Feature::tma, Feature::multicast, Feature::dependent_launch})) {
     return why;
   }
-  if (Refusal why = runtime::range_refusal(kRanges, named)) return why;
+  if (Refusal why = runtime::range_refusal(ranges_of(problem), named)) return why;
   return of(problem, named).refusal(problem);
 }
 
 Refusal GemmTiling::refusal(const GemmClass& problem) const {
   constexpr std::int32_t kMaxSplitTiles = 1 << 16;
+  if (kernel.is_gemv()) return gemv_refusal(*this, problem);
   if (Refusal why = tile_refusal(kernel, block_m)) return why;
+  if (Refusal why = fp8_refusal(kernel, problem)) return why;
   if (Refusal why = resource_refusal(kernel, block_m)) return why;
   if (split == 1) return std::nullopt;
   if (kernel.multicast > 1) return "a cluster either splits K or multicasts. Use split=1 or multicast=1.";
+  if (problem.batch_invariant) return "a batch-invariant product cannot split K. Use split=1.";
+  if (!kernel.swapped) return "swap=0 cannot split K. Use split=1.";
   if (!kernel.can_split()) {
     return fmt::format("stages={} has no room for the partial sums of a split. Use more, or split=1.", kernel.stages);
   }
-  if (schedule(problem.m, problem.n, problem.k_blocks, 1).work_tiles > kMaxSplitTiles) {
+  if (schedule(problem.m, problem.n, problem.k_blocks, 1, 1).work_tiles > kMaxSplitTiles) {
     return fmt::format("a split takes at most {} tiles. Use split=1.", kMaxSplitTiles);
   }
   return std::nullopt;
 }
 
 plan::Tiling GemmTiling::named() const {
-  return {{"features", kernel.block_n},
-          {"tokens", block_m},
-          {"panels", kernel.m64_tiles},
-          {"slabs", kernel.k_blocks},
-          {"stages", kernel.stages},
-          {"multicast", kernel.multicast},
-          {"split", split},
-          {"strip", raster_rows}};
+  plan::Tiling named{{"features", kernel.block_n},
+                     {"tokens", block_m},
+                     {"panels", kernel.m64_tiles},
+                     {"slabs", kernel.k_blocks},
+                     {"stages", kernel.stages},
+                     {"multicast", kernel.multicast},
+                     {"split", split},
+                     {"strip", raster_rows}};
+  if (kernel.weights == device::Weights::fp8_by_fp8) named.set("swap", kernel.swapped ? 1 : 0);
+  return named;
 }
 
 compile::Variant GemmTiling::variant(std::string_view last) const {
   compile::Variant variant{
       "gemm/gemm.cuh",
-      fmt::format("{0}::multiply<{0}::Tiling{{{0}::Weights::{1}, {2}, {0}::Activation::{3}, {4}}}{5}{6}>",
-                  "ridgeline::matmul", kWeights.at(static_cast<std::size_t>(kernel.weights)), kernel.bf16,
-                  kActivationNames.at(static_cast<std::size_t>(kernel.activation)),
-                  fmt::join({kernel.group, kernel.block_n, kernel.block_m, kernel.m64_tiles, kernel.k_blocks,
-                             kernel.stages, kernel.multicast},
-                            ", "),
-                  last.empty() ? "" : ", ", last)};
-  // CuTe's other atoms take a second to read.
-  if (kernel.room_for(kernel.block_m - kBlockMStep) == kernel.block_m ||
-      !std::has_single_bit(static_cast<unsigned>(kernel.block_m))) {
-    variant.defines.emplace_back("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
-  }
+      fmt::format("ridgeline::matmul::{}<{}{}{}{}>", kernel.is_gemv() ? "gemv" : "multiply", spelled_out(kernel),
+                  kernel.is_gemv() ? fmt::format(", {}", fuses_norm) : "", last.empty() ? "" : ", ", last)};
+  enable_atoms(variant, kernel);
   return variant;
 }
 
-device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, int sm_count) const {
+device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
+                                      int sm_count) const {
+  if (kernel.is_gemv()) return {.clusters = ceil_div(n, kernel.block_n)};
+  const int fit = sm_count * kernel.blocks_per_sm() / kernel.multicast / std::max(products, 1);
   return device::Schedule::of(ceil_div(m, block_m * kernel.b_multicast()),
                               ceil_div(n, kernel.block_n * kernel.a_multicast()), ceil_div(k_blocks, kernel.k_blocks),
-                              raster_rows, split, std::max(sm_count * kernel.blocks_per_sm() / kernel.multicast, 1));
+                              raster_rows, split, std::max(fit, 1));
 }
 
 gpu::LaunchShape GemmTiling::shape(const device::Schedule& schedule) const {
   const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
   return {.grid = {size(std::max(schedule.clusters, 1) * cluster())},
-          .block = {size(kernel.threads())},
+          .block = {size(kernel.is_gemv() ? 0 : kernel.threads())},
           .cluster = {size(cluster())},
-          .shared_bytes = size(kernel.shared_bytes()),
+          .shared_bytes = kernel.is_gemv() ? 0 : size(kernel.shared_bytes()),
           .dependent_launch = true};
 }
 

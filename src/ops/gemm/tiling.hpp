@@ -16,6 +16,20 @@
 
 namespace ridgeline::ops::gemm {
 
+std::int32_t k_blocks_of(const Call& call);
+/// The threads of a kernel that is made of row_product.cuh, for rows of `k` weights.
+int gemv_threads(const device::Tiling& kernel, std::int64_t k);
+/// Its shared memory, for `row_bytes` of weights in each of its rows.
+std::int64_t gemv_shared_bytes(const device::Tiling& kernel, int threads, std::int64_t row_bytes);
+/// A tiling as C++, for the name of a kernel.
+std::string spelled_out(const device::Tiling& kernel);
+/// Defines what the wgmma of `kernel` need of CuTe.
+void enable_atoms(compile::Variant& variant, const device::Tiling& kernel);
+/// With as many stages as fit in an SM that `blocks` blocks share.
+device::Tiling with_most_stages(device::Tiling kernel, int blocks);
+/// Why a block of `kernel` does not fit in an SM, if it does not.
+std::optional<std::string> resource_refusal(const device::Tiling& kernel, int block_m);
+
 /// A kernel, whatever its types.
 struct Shape {
   int block_n;
@@ -24,6 +38,7 @@ struct Shape {
   int k_blocks = 1;
   int multicast = 1;
   int blocks = 1;  ///< that share an SM
+  bool swapped = true;
 };
 
 /// What a tiling is chosen from. The extents are rounded up: n and k by less than a tile, and m by up to an eighth.
@@ -36,6 +51,12 @@ struct GemmClass {
   std::int32_t n = 0;
   std::int32_t k_blocks = 0;  ///< of K
   bool straddles = false;     ///< 16-bit rows that are read where they lie, across lines of L2
+  bool fp32_out = false;
+  bool batch_invariant = false;
+  std::int32_t products = 1;   ///< of a batch, up to a power of two
+  bool allows_gemv = false;    ///< The kernel of gemv.cuh can serve. m is then exact.
+  bool gemv_has_norm = false;  ///< It would apply a norm itself.
+  bool can_unswap = false;
 
   static GemmClass of(const Call& call);
   auto operator<=>(const GemmClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -52,6 +73,7 @@ struct GemmTiling {
   int block_m = kernel.block_m;  ///< of a tile, for which the kernel has room
   int split = 1;
   int raster_rows = kDefaultRasterRows;
+  bool fuses_norm = false;
 
   bool operator==(const GemmTiling&) const = default;
 
@@ -66,7 +88,8 @@ struct GemmTiling {
   /// `last` names the type that ends the epilogue, if it is not the built-in one.
   [[nodiscard]] compile::Variant variant(std::string_view last = {}) const;
   [[nodiscard]] int cluster() const { return split * kernel.multicast; }
-  [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, int sm_count) const;
+  [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
+                                          int sm_count) const;
   [[nodiscard]] gpu::LaunchShape shape(const device::Schedule& schedule) const;
 };
 

@@ -16,13 +16,18 @@ using namespace ops::gemm;  // NOLINT(google-build-using-namespace): the target 
 namespace {
 
 constexpr std::int32_t kDefaultGroup = 128;
-constexpr std::array<std::string_view, 5> kTypeNames = {"bf16", "fp16", "int4", "int4-fp16", "b1"};
+constexpr std::array<std::string_view, 7> kTypeNames = {"bf16", "fp16", "fp8", "fp8-fp16", "int4", "int4-fp16", "b1"};
+constexpr std::array<std::string_view, 3> kActivationForms = {"exact", "quantise", "fp8"};
+constexpr std::array<std::string_view, 2> kNorms = {"rms", "add-rms"};
 
 constexpr std::array kFlags = {
     Flag{"--m", "N", "Rows of a and of the output (4096)"},
     Flag{"--n", "N", "Rows of b, the weights (4096)"},
     Flag{"--k", "N", "Columns of a and b (4096)"},
-    Flag{"--dtype", "TYPE", "bf16, fp16, int4 (with bf16 activations), int4-fp16 or b1 (bf16)"},
+    Flag{"--dtype", "TYPE", "bf16, fp16, fp8 or int4 (both with bf16 activations), fp8-fp16, int4-fp16 or b1 (bf16)"},
+    Flag{"--activations", "FORM", "With fp8: exact, quantise, or fp8 if they come quantised (exact up to 16 rows)"},
+    Flag{"--norm", "KIND", "Normalises the activations first: rms, or add-rms with a residual"},
+    Flag{"--batch", "N", "Makes this many products in one call"},
     Flag{"--group", "N", "4-bit weights that share a scale: 32, 64, a multiple of 128, or -1 for a row (128)"},
     Flag{"--product", "KIND", "Of b1: ones, signs or hamming (ones)"},
     Flag{"--epilogue", "PART,...", "Any of scale, bias and residual, and one of relu, gelu and swiglu", true},
@@ -63,11 +68,24 @@ Problem problem_from_flags(const FlagValues& flags) {
     throw InputError(fmt::format("{} does not apply to --dtype {}. Leave it out, or use {}.", flag, type, way_out));
   };
   only_with("--group", type.starts_with("int4"), "int4");
+  only_with("--activations", type.starts_with("fp8"), "fp8");
+  only_with("--norm", type != "b1", "another type");
+  only_with("--batch", type != "b1", "another type");
   only_with("--product", type == "b1", "b1");
   only_with("--epilogue", type != "b1", "another type");
 
   if (type.starts_with("int4"))
     problem.int4_group = integer_flag(flags, "--group", -1, kMaxExtent).value_or(kDefaultGroup);
+  problem.fp8 = type.starts_with("fp8");
+  if (const auto form = choice_flag(flags, "--activations", kActivationForms)) {
+    problem.quantised_input = kActivationForms.at(*form) == "fp8";
+    problem.quantise = kActivationForms.at(*form) != "exact";
+  }
+  if (const auto norm = choice_flag(flags, "--norm", kNorms)) {
+    problem.norm = true;
+    problem.norm_residual = kNorms.at(*norm) == "add-rms";
+  }
+  problem.batch = integer_flag(flags, "--batch", 0, kMaxExtent);
   if (type == "b1") problem.bits = static_cast<BitProduct>(choice_flag(flags, "--product", kProductNames).value_or(0));
   if (const auto found = flags.find("--epilogue"); found != flags.end()) {
     const std::string parts = base::lowercase(found->second);
@@ -81,11 +99,17 @@ std::string describe(const Problem& problem) {
   std::string text =
       fmt::format("{} x {} x {}, ", base::grouped(problem.m), base::grouped(problem.n), base::grouped(problem.k));
   if (problem.bits) return text + "1-bit " + std::string(kProductNames.at(static_cast<std::size_t>(*problem.bits)));
-  text += problem.dtype == DataType::bf16 ? "bf16" : "fp16";
+  const std::string_view type = problem.dtype == DataType::bf16 ? "bf16" : "fp16";
+  if (problem.batch) text = fmt::format("{} of {}", base::grouped(*problem.batch), text);
+  text += problem.quantised_input ? fmt::format("fp8 by fp8 to {}", type) : std::string(type);
+  if (problem.fp8 && !problem.quantised_input) {
+    text += !problem.quantise ? " by fp8" : *problem.quantise ? " by fp8, quantised" : " by fp8, exact";
+  }
   if (problem.int4_group) {
     text += problem.int4_group == -1 ? " by int4 in whole rows"
                                      : fmt::format(" by int4 in groups of {}", *problem.int4_group);
   }
+  if (problem.norm) text += problem.norm_residual ? ", add and norm" : ", norm";
   if (problem.scale) text += ", scale";
   if (problem.bias) text += ", bias";
   if (problem.activation != Activation::none) {

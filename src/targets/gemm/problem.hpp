@@ -25,6 +25,12 @@ struct Problem {
   bool bias = false;
   Activation activation = Activation::none;
   bool residual = false;
+  bool fp8 = false;
+  bool quantised_input = false;
+  std::optional<bool> quantise{};
+  bool norm = false;
+  bool norm_residual = false;
+  std::optional<std::int32_t> batch{};
 };
 
 std::span<const Flag> problem_flags();

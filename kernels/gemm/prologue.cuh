@@ -1,0 +1,112 @@
+// The passes that normalise and quantise a product's activations, where the product does not do that itself.
+#pragma once
+
+#include "gemm/norm.cuh"
+#include "sm90/copy.cuh"
+
+namespace ridgeline::matmul {
+
+/// Quantises the eight values from `column` on, to e4m3 under the scale of their block: its largest magnitude over 448,
+/// as in DeepSeek's own code. Half a warp has one block, and all lanes call together. Values past K are 0.
+template <bool Bf16>
+RIDGELINE_DEVICE void store_quantised(const Prologue& pass, i32 row, i32 column, uint4 chunk, bool exists) {
+  constexpr float kLargest = 448;
+  const float2 pairs[] = {unpack<Bf16>(chunk.x), unpack<Bf16>(chunk.y), unpack<Bf16>(chunk.z), unpack<Bf16>(chunk.w)};
+  float largest = 0x1p-100F;  // A block of zeros needs a scale with an inverse.
+#pragma unroll
+  for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
+#pragma unroll
+  for (int distance = 1; distance < kBlockLanes; distance *= 2) {
+    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
+  }
+  if (!exists) return;
+  const float scale = largest * (1 / kLargest);
+  const float inverse = fast_reciprocal(scale);
+  const auto four = [&](float2 low, float2 high) {
+    return pack_e4m3(low.x * inverse, low.y * inverse, high.x * inverse, high.y * inverse);
+  };
+  *reinterpret_cast<uint2*>(pass.to + row * pass.to_stride + column) = {four(pairs[0], pairs[1]),
+                                                                        four(pairs[2], pairs[3])};
+  if (column % kScaleBlock == 0)
+    pass.scales[row * pass.scales_row_stride + column / kScaleBlock * pass.scales_k_stride] = scale;
+}
+
+/// Eight values of a row, with zeros past `k`.
+RIDGELINE_DEVICE uint4 load_chunk(const u16* row, i32 column, i32 k) {
+  if (column + kChunkValues <= k) return *reinterpret_cast<const uint4*>(row + column);
+  const auto pair = [&](i32 first) {
+    return (first < k ? row[first] : 0U) | (first + 1 < k ? u32{row[first + 1]} << 16 : 0U);
+  };
+  return {pair(column), pair(column + 2), pair(column + 4), pair(column + 6)};
+}
+
+/// Quantises `Turns` blocks of scales with each half of a warp: numbers `first`, `first` + `step`, and so on.
+template <bool Bf16, int Turns>
+RIDGELINE_DEVICE void quantise_blocks(const Prologue& pass, u32 first, u32 step) {
+  const u32 count = pass.rows * pass.row_blocks.value;
+  i32 rows[Turns];
+  i32 columns[Turns];
+  uint4 chunks[Turns];
+#pragma unroll
+  for (int turn = 0; turn < Turns; ++turn) {
+    const u32 index = first + turn * step;
+    const i32 within = min(index, count - 1);
+    rows[turn] = pass.row_blocks.quotient(within);
+    columns[turn] = index < count ? (within - rows[turn] * pass.row_blocks.value) * kScaleBlock +
+                                        lane_index() % kBlockLanes * kChunkValues
+                                  : pass.k;
+  }
+  wait_for_earlier_kernels();
+#pragma unroll
+  for (int turn = 0; turn < Turns; ++turn) {
+    chunks[turn] =
+        columns[turn] < pass.k ? load_chunk(pass.from + rows[turn] * pass.from_stride, columns[turn], pass.k) : uint4{};
+  }
+#pragma unroll
+  for (int turn = 0; turn < Turns; ++turn)
+    store_quantised<Bf16>(pass, rows[turn], columns[turn], chunks[turn], columns[turn] < pass.k);
+}
+
+template <bool Bf16, int Turns>
+__global__ void __launch_bounds__(kRowThreads) quantise(const __grid_constant__ Prologue pass) {
+  constexpr int kHalves = kRowThreads / kBlockLanes;
+  warm_constants(pass);
+  quantise_blocks<Bf16, Turns>(pass, blockIdx.x * Turns * kHalves + threadIdx.x / kBlockLanes, kHalves);
+}
+
+/// A block takes a row, and keeps its sum in shared memory.
+template <bool Bf16>
+__global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_constant__ Prologue pass) {
+  extern __shared__ uint4 sums[];
+  __shared__ float terms[kMaxNormThreads / kWarp];
+  const Norm& norm = pass.norm;
+  const i32 row = blockIdx.x;
+  const i32 chunks = pass.k / kChunkValues;
+  const auto chunks_of = [](const u16* values) { return reinterpret_cast<const uint4*>(values); };
+  wait_for_earlier_kernels();
+  float squares = 0;
+#pragma unroll 2
+  for (i32 index = threadIdx.x; index < chunks; index += blockDim.x) {
+    prefetch_to_l2(chunks_of(norm.weight) + index);
+    uint4 sum = chunks_of(pass.from + row * pass.from_stride)[index];
+    if (norm.residual != nullptr)
+      sum = add_chunks<Bf16>(sum, chunks_of(norm.residual + row * norm.residual_stride)[index]);
+    sums[index] = sum;
+    squares += sum_of_squares<Bf16>(sum);
+  }
+  publish_squares(terms, squares);
+  __syncthreads();
+  const float factor = inverse_rms(terms, pass.k, norm.epsilon);
+  for (i32 index = threadIdx.x; index < round_up(chunks, kWarp); index += blockDim.x) {
+    const bool exists = index < chunks;
+    const uint4 chunk = exists ? normalised<Bf16>(sums[index], chunks_of(norm.weight)[index], factor) : uint4{};
+    if (exists && norm.sum != nullptr) reinterpret_cast<uint4*>(norm.sum + row * norm.sum_stride)[index] = sums[index];
+    if (pass.scales != nullptr) {
+      store_quantised<Bf16>(pass, row, index * kChunkValues, chunk, exists);
+    } else if (exists) {
+      reinterpret_cast<uint4*>(pass.to + row * pass.to_stride)[index] = chunk;
+    }
+  }
+}
+
+}  // namespace ridgeline::matmul
