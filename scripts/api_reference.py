@@ -14,7 +14,8 @@ PAGE = ROOT / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
 `scripts/api_reference.py` writes this page from the docstrings and the headers, so edit those and run it. The guides
-for [PyTorch](python.md), [C++](cpp.md), [sparse attention](sparse.md) and [GEMM](gemm.md) have examples."""
+for [PyTorch](python.md), [C++](cpp.md), [sparse attention](sparse.md), [GEMM](gemm.md) and
+[experts](experts.md) have examples."""
 TABLE_HEADS = {"Args": "| argument | meaning |", "Raises": "| raises | when |"}
 
 Definition = ast.FunctionDef | ast.ClassDef
