@@ -34,6 +34,13 @@ def pytest_make_collect_report():
 
 
 @pytest.fixture
+def seeded():
+    import torch
+
+    torch.manual_seed(0)
+
+
+@pytest.fixture
 def cuda_device(monkeypatch):
     """For calls whose Python part asks `torch.cuda` about its tensors' device."""
     if not ON_GPU:

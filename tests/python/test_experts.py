@@ -6,8 +6,10 @@ import torch
 import ridgeline
 from cases import ints, normal
 from device import DEVICE
-from harness.quantised import exact_experts, random_matrices
+from harness.quantised import dequantise, exact_experts, quantise, random_matrices
 from ridgeline import ExpertWeights
+
+pytestmark = pytest.mark.usefixtures("seeded")
 
 FORMATS = ["bf16", "fp8", "int4", "mxfp4"]
 # h, y and the output are each rounded to bf16, and int4 weights too; or activations three times to e4m3.
@@ -144,6 +146,25 @@ def test_slices_and_writing_over_x(tokens):
     assert mixture(x, ids[:, 1:], weights[:, :2], out=x) is x
     assert_close(x, expected)
     assert torch.equal(whole[:, ::2], before[:, ::2])
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@few_and_sorted
+def test_channels_a_thousand_times_larger(kind, tokens):
+    mixture = Mixture(kind, hidden=256)
+    x, ids, weights = mixture.draw(tokens)
+    x[:, 7::150] *= 1000
+    assert_close(mixture(x, ids, weights), mixture.exact(x, ids, weights))
+
+
+def test_large_channels_cost_no_more_than_with_deepseeks_quantisation():
+    mixture = Mixture("fp8", 1, hidden=256)
+    x, ids, weights = mixture.draw(40, 1)
+    x[:, 7::150] *= 1000
+    gate, value = (dequantise(*quantise(x)) @ mixture.w1.exact(0).T).bfloat16().chunk(2, -1)
+    h = dequantise(*quantise(torch.nn.functional.silu(gate) * value))
+    theirs, expected = (h @ mixture.w2.exact(0).T * weights).bfloat16(), mixture.exact(x, ids, weights)
+    assert (mixture(x, ids, weights, quantise=True) - expected).norm() <= 1.05 * (theirs - expected).norm()
 
 
 def test_many_pairs_are_sorted_by_a_cluster():

@@ -12,6 +12,8 @@ from cases import normal
 from device import DEVICE
 from ridgeline import ExpertWeights
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 SIZES = {"hidden_size": 128, "moe_intermediate_size": 128, "n_routed_experts": 16, "num_experts_per_tok": 3}
 GROUPS = {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
 QUANTISER = SimpleNamespace(quantization_config=transformers.FineGrainedFP8Config())
@@ -68,7 +70,6 @@ def filled(layer, routed_kind, shared_kind):
 
 
 def assert_matches(layer, kinds, tokens, *, clamp=None, token_ids=None, **options):
-    torch.manual_seed(0)
     routed, shared = filled(layer, *kinds)
     x, gate = normal(1, tokens, 128), layer.gate
     bias = getattr(gate, "e_score_correction_bias", None)

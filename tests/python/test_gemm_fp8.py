@@ -9,6 +9,8 @@ from device import DEVICE
 from harness.quantised import Stored, dequantise, quantise, random_matrices
 from ridgeline import RmsNorm, int4
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 BF16, FP16, E4M3 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
 # Hopper's fp8 tensor cores keep about 14 bits of a sum.
 FP8_SUMS = 3e-3

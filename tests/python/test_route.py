@@ -7,6 +7,8 @@ import ridgeline
 from cases import ints, normal
 from device import DEVICE
 
+pytestmark = pytest.mark.usefixtures("seeded")
+
 V3 = {"top_k": 8, "scoring": "sigmoid", "renormalise": True, "scale": 2.5, "groups": 8, "top_groups": 4}
 PLAIN = {"top_k": 3, "scoring": "sigmoid", "renormalise": True}
 
@@ -60,7 +62,6 @@ def assert_same(actual, expected):
     ],
 )
 def test_from_logits(experts, has_bias, options, dtype):
-    torch.manual_seed(0)
     logits = normal(9, experts + 3, dtype=dtype)[:, 1:-2]
     bias = 0.1 * normal(experts, dtype=torch.float32) - 1 if has_bias else None
     assert_same(ridgeline.route(logits, bias=bias, **options), exact(logits, bias=bias, **options))
@@ -68,7 +69,6 @@ def test_from_logits(experts, has_bias, options, dtype):
 
 @pytest.mark.parametrize("tokens", [1, 3, 70])
 def test_from_tokens_the_logits_keep_fp32(tokens):
-    torch.manual_seed(0)
     x, router, bias = normal(tokens, 208), normal(64, 208) / 16, 0.1 * normal(64, dtype=torch.float32)
     assert_same(ridgeline.route(x, router, bias=bias, **V3), exact(x.double() @ router.double().T, bias=bias, **V3))
 
