@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .workloads import parse_count, parse_read_us, read_rows
+from .workloads import parse_choice, parse_count, parse_read_us, read_rows
 
 SCALE_BLOCK = 128
 NIBBLE_GROUP = 32
@@ -17,12 +17,6 @@ _WEIGHT_BYTES = {
     "int4": 0.5 + 2 / NIBBLE_GROUP,
     "mxfp4": 0.5 + 1 / NIBBLE_GROUP,
 }
-
-
-def _choice(row: dict[str, str], column: str, choices: tuple[str, ...]) -> str:
-    if (value := row[column].lower()) not in choices:
-        raise ValueError(f"{column} is {row[column]!r}; it must be one of {', '.join(choices)}")
-    return value
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ def read_products(path: Path) -> list[Fp8Product]:
         m, n, k = (parse_count(column, row[column]) for column in "mnk")
         if k % SCALE_BLOCK:
             raise ValueError(f"k must be a multiple of {SCALE_BLOCK}, as the peers need")
-        return Fp8Product(row["group"], _choice(row, "activations", ("bf16", "fp8")), m, n, k, parse_read_us(row))
+        return Fp8Product(row["group"], parse_choice(row, "activations", ("bf16", "fp8")), m, n, k, parse_read_us(row))
 
     return read_rows(path, ("group", "activations", "m", "n", "k"), parse)
 
@@ -106,7 +100,10 @@ def read_mixtures(path: Path) -> list[Mixture]:
         tokens, experts, top, hidden, width = (parse_count(column, row[column]) for column in counts)
         if top > experts or hidden % SCALE_BLOCK or width % SCALE_BLOCK:
             raise ValueError(f"top must be at most experts, and hidden and width multiples of {SCALE_BLOCK}")
-        weights, routing = _choice(row, "weights", tuple(_WEIGHT_BYTES)), _choice(row, "routing", ("even", "skewed"))
+        weights, routing = (
+            parse_choice(row, "weights", tuple(_WEIGHT_BYTES)),
+            parse_choice(row, "routing", ("even", "skewed")),
+        )
         return Mixture(row["group"], weights, routing, tokens, experts, top, hidden, width, parse_read_us(row))
 
     return read_rows(path, ("group", "weights", "routing", *counts), parse)

@@ -81,6 +81,12 @@ def parse_count(column: str, text: str) -> int:
     return int(text)
 
 
+def parse_choice(row: dict[str, str], column: str, choices: tuple[str, ...]) -> str:
+    if (value := row[column].lower()) not in choices:
+        raise ValueError(f"{column} is {row[column]!r}; it must be one of {', '.join(choices)}")
+    return value
+
+
 def parse_read_us(row: dict[str, str]) -> float | None:
     read_us = row.get("read_us")
     if read_us and not re.fullmatch(r"[0-9]+(\.[0-9]+)?", read_us):

@@ -40,12 +40,7 @@ struct Shared {
 
   char* base;
 
-  RIDGELINE_DEVICE static Shared of_block() {
-    extern __shared__ __align__(kAtomBytes) char memory[];
-    // Left to itself, the assembler works the address out again at every stage, from a slow special register.
-    const int address = uniform(static_cast<int>(cute::cast_smem_ptr_to_uint(memory)));
-    return {static_cast<char*>(__cvta_shared_to_generic(address))};
-  }
+  RIDGELINE_DEVICE static Shared of_block() { return {dynamic_shared_memory()}; }
 
   [[nodiscard]] RIDGELINE_DEVICE char* stage(Cursor<T.stages> at) const { return base + at.slot() * T.stage_bytes(); }
   [[nodiscard]] RIDGELINE_DEVICE char* store_buffers(int consumer) const {

@@ -20,6 +20,13 @@ RIDGELINE_DEVICE int uniform(int value) { return __shfl_sync(kAllLanes, value, 0
 
 RIDGELINE_DEVICE int group_index() { return uniform(static_cast<int>(threadIdx.x / kGroupThreads)); }
 
+/// The block's dynamic shared memory, aligned to a swizzle atom.
+RIDGELINE_DEVICE char* dynamic_shared_memory() {
+  extern __shared__ __align__(kAtomBytes) char memory[];
+  // Left to itself, the assembler works the address out again at every use, from a slow special register.
+  return static_cast<char*>(__cvta_shared_to_generic(uniform(static_cast<int>(cute::cast_smem_ptr_to_uint(memory)))));
+}
+
 /// Keeps the compiler from working out what follows from `value` early, and holding it in registers until it is used.
 RIDGELINE_DEVICE u32 opaque(u32 value) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(value));

@@ -6,6 +6,7 @@
 #include "binder.hpp"
 #include "ridgeline/gemm.hpp"
 #include "ridgeline/l2_window.hpp"
+#include "ridgeline/mla_prefill.hpp"
 
 namespace ridgeline::binding {
 namespace {
@@ -98,8 +99,22 @@ std::int64_t close_l2_window(Arguments arguments) {
   return 0;
 }
 
-constexpr std::array kFunctions{Function{"int4_words", int4_words}, Function{"pack_int4", pack_int4},
-                                Function{"open_l2_window", open_l2_window},
+std::int64_t prefers_prefill(Arguments arguments) {
+  SparseRequest c;
+  Binder v(arguments, Binder::Mode::on_host);
+  v.bind([&] {
+    v.scalar("q_len", c.q_len);
+    v.scalar("context", c.context);
+    v.scalar("topk", c.topk);
+    v.scalar("heads", c.heads);
+    v.scalar("qk_width", c.qk_width);
+    v.scalar("v_width", c.v_width);
+  });
+  return ridgeline::prefers_prefill(c) ? 1 : 0;
+}
+
+constexpr std::array kFunctions{Function{"prefers_prefill", prefers_prefill}, Function{"int4_words", int4_words},
+                                Function{"pack_int4", pack_int4}, Function{"open_l2_window", open_l2_window},
                                 Function{"close_l2_window", close_l2_window}};
 
 }  // namespace

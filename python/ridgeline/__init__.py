@@ -8,7 +8,9 @@ from ._errors import Error, InputError, NoDeviceError
 if TYPE_CHECKING:
     from ._experts import ExpertWeights, experts, route
     from ._gemm import RmsNorm, bit_gemm, gemm, l2_window, pack_bits
+    from ._indexer import index_append, index_topk, select_topk
     from ._mla import ContextShard, merge_states, mla_append, mla_decode
+    from ._prefill import mla_prefill, prefers_prefill
     from ._sparse import mla_sparse
     from ._tune import tune
     from ._winners import Winners
@@ -25,18 +27,25 @@ __all__ = [
     "bit_gemm",
     "experts",
     "gemm",
+    "index_append",
+    "index_topk",
     "l2_window",
     "merge_states",
     "mla_append",
     "mla_decode",
+    "mla_prefill",
     "mla_sparse",
     "pack_bits",
+    "prefers_prefill",
     "route",
+    "select_topk",
     "tune",
 ]
 _MODULES = {"mla_sparse": "._sparse", "tune": "._tune", "Winners": "._winners"}
 _MODULES |= dict.fromkeys(["RmsNorm", "bit_gemm", "gemm", "l2_window", "pack_bits"], "._gemm")
 _MODULES |= dict.fromkeys(["ExpertWeights", "experts", "route"], "._experts")
+_MODULES |= dict.fromkeys(["index_append", "index_topk", "select_topk"], "._indexer")
+_MODULES |= dict.fromkeys(["mla_prefill", "prefers_prefill"], "._prefill")
 
 if not TYPE_CHECKING:
 

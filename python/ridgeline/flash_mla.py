@@ -1,4 +1,4 @@
-"""FlashMLA's decoding and sparse prefill calls, with its conventions: `from ridgeline import flash_mla`.
+"""FlashMLA's decoding and prefill calls, with its conventions: `from ridgeline import flash_mla`.
 
 Ridgeline schedules on the device within each call, so metadata is accepted in either style and never read.
 """
@@ -12,10 +12,12 @@ from torch import Tensor
 from . import _ops
 from ._errors import InputError
 from ._mla import new_output, new_statistic
+from ._prefill import mla_prefill
 from ._sparse import LATENT
 
 __all__ = [
     "FlashMLASchedMeta",
+    "flash_attn_varlen_func",
     "flash_mla_sparse_fwd",
     "flash_mla_with_kvcache",
     "flash_mla_with_kvcache_fp8",
@@ -231,3 +233,44 @@ def flash_mla_sparse_fwd(
         q, out, kv, indices, topk_length, attn_sink, None, None, sm_scale, bool(return_log2_lse)
     )
     return results
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_qo: Tensor,
+    cu_seqlens_kv: Tensor,
+    max_seqlen_qo: int,
+    max_seqlen_kv: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    deterministic: bool = False,
+    is_varlen: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Dense prefill, forward only: `mla_prefill` with a whole `k`. The longest lengths and the last two are not needed.
+
+    Returns:
+        The output, and its lse: fp32 `[tokens, heads]` in natural log, with each head's tokens side by side. A row that
+        sees no key has an output of 0 and an lse of -inf.
+
+    Raises:
+        InputError: An argument, which the message names, is wrong.
+    """
+    if dropout_p != 0:
+        raise InputError(f"dropout_p is {dropout_p}; it must be 0.")
+    if not isinstance(q, Tensor) or q.dim() != 3:
+        raise InputError("q must be a tensor of [tokens, heads, width].")
+    tokens, heads, width = q.shape
+    return mla_prefill(
+        q,
+        k,
+        v,
+        softmax_scale=width**-0.5 if softmax_scale is None else softmax_scale,
+        cu_seqlens_q=cu_seqlens_qo,
+        cu_seqlens_k=cu_seqlens_kv,
+        causal=causal,
+        lse=q.new_empty((heads, tokens), dtype=torch.float32).T,
+        return_lse=True,
+    )

@@ -10,6 +10,7 @@ from ._errors import InputError
 from ._sparse import LATENT
 from .flash_mla import (
     FlashMLASchedMeta,
+    flash_attn_varlen_func,
     flash_mla_with_kvcache,
     flash_mla_with_kvcache_fp8,
     get_mla_metadata_dense_fp8,
@@ -17,6 +18,7 @@ from .flash_mla import (
 
 __all__ = [
     "FlashMLASchedMeta",
+    "flash_attn_varlen_func",
     "flash_mla_sparse_fwd",
     "flash_mla_with_kvcache",
     "flash_mla_with_kvcache_fp8",

@@ -23,4 +23,19 @@ std::optional<std::string> range_refusal(std::span<const Range> ranges, const pl
   return std::nullopt;
 }
 
+std::vector<plan::Tiling> all_within(std::span<const Range> ranges) {
+  std::vector<plan::Tiling> all(1);
+  for (const auto& [name, low, high, step] : ranges) {
+    std::vector<plan::Tiling> longer;
+    for (plan::Tiling& tiling : all) {
+      for (std::int64_t value = low; value <= high; value += step) {
+        tiling.set(name, value);
+        longer.push_back(tiling);
+      }
+    }
+    all = std::move(longer);
+  }
+  return all;
+}
+
 }  // namespace ridgeline::runtime

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "plan/tiling.hpp"
 
@@ -20,5 +21,8 @@ struct Range {
 
 /// Why `named` does not have exactly these names, each within its range; nothing if it does.
 std::optional<std::string> range_refusal(std::span<const Range> ranges, const plan::Tiling& named);
+
+/// Every tiling whose values lie within the ranges.
+std::vector<plan::Tiling> all_within(std::span<const Range> ranges);
 
 }  // namespace ridgeline::runtime

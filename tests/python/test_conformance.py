@@ -19,6 +19,10 @@ SCHEMAS = {
     "flash_mla_sparse_decode": "q out k_cache indices topk_length extra_k_cache extra_indices_in_kvcache "
     "extra_topk_length attn_sink lse softmax_scale",
     "flash_mla_sparse_prefill": "q out kv indices topk_length attn_sink max_logits lse sm_scale",
+    "mla_prefill": "q k v k_rope cu_seqlens_q cu_seqlens_k indices earlier_out earlier_lse out lse softmax_scale causal",
+    "index_topk": "q weights cache block_table lengths cu_seqlens_q out topk positions",
+    "select_topk": "scores lengths out topk",
+    "index_append": "cache slots keys power_of_two_scales",
     "mla_append": "cache slots kv kv_rope cache_scale",
     "merge_states": "outs lses out lse",
     "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
@@ -49,7 +53,25 @@ def calls():
         ridgeline.mla_append(written, slots, kv)
         return written
 
+    k, v, starts = normal(5, 2, 192), normal(5, 2, 128), ints([0, 2, 5])
+    ragged = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, "k_rope": k[:, 0, 128:], "indices": ints([[0, 1]] * 5)}
+    index_q = normal(2, 1, 32, 128).to(torch.float8_e4m3fn).view(torch.uint8)  # opcheck cannot compare fp8.
+
+    def append_keys(keys):
+        written = keys.new_zeros((2, 4, 132), dtype=torch.uint8)
+        ridgeline.index_append(written, slots, keys)
+        return written
+
+    index = append_keys(normal(2, 128)), ints([[0, 1], [1, 0]]), ints([[7], [2]])
+
     return {
+        "mla_prefill": (lambda q: ridgeline.mla_prefill(q, k[..., :128], v, **ragged, **options), normal(5, 2, 192)),
+        "index_topk": (
+            lambda w: ridgeline.index_topk(index_q, w, *index, topk=3),
+            normal(2, 1, 32, dtype=torch.float32),
+        ),
+        "select_topk": (lambda scores: ridgeline.select_topk(scores, slots, topk=2), lses[:, 0]),
+        "index_append": (append_keys, normal(2, 128)),
         "mla_decode": (lambda q: ridgeline.mla_decode(q, *rest, causal=True, **options), case.q),
         "flash_mla_decode": (lambda q: flash_mla.flash_mla_with_kvcache(q, *rest, LATENT, None), case.q),
         "mla_sparse": (lambda q: ridgeline.mla_sparse(q, cache, indices, **options), case.q),
@@ -131,7 +153,10 @@ def test_each_wrong_tensor_is_refused_by_name(name, spoil):
                 _native.ops[name].direct(*arguments[:place], spoil(arguments[place]), *arguments[place + 1 :])
 
 
-@pytest.mark.parametrize("name", sorted(set(_native.ops) - {"mla_append", "bit_gemm", "pack_bits"}))
+WITHOUT_FLOAT_OUTPUTS = {"mla_append", "index_append", "index_topk", "select_topk", "bit_gemm", "pack_bits"}
+
+
+@pytest.mark.parametrize("name", sorted(set(_native.ops) - WITHOUT_FLOAT_OUTPUTS))
 def test_a_backward_pass_fails_instead_of_cutting_the_gradient(name):
     call, first = calls()[name]
     results = call(first.clone().requires_grad_())
