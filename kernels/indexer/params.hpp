@@ -1,6 +1,7 @@
 // The shapes and parameters of the indexer's kernels. Strides count elements, and the cache's count bytes.
 #pragma once
 
+#include "attention/integers.hpp"
 #include "attention/ragged.hpp"
 
 namespace ridgeline::indexer {
@@ -35,7 +36,7 @@ struct Rows {
   const i32* lengths{};  ///< For each token. Without them, all rows have the full width.
   i32 width{};
   i32 topk{};
-  u32* scores{};  ///< The bits of floats, or ordinals if the scoring kernel writes them.
+  float* scores{};
   i64 scores_stride{};
   const i32* table{};  ///< [request, page]
   i64 table_stride{};
@@ -100,7 +101,7 @@ struct ScoreMaps {
 /// The most blocks that share a row, and the longest row that one block takes alone.
 inline constexpr int kMaxSelectBlocks = 8;
 inline constexpr int kSoloScores = 4096;
-inline constexpr int kSelectBytes = 45 * 1024;
+inline constexpr int kSelectBytes = 36 * 1024;
 
 struct SelectParams {
   Rows rows{};
@@ -114,7 +115,8 @@ struct SelectParams {
 
 // Writing keys.
 
-inline constexpr int kAppendWarps = 8;
+inline constexpr int kQuantiseThreads = 256;
+inline constexpr int kRowLanes = 16;
 
 struct AppendParams {
   const u16* keys;
@@ -122,8 +124,7 @@ struct AppendParams {
   i32 tokens;
   bool bf16;
   bool power_of_two_scales;
-  bool wide_slots;
-  const void* slots;
+  Integers slots;
   Cache cache;
 };
 

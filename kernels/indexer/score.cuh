@@ -8,7 +8,6 @@
 // same in every tiling, and so are a score's bits.
 #pragma once
 
-#include "indexer/ordinal.cuh"
 #include "indexer/score_loader.cuh"
 
 namespace ridgeline::indexer {
@@ -175,14 +174,14 @@ class Scorer {
       const float even = add_across(sums[query][0], sums[query][1], 1);
       const float odd = is_pair ? add_across(sums[query + 1][0], sums[query + 1][1], 1) : even;
       const float score = add_across(even, odd, 2) * scale;
-      store_if(out_ + (first + query) * params_.rows.scores_stride + key, ordinal_of(score),
+      store_if(out_ + (first + query) * params_.rows.scores_stride + key, score,
                first + query < queries_left_ && (is_pair || own_query() == 0));
     }
   }
 
   /// A branch here would serialise the wgmma around it.
-  RIDGELINE_DEVICE static void store_if(u32* to, u32 value, bool wanted) {
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u32 [%0], %1;}" ::"l"(to), "r"(value),
+  RIDGELINE_DEVICE static void store_if(float* to, float value, bool wanted) {
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.f32 [%0], %1;}" ::"l"(to), "f"(value),
                  "r"(static_cast<u32>(wanted)));
   }
 
@@ -192,7 +191,7 @@ class Scorer {
   Cursor<2> q_at_;
   Cursor<T.stages> at_;
   float2 weights_[T.queries][T.heads / 8];
-  u32* out_ = nullptr;
+  float* out_ = nullptr;
   i32 queries_left_ = 0;
 };
 

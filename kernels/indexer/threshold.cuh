@@ -1,114 +1,209 @@
-// Radix select: finding the k-th largest of a row, a digit at a time, from the histograms of the row's blocks.
+// Finding the k-th largest score of a row, of which each block of a cluster has a slice.
+//
+// One histogram over the range of a sample nearly always leaves a few dozen candidates, which are then ranked. If it
+// leaves too many, radix select starts again, and takes up to three more passes whatever the scores are. The blocks
+// trade only counts and those few candidates, so no number of ties can overflow a buffer.
 #pragma once
 
-#include "indexer/params.hpp"
-#include "sm90/cluster.cuh"
+#include "indexer/bins.cuh"
+#include "indexer/exchange.cuh"
+#include "indexer/slice.cuh"
 #include "sm90/warp.cuh"
 
 namespace ridgeline::indexer {
 
-/// A search looks at 64 counts at once, two in each lane. So a histogram has two levels.
-inline constexpr int kFan = 2 * kWarp;
-
-inline constexpr int kDigitBits = 12;
-inline constexpr int kPasses = 3;
-
-/// The digit of a pass starts at this bit. The last digit is shorter than the others.
-RIDGELINE_DEVICE constexpr int digit_shift(int pass) { return max(32 - (pass + 1) * kDigitBits, 0); }
-RIDGELINE_DEVICE constexpr int bins_of(int pass) { return 1 << min(kDigitBits, 32 - pass * kDigitBits); }
-
-/// The counts of a pass: the sums of each 64 bins, and then the bins.
-struct Histogram {
-  static constexpr int kStride = kFan + bins_of(0);
-  static constexpr int kAllCounts = (kPasses - 1) * kStride + kFan + bins_of(kPasses - 1) + 4;
-
-  i32* coarse;
-
-  [[nodiscard]] RIDGELINE_DEVICE i32* fine() const { return coarse + kFan; }
-
-  template <int Threads>
-  RIDGELINE_DEVICE void sum_coarse(int bins) const {
-    constexpr int kLanes = kFan / 4;
-#pragma unroll
-    for (int first = 0; first < bins_of(0) / 4; first += Threads) {
-      const int vector = first + static_cast<int>(threadIdx.x);
-      const int4 counts = vector < bins / 4 ? reinterpret_cast<const int4*>(fine())[vector] : int4{};
-      const i32 own = counts.x + counts.y + counts.z + counts.w;
-      const i32 lower = sum_in_warp(lane_index() < kLanes ? own : 0);
-      const i32 upper = sum_in_warp(lane_index() < kLanes ? 0 : own);
-      if (lane_index() == 0) *reinterpret_cast<int2*>(&coarse[vector / kLanes]) = {lower, upper};
-    }
-  }
-};
-
-/// How the blocks of a row learn each other's counts: each sends its 64 to all. Nothing is read from another block, so
-/// a block may exit whenever it has finished.
-struct alignas(kChunkBytes) Exchange {
-  static constexpr int kRounds = 2 * kPasses;
-  /// A block that sends round n + 2 has passed a barrier since it read round n.
-  static constexpr int kInboxes = 3;
-
-  i32 inboxes[kInboxes][kMaxSelectBlocks][kFan];
-  Barrier full[kRounds];
-
-  /// Called by all threads. The cluster's barrier must be waited for before the first round.
-  RIDGELINE_DEVICE void init(int warp, int blocks) {
-    if (warp < kRounds) {
-      if (lane_index() == 0) full[warp].init(1);
-      __syncwarp();
-      full[warp].arrive_expecting(blocks * kFan * sizeof(i32));
-      cutlass::arch::fence_barrier_init();
-    }
-    cute::cluster_arrive_relaxed();
-  }
-
-  /// Called by one warp for each block, which sends to that block. Gives all blocks' counts, by rank.
-  RIDGELINE_DEVICE const i32* trade(const i32* own, int round, int warp, int rank) {
-    auto& inbox = inboxes[round % kInboxes];
-    if (lane_index() < kFan / 4) {
-      store_remote(reinterpret_cast<uint4*>(inbox[rank]) + lane_index(),
-                   reinterpret_cast<const uint4*>(own)[lane_index()], full[round], warp);
-    }
-    __syncwarp();
-    full[round].wait(0);
-    return inbox[0];
-  }
-};
-
-/// The range of ordinals that is known to hold the k-th largest. All above it are selected.
-struct Threshold {
-  u32 low = 0;
+/// A range of scores that holds the k-th largest. All above it are selected. At the end, either all within it are
+/// selected too, or all are equal.
+struct alignas(kChunkBytes) Threshold {
   i32 wanted = 0;  ///< So many are selected from within the range.
   i32 within = 0;
   i32 earlier_above = 0;  ///< These two count the scores of the row's earlier blocks.
   i32 earlier_within = 0;
+  u32 low = 0;  ///< The ordinal at which the range starts.
+  int bin = 0;  ///< The last one that was chosen.
 
   /// A warp finds which of 64 bins holds the k-th largest, from each block's counts, and narrows the counts to it.
   RIDGELINE_DEVICE int choose(const i32* counts, int blocks, int rank) {
     const int lower_bin = kFan - 2 - 2 * lane_index();
     const auto* const pairs = reinterpret_cast<const int2*>(counts + lower_bin);
-    int2 all = pairs[rank * kWarp];
+    int2 all = pairs[0];
     int2 earlier{};
     if (blocks > 1) {
-      all = {};
 #pragma unroll
-      for (int block = 0; block < kMaxSelectBlocks; ++block) {
+      for (int block = 1; block < kMaxSelectBlocks; ++block) {
         const int2 pair = block < blocks ? pairs[block * kWarp] : int2{};
+        if (block == rank) earlier = all;
         all = {all.x + pair.x, all.y + pair.y};
-        if (block < rank) earlier = {earlier.x + pair.x, earlier.y + pair.y};
       }
     }
     const i32 through = inclusive_sum(all.x + all.y);
-    const int lane = first_lane(through >= wanted);
+    const int lane = __popc(__ballot_sync(kAllLanes, through < wanted));
     const bool is_upper = through - all.x >= wanted;
     const auto chosen = [&](i32 upper, i32 lower) { return __shfl_sync(kAllLanes, is_upper ? upper : lower, lane); };
-    const int bin = chosen(lower_bin + 1, lower_bin);
-    earlier_above += sum_in_warp((lower_bin > bin ? earlier.x : 0) + (lower_bin >= bin ? earlier.y : 0));
-    earlier_within = chosen(earlier.y, earlier.x);
+    if (blocks > 1) {
+      earlier_above += sum_in_warp((through < wanted ? earlier.x : 0) + (is_upper ? 0 : earlier.y));
+      earlier_within = chosen(earlier.y, earlier.x);
+    }
     within = chosen(all.y, all.x);
     wanted -= chosen(through - all.x - all.y, through - all.x);
-    return bin;
+    return chosen(lower_bin + 1, lower_bin);
   }
+};
+
+struct SearchMemory {
+  Exchange exchange;
+  Threshold threshold;
+  alignas(kChunkBytes) i32 coarse[kFan];  ///< The sums of each 64 bins.
+  i32 bins[kBins];
+  i32 outside;  ///< What a pass does not count goes here, which is faster than a branch.
+  i32 own_candidates;
+};
+
+template <int Threads>
+class ThresholdSearch {
+ public:
+  static_assert(Threads > kMaxRounds * kWarp && Threads >= kMaxSelectBlocks * kWarp);
+
+  /// It touches no score.
+  RIDGELINE_DEVICE ThresholdSearch(SearchMemory& memory, int blocks, i32 topk) : memory_(memory), blocks_(blocks), topk_(topk) {
+    clear_bins();
+    if (threadIdx.x == 0) memory.own_candidates = 0;
+    if (blocks > 1) memory.exchange.init(warp_, blocks);
+    __syncthreads();
+  }
+
+  /// Returns whether the threshold's `low` is that of a number.
+  RIDGELINE_DEVICE bool run(const Slice<Threads>& slice, Threshold& threshold) {
+    const float4 sample = slice.sample();
+    slice.load_and_keep([&] {
+      return [&, lattice = Lattice(sample)](float4 scores) {
+        for_each_of(scores, [&](float score, int /*index*/) { atomicAdd(&memory_.bins[lattice.bin_of(score)], 1); });
+      };
+    });
+    const Lattice lattice(sample);
+    if (blocks_ > 1) cute::cluster_wait();
+    threshold = narrow({.wanted = topk_}, 0);
+    if (Lattice::is_inside(threshold.bin) && threshold.bin % 2 == 0) {
+      threshold.low = ordinal_of(lattice.point(threshold.bin / 2));
+      return true;
+    }
+    if (Lattice::is_inside(threshold.bin) && threshold.within <= kMaxCandidates) {
+      gather(slice, threshold, lattice.point(threshold.bin / 2), lattice.point(threshold.bin / 2 + 1));
+      threshold = rank_candidates(threshold);
+      return true;
+    }
+    threshold = radix_select(slice);
+    return false;
+  }
+
+ private:
+  RIDGELINE_DEVICE static int rank() { return static_cast<int>(blockIdx.x); }
+
+  RIDGELINE_DEVICE void clear_bins() {
+#pragma unroll
+    for (int first = 0; first < kBins / 4; first += Threads) reinterpret_cast<int4*>(memory_.bins)[first + threadIdx.x] = {};
+  }
+
+  RIDGELINE_DEVICE void sum_coarse() {
+    constexpr int kLanes = kFan / 4;
+#pragma unroll
+    for (int first = 0; first < kBins / 4; first += Threads) {
+      const u32 vector = first + threadIdx.x;
+      const int4 counts = reinterpret_cast<const int4*>(memory_.bins)[vector];
+      const i32 own = counts.x + counts.y + counts.z + counts.w;
+      const i32 lower = sum_in_warp(lane_index() < kLanes ? own : 0);
+      const i32 upper = sum_in_warp(lane_index() < kLanes ? 0 : own);
+      if (lane_index() == 0) *reinterpret_cast<int2*>(&memory_.coarse[vector / kLanes]) = {lower, upper};
+    }
+  }
+
+  /// Narrows the range to one bin of the histogram that has just been counted.
+  RIDGELINE_DEVICE Threshold narrow(Threshold threshold, int pass) {
+    __syncthreads();
+    sum_coarse();
+    __syncthreads();
+    if (warp_ < blocks_) {
+      const i32* counts = memory_.coarse;
+      threshold.bin = 0;
+#pragma unroll 1
+      for (int level = 0; level < 2; ++level) {
+        if (blocks_ > 1) counts = memory_.exchange.trade(counts, 2 * pass + level, warp_, rank());
+        threshold.bin = kFan * threshold.bin + threshold.choose(counts, blocks_, rank());
+        counts = memory_.bins + kFan * (threshold.bin % kFan);
+      }
+      if (threadIdx.x == 0) memory_.threshold = threshold;
+    }
+    __syncthreads();
+    return memory_.threshold;
+  }
+
+  /// Gives every block the row's scores between `low` and `high`, those of earlier blocks first.
+  RIDGELINE_DEVICE void gather(const Slice<Threads>& slice, const Threshold& threshold, float low, float high) {
+    Exchange& exchange = memory_.exchange;
+    if (blocks_ > 1 && warp_ == 0) exchange.candidates_full.arrive_expecting(threshold.within * sizeof(float));
+    const float middle = (low + high) / 2;
+    slice.for_each_vector(0, slice.vectors, [&](i32 /*vector*/, float4 scores) {
+      float nearest = kInfinity;
+      for_each_of(scores, [&](float score, int /*index*/) { nearest = fminf(nearest, fabsf(score - middle)); });
+      if (nearest > high - middle) return;
+#pragma unroll 1
+      for (int left = 4; left > 0; --left, scores = {scores.y, scores.z, scores.w, 0}) {
+        if (scores.x > low && scores.x < high)
+          exchange.share_candidate(threshold.earlier_within + atomicAdd(&memory_.own_candidates, 1), scores.x, blocks_);
+      }
+    });
+    __syncthreads();
+    if (blocks_ > 1) exchange.candidates_full.wait(0);
+  }
+
+  /// Narrows the range to one value. Each warp tries some of the candidates.
+  RIDGELINE_DEVICE Threshold rank_candidates(const Threshold& threshold) {
+    const float* const candidates = memory_.exchange.candidates;
+#pragma unroll 1
+    for (int own = warp_; own < threshold.within; own += Threads / kWarp) {
+      const float score = candidates[own];
+      i32 above = 0;  // The upper half of each counts those of earlier blocks.
+      i32 equal = 0;
+#pragma unroll 1
+      for (int other = lane_index(); other < threshold.within; other += kWarp) {
+        const i32 unit = other < threshold.earlier_within ? 0x10001 : 1;
+        above += candidates[other] > score ? unit : 0;
+        equal += candidates[other] == score ? unit : 0;
+      }
+      above = sum_in_warp(above);
+      equal = sum_in_warp(equal);
+      const Threshold narrowed{threshold.wanted - (above & 0xffff), equal & 0xffff, threshold.earlier_above + (above >> 16),
+                               equal >> 16, ordinal_of(score)};
+      if (narrowed.wanted > 0 && narrowed.wanted <= narrowed.within && lane_index() == 0) memory_.threshold = narrowed;
+    }
+    __syncthreads();
+    return memory_.threshold;
+  }
+
+  RIDGELINE_DEVICE Threshold radix_select(const Slice<Threads>& slice) {
+    Threshold threshold{.wanted = topk_};
+#pragma unroll 1
+    for (int pass = 1, bits = 32; bits > 0 && threshold.wanted != threshold.within; ++pass, bits -= kBinBits) {
+      const int shift = max(bits - kBinBits, 0);
+      const u32 count = 1U << (bits - shift);
+      clear_bins();
+      __syncthreads();
+      slice.for_each_vector(0, slice.vectors, [&](i32 /*vector*/, float4 scores) {
+        for_each_of(scores, [&](float score, int /*index*/) {
+          const u32 digit = (ordinal_of(score) - threshold.low) >> shift;
+          atomicAdd(digit < count ? &memory_.bins[digit] : &memory_.outside, 1);
+        });
+      });
+      threshold = narrow(threshold, pass);
+      threshold.low |= static_cast<u32>(threshold.bin) << shift;
+    }
+    return threshold;
+  }
+
+  SearchMemory& memory_;
+  int blocks_;
+  i32 topk_;
+  int warp_ = uniform(static_cast<int>(threadIdx.x / kWarp));
 };
 
 }  // namespace ridgeline::indexer

@@ -64,17 +64,22 @@ template <Tiling T>
 RIDGELINE_DEVICE void load_keys(const Params& params, const Maps<TensorMap>& maps, Shared<T> shared) {
   constexpr int kNope = T.qk_width - kRope;
   Cursor<T.k_stages> at;
+  bool is_first = true;
   for_each_work_tile(shared, [&](const WorkTile& work) {
     const i32 head = params.heads_per_kv.quotient(work.head);
-    const i32 draw_at = min(uniform(work.tiles), T.lead);
 #pragma unroll 1
     for (i32 left = uniform(work.tiles), key = uniform(work.key); left > 0; --left, key -= T.block_n) {
-      if (left == draw_at) shared->keys_loading.arrive();
+      if (left == 1) shared->keys_loading.arrive();
       fill_slot(shared->k_ring, at, T.k_bytes(), [&](Barrier& full, int slot) {
         load_boxes<T>(maps.k, full, shared.k(slot), 0, kNope, key, work.k_start, head);
         load_boxes<T>(maps.k_rope, full, shared.k(slot), kNope, kRope, key, work.k_start,
                       params.shares_rope ? 0 : head);
       });
+      if (is_first) {
+        shared->k_ring.wait_full({});
+        shared->first_keys_loaded.arrive();
+        is_first = false;
+      }
     }
   });
 }
@@ -83,6 +88,7 @@ template <Tiling T>
 RIDGELINE_DEVICE void load_values(const Params& params, const Maps<TensorMap>& maps, Shared<T> shared) {
   Cursor<T.v_stages> at;
   for_each_work_tile(shared, [&](const WorkTile& work) {
+    shared->first_keys_loaded.wait(0);
     const i32 head = params.heads_per_kv.quotient(work.head);
 #pragma unroll 1
     for (i32 left = uniform(work.tiles), key = uniform(work.key); left > 0; --left, key -= T.block_n) {

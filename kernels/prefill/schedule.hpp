@@ -62,7 +62,7 @@ struct Request {
   /// key that its rows see, and then has no tiles.
   [[nodiscard]] RIDGELINE_PORTABLE WorkTile work_tile(const Geometry& g, i32 splits, i32 first_slot, u32 ticket) const {
     const u32 rows = q_tiles();
-    const u32 length = ceil_div<u32>(k_tiles(g), splits);
+    const u32 length = splits == 1 ? k_tiles(g) : ceil_div<u32>(k_tiles(g), splits);
     // The first group has the heads that are left over, so that the last is whole.
     const u32 group = clamp<u32>(g.cached_tiles / length, 1, g.heads);
     const u32 first_group = g.heads % group;
@@ -85,11 +85,20 @@ struct Request {
             .row = q.length - (q_tile + 1) * kBlockRows,
             .reach = g.causal ? k.length - q.length : k.length + kBlockRows,
             .k_tile = first,
-            .splits = static_cast<i32>(ceil_div<u32>(k_tiles(g) - nearest, length)),
+            .splits = splits == 1 ? 1 : static_cast<i32>(ceil_div<u32>(k_tiles(g) - nearest, length)),
             .split = split,
             .slot = first_slot + (head * static_cast<i32>(rows) + q_tile) * splits};
   }
 };
+
+/// Only estimates use it, and a block waits for them.
+RIDGELINE_PORTABLE float rough_ratio(float a, float b) {
+#if defined(__CUDA_ARCH__)
+  return __fdividef(a, b);
+#else
+  return a / b;
+#endif
+}
 
 /// What decides on split-KV. Work counts one head's tiles of keys.
 struct Load {
@@ -114,13 +123,13 @@ struct Load {
     const auto heads = static_cast<float>(g.heads);
     const auto blocks = static_cast<float>(g.blocks);
     if (splits > 1 && heads * long_q_tiles * static_cast<float>(splits) > static_cast<float>(g.slots)) return kNever;
-    const float length = static_cast<float>(longest) / static_cast<float>(splits);
+    const float length = rough_ratio(static_cast<float>(longest), static_cast<float>(splits));
     // Splits of nearly the full length run in waves. The shorter ones fill the gaps.
-    const auto full_splits = static_cast<float>(static_cast<i32>(long_work / (long_q_tiles * length) + 0.25F));
+    const auto full_splits = static_cast<float>(static_cast<i32>(rough_ratio(long_work, long_q_tiles * length) + 0.25F));
     const float full = heads * long_q_tiles * full_splits;
-    const auto waves = static_cast<float>(static_cast<i32>(max(full - 1, 0.0F) / blocks) + 1);
+    const auto waves = static_cast<float>(static_cast<i32>(rough_ratio(max(full - 0.5F, 0.0F), blocks)) + 1);
     const float merge = splits > 1 ? kMerge + kMergePerSplit * static_cast<float>(splits) : 0;
-    return max((heads * work + kPerWorkTile * full) / blocks, waves * (length + kPerWorkTile)) + merge;
+    return max(rough_ratio(heads * work + kPerWorkTile * full, blocks), waves * (length + kPerWorkTile)) + merge;
   }
 };
 

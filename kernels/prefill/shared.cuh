@@ -19,6 +19,7 @@ struct Control {
   Ring<T.k_stages> k_ring;
   Ring<T.v_stages> v_ring;
   Barrier keys_loading;  ///< A work tile's last keys are about to be loaded, so it is time to draw the next.
+  Barrier first_keys_loaded;  ///< Until then only q and those load, or they would share the memory's rate with four tiles.
 
   RIDGELINE_DEVICE void init() {
     work_ring.init(1, kConsumerWarps + kLoaderWarps);
@@ -26,6 +27,7 @@ struct Control {
     k_ring.init(1, kConsumerWarps);
     v_ring.init(1, kConsumerWarps);
     keys_loading.init(1);
+    first_keys_loaded.init(1);
   }
 
   /// Waits for a work tile, and says whether there is one.

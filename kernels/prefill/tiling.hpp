@@ -30,7 +30,6 @@ struct Tiling {
   int q_registers;  ///< So many of q's columns stay in registers, and wgmma reads the rest from shared memory.
   int k_stages;
   int v_stages;
-  int lead;
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool keeps_q_in_shared() const { return q_registers < qk_width; }
 

@@ -31,6 +31,13 @@ RIDGELINE_DEVICE void store_remote(uint4* to, uint4 words, Barrier& barrier, int
                : "memory");
 }
 
+RIDGELINE_DEVICE void store_remote(float* to, float value, Barrier& barrier, int rank) {
+  const auto remote = [&](const void* own) { return cute::set_block_rank(cute::cast_smem_ptr_to_uint(own), rank); };
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(remote(to)),
+               "r"(remote(barrier.address())), "f"(value)
+               : "memory");
+}
+
 /// A deterministic reduce-scatter of floats or integers.
 ///
 /// A packet is four values in each lane of a warp. A block has `Arrays` arrays of equally many packets, each in the

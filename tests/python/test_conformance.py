@@ -6,7 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import ridgeline
 from cases import LATENT, WIDTH, Case, ints, normal
-from ridgeline import _native, flash_mla
+from ridgeline import _native, flash_mla, layers
+from ridgeline.layers import _parts
 
 # Exported programs hold these, so a parameter may only be added at the end, with a default.
 SCHEMAS = {
@@ -23,6 +24,11 @@ SCHEMAS = {
     "index_topk": "q weights cache block_table lengths cu_seqlens_q out topk positions",
     "select_topk": "scores lengths out topk",
     "index_append": "cache slots keys power_of_two_scales",
+    "rms_norm": "x weight residual out residual_out epsilon",
+    "mla_prepare": "cache q kv kv_norm rope positions slots cache_scale kv_b kv_b_scales absorbed epsilon",
+    "mla_project_values": "latent kv_b kv_b_scales out v_width",
+    "index_prepare": "cache q key_and_weights norm_weight norm_bias rope positions slots q_out weights lengths epsilon "
+    "interleaved",
     "mla_append": "cache slots kv kv_rope cache_scale",
     "merge_states": "outs lses out lse",
     "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
@@ -64,7 +70,22 @@ def calls():
 
     index = append_keys(normal(2, 128)), ints([[0, 1], [1, 0]]), ints([[7], [2]])
 
+    rope, kv_b, norm = normal(4, 64), normal(256, LATENT), normal(128, dtype=torch.float32)
+    kv, index_heads = normal(2, WIDTH), normal(2, 32, 128)
+
+    def prepare(kv_norm):
+        q = k[:2, :1].clone()
+        return _parts.prepare(cache.clone(), q, kv.clone(), kv_norm, rope, slots, slots, None, kv_b, None, True, 1e-6)
+
+    def index_prepare(key):
+        written, outputs = index[0].clone(), [None] * 3
+        return _parts.index_prepare(written, index_heads, key, norm, norm, rope, slots, slots, *outputs, 1e-6, False)
+
     return {
+        "rms_norm": (lambda x: layers.Norm(weights[0], 1e-6)(x, weights), normal(8, 16)),
+        "mla_prepare": (prepare, normal(LATENT)),
+        "mla_project_values": (lambda latent: _parts.project_values(latent, kv_b, None, None, 128), normal(2, 1, LATENT)),
+        "index_prepare": (index_prepare, normal(2, 160)),
         "mla_prefill": (lambda q: ridgeline.mla_prefill(q, k[..., :128], v, **ragged, **options), normal(5, 2, 192)),
         "index_topk": (
             lambda w: ridgeline.index_topk(index_q, w, *index, topk=3),

@@ -42,6 +42,10 @@ SCORES = {
     "NaN and inf": lambda width: torch.tensor([math.nan, -math.nan, math.inf, 1] + [0] * 60, device=DEVICE)[
         torch.randint(64, (width,))
     ],
+    "heavy tails": lambda width: floats(width) / floats(width),
+    "ties between the points": lambda width: (floats(width) * 40).round() / 37,
+    "huge": lambda width: floats(width) * 5e37,
+    "around zero": lambda width: floats(width) * 1e-30 + torch.arange(width, device=DEVICE) % 3 - 1,
     "rising": lambda width: torch.arange(width, device=DEVICE).float(),
 }
 

@@ -35,16 +35,15 @@ struct IndexAppendOp : runtime::OneKernel<arch::Feature::fp8, arch::Feature::dep
                                        .tokens = c.tokens,
                                        .bf16 = c.dtype == DataType::bf16,
                                        .power_of_two_scales = c.power_of_two_scales,
-                                       .wide_slots = c.slots_dtype == DataType::int64,
-                                       .slots = c.slots,
+                                       .slots = {c.slots, c.slots_dtype == DataType::int64},
                                        .cache = cache_of(c.cache)};
     gpu::launch(kernel, shape_for(c), stream, params);
   }
 
  private:
   static gpu::LaunchShape shape_for(const Call& c) {
-    return {.grid = {static_cast<std::uint32_t>((c.tokens - 1) / kernels::kAppendWarps + 1)},
-            .block = {kernels::kAppendWarps * sm90::kWarp},
+    return {.grid = {static_cast<std::uint32_t>((c.tokens - 1) / (kernels::kQuantiseThreads / kernels::kRowLanes) + 1)},
+            .block = {kernels::kQuantiseThreads},
             .dependent_launch = true};
   }
 };

@@ -1,4 +1,4 @@
-// The indexer's cache as an operand.
+// The indexer's cache as an operand, and the rules that its ops share.
 #pragma once
 
 #include <array>
@@ -21,6 +21,10 @@ inline void list_cache(runtime::Operands& v, IndexCache& cache, runtime::Access 
                                                   {"heads", std::int64_t{1}, nullptr, runtime::Form::droppable},
                                                   {"bytes", std::int64_t{kernels::kTokenBytes}}});
   v.tensor({"cache", access, cache.data, {type, {uint8, int8, e4m3}}, axes, runtime::kForward});
+}
+
+inline void check_heads(std::int32_t heads, const runtime::Refuser& refuse) {
+  if (heads != 32 && heads != 64) refuse("q has {} heads; it must have 32 or 64.", heads);
 }
 
 inline void check_cache(const IndexCache& cache, const runtime::Refuser& refuse) {

@@ -96,7 +96,7 @@ struct IndexTopKOp {
   }
 
   static void check(const Call& c, const Refuser& refuse) {
-    if (c.heads != 32 && c.heads != 64) refuse("q has {} heads; it must have 32 or 64.", c.heads);
+    check_heads(c.heads, refuse);
     check_topk(c.topk, refuse);
     check_cache(c.cache, refuse);
     if (width_of(c) > kMaxWidth)
@@ -126,7 +126,7 @@ struct IndexTopKOp {
     const Chunks chunks(c, tiling);
     return {named,
             {{score_variant(tiling.score), score_shape(tiling.score, card.sm_count), true},
-             {tiling.select.variant(Scores::ordinals),
+             {tiling.select.variant(),
               tiling.select.shape(chunks.rows, static_cast<std::int32_t>(width_of(c)))}},
             chunks.bytes()};
   }
@@ -145,7 +145,7 @@ struct IndexTopKOp {
                        .lengths = c.lengths,
                        .width = static_cast<std::int32_t>(width_of(c)),
                        .topk = c.topk,
-                       .scores = static_cast<std::uint32_t*>(allocate(chunks.bytes()).data),
+                       .scores = static_cast<float*>(allocate(chunks.bytes()).data),
                        .scores_stride = chunks.stride,
                        .table = c.block_table,
                        .table_stride = stride_bytes(c.table_stride, c.batch, 1)};

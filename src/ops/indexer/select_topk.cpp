@@ -49,11 +49,11 @@ struct SelectTopKOp {
     const runtime::Refusal why = runtime::range_refusal(SelectTiling::kRanges, tiling);
     return why ? why : SelectTiling::of(tiling).refusal(architecture);
   }
-  static std::vector<compile::Variant> shipped() { return SelectTiling::shipped(Scores::floats); }
+  static std::vector<compile::Variant> shipped() { return SelectTiling::shipped(); }
 
   static plan::Plan plan(const Call& c, const plan::Tiling& named, const arch::Card& /*card*/) {
     const SelectTiling tiling = SelectTiling::of(named);
-    return {named, {{tiling.variant(Scores::floats), tiling.shape(std::min(c.rows, kLaunchRows), c.width)}}};
+    return {named, {{tiling.variant(), tiling.shape(std::min(c.rows, kLaunchRows), c.width)}}};
   }
 
   static Selection ready(const Call& /*call*/, const plan::Prepared& prepared) {
@@ -70,7 +70,7 @@ struct SelectTopKOp {
           .lengths = c.lengths,
           .width = c.width,
           .topk = c.topk,
-          .scores = reinterpret_cast<std::uint32_t*>(runtime::writable_bytes(c.scores)) + first * stride,
+          .scores = reinterpret_cast<float*>(runtime::writable_bytes(c.scores)) + first * stride,
           .scores_stride = stride};
       selection.launch({.rows = rows, .out = c.out, .out_stride = runtime::stride_bytes(c.out_stride, c.rows, 1)},
                        stream);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::array kThreadCounts{512, 1024};
 /// What leaves room for two blocks on an SM, and for one.
-constexpr std::array kKeptKb{68, 182};
+constexpr std::array kKeptKb{76, 190};
 
 }  // namespace
 
@@ -58,8 +58,8 @@ std::vector<SelectTiling> SelectTiling::all() {
   return all;
 }
 
-std::vector<compile::Variant> SelectTiling::shipped(Scores scores) {
-  return {SelectTiling{kThreadCounts[0]}.variant(scores), SelectTiling{kThreadCounts[1]}.variant(scores)};
+std::vector<compile::Variant> SelectTiling::shipped() {
+  return {SelectTiling{kThreadCounts[0]}.variant(), SelectTiling{kThreadCounts[1]}.variant()};
 }
 
 runtime::Refusal SelectTiling::refusal(const arch::Architecture& architecture) const {
@@ -72,8 +72,8 @@ runtime::Refusal SelectTiling::refusal(const arch::Architecture& architecture) c
   return std::nullopt;
 }
 
-compile::Variant SelectTiling::variant(Scores scores) const {
-  return {"indexer/select.cuh", fmt::format("ridgeline::indexer::select<{}, {}>", threads, scores == Scores::ordinals)};
+compile::Variant SelectTiling::variant() const {
+  return {"indexer/select.cuh", fmt::format("ridgeline::indexer::select<{}>", threads)};
 }
 
 gpu::LaunchShape SelectTiling::shape(std::int32_t rows, std::int32_t width) const {

@@ -12,8 +12,6 @@ namespace kernels = ridgeline::indexer;
 
 inline constexpr std::int32_t kMaxWidth = 1 << 24;
 
-enum class Scores : bool { floats, ordinals };
-
 /// Both are rounded up to a power of two.
 struct SelectClass {
   std::uint32_t rows = 0;
@@ -30,17 +28,17 @@ struct SelectTiling {
   int kept_kb = 0;  ///< A block keeps up to so many KiB of its scores in shared memory.
 
   static constexpr auto kRanges = std::to_array<runtime::Range>(
-      {{"select_threads", 512, 1024, 512}, {"select_blocks", 1, kernels::kMaxSelectBlocks, 1}, {"kept_kb", 0, 182, 1}});
+      {{"select_threads", 512, 1024, 512}, {"select_blocks", 1, kernels::kMaxSelectBlocks, 1}, {"kept_kb", 0, 190, 1}});
 
   /// `named` may have other names too.
   static SelectTiling of(const plan::Tiling& named);
   static SelectTiling choose(SelectClass kind, const arch::Card& card);
   static std::vector<SelectTiling> all();
-  static std::vector<compile::Variant> shipped(Scores scores);
+  static std::vector<compile::Variant> shipped();
 
   [[nodiscard]] plan::Tiling added_to(plan::Tiling named) const;
   [[nodiscard]] runtime::Refusal refusal(const arch::Architecture& architecture) const;
-  [[nodiscard]] compile::Variant variant(Scores scores) const;
+  [[nodiscard]] compile::Variant variant() const;
   [[nodiscard]] gpu::LaunchShape shape(std::int32_t rows, std::int32_t width) const;
 };
 

@@ -25,7 +25,7 @@ constexpr auto kRanges = std::to_array<runtime::Range>({{"queries", 1, 8, 1},
 ScoreTiling choose_score(int heads, int q_len) {
   const int queries = std::min(q_len, kMaxColumns / heads);
   const bool shares_keys = q_len > queries;
-  return {heads, queries, shares_keys, 4};
+  return {heads, queries, shares_keys, shares_keys ? 4 : 5};
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ std::vector<plan::Tiling> IndexTiling::all(const IndexClass& kind) {
        queries *= 2) {
     for (const bool shares_keys : {false, true}) {
       if (shares_keys && std::cmp_equal(queries, kind.q_len)) continue;
-      for (int stages = 4; stages <= 12; stages += 2) {
+      for (int stages = 3; stages <= 8; ++stages) {
         for (const SelectTiling& select : SelectTiling::all())
           all.push_back(IndexTiling{{kind.heads, queries, shares_keys, stages}, select, kMaxScoresMb}.named());
       }
@@ -87,7 +87,7 @@ runtime::Refusal IndexTiling::refusal(const IndexClass& kind, const plan::Tiling
 }
 
 std::vector<compile::Variant> IndexTiling::shipped() {
-  std::vector<compile::Variant> variants = SelectTiling::shipped(Scores::ordinals);
+  std::vector<compile::Variant> variants;
   for (const int heads : {32, 64}) {
     for (int q_len = 1; q_len * heads <= kernels::kConsumers * kMaxColumns; q_len *= 2)
       variants.push_back(score_variant(choose_score(heads, q_len)));

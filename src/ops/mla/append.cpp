@@ -1,7 +1,8 @@
+#include "ops/mla/append.hpp"
+
 #include "ops/mla/cache_layouts.hpp"
 #include "ops/mla/cache_operand.hpp"
 #include "ops/row_kernel.hpp"
-#include "ridgeline/mla_state.hpp"
 
 namespace ridgeline {
 namespace ops::mla {
@@ -67,6 +68,16 @@ struct AppendOp : RowKernel {
   }
 
   static void launch(const Call& c, gpu::Kernel kernel, const runtime::Allocator& /*allocate*/, Stream stream) {
+    const state::AppendParams params = append_params(c);
+    gpu::launch(kernel, shape_for(params.rows), stream, params);
+  }
+};
+
+const runtime::Runtime<AppendOp> kAppend;
+
+}  // namespace
+
+state::AppendParams append_params(const MlaAppend& c) {
     using runtime::stride_bytes;
     const auto rows_of = [&](const NewTokens& tokens) {
       return state::TokenRows{static_cast<const char*>(tokens.data), stride_bytes(tokens.token_stride, c.tokens, 2),
@@ -74,7 +85,7 @@ struct AppendOp : RowKernel {
     };
     const PagedCache& cache = c.cache;
     const int bytes = cache_element_bytes(cache.layout);
-    const state::AppendParams params{.kv = rows_of(c.kv),
+    return {.kv = rows_of(c.kv),
                                      .kv_rope = c.rope > 0 ? rows_of(c.kv_rope) : state::TokenRows{},
                                      .slots = c.slots,
                                      .scale = cache.scale,
@@ -93,13 +104,8 @@ struct AppendOp : RowKernel {
                                      .encoding = info_of(cache.layout).encoding,
                                      .wide_slots = c.wide_slots,
                                      .fp16 = c.dtype == DataType::fp16};
-    gpu::launch(kernel, shape_for(params.rows), stream, params);
-  }
-};
+}
 
-const runtime::Runtime<AppendOp> kAppend;
-
-}  // namespace
 }  // namespace ops::mla
 
 void mla_append(const MlaAppend& call, Stream stream) {
