@@ -12,7 +12,7 @@ target_include_directories(ridgeline_binding SYSTEM PRIVATE "${tvm_ffi}/tvm_ffi/
 target_link_libraries(ridgeline_binding PRIVATE ridgeline_ops)
 ridgeline_unite(ridgeline_binding)
 # A call is a few hundred tiny checks, which cost little only when inlined.
-target_compile_options(ridgeline_binding PRIVATE $<$<CONFIG:Release>:-O3>)
+target_compile_options(ridgeline_binding PRIVATE $<$<CONFIG:Release>:-O3 -fno-plt>)
 set_target_properties(ridgeline_binding PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_options(ridgeline_binding PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/binding/exports.map")
 

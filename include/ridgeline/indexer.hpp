@@ -34,7 +34,7 @@ struct IndexTopK {
   const float* weights = nullptr;  ///< [tokens, heads], which carry q's scales too
   std::int64_t weights_stride = 0;
 
-  IndexCache cache;
+  IndexCache cache{};
   const std::int32_t* block_table = nullptr;  ///< [batch, table_pages]
   std::int64_t table_stride = 0;
   std::int32_t table_pages = 0;           ///< They hold at most 2^24 tokens
@@ -78,7 +78,7 @@ struct IndexAppend {
 
   const void* slots = nullptr;             ///< [tokens], distinct. A slot outside the pool, such as -1, is skipped
   DataType slots_dtype = DataType::int32;  ///< int32 or int64
-  IndexCache cache;                        ///< written, although its pointer is const
+  IndexCache cache{};                      ///< written, although its pointer is const
   bool power_of_two_scales = true;         ///< Rounds each scale up to a power of two, as DeepSeek's models do
 };
 

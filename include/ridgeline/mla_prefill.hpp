@@ -31,9 +31,9 @@ struct MlaPrefill {
   std::int32_t v_width = 128;       ///< of v and the output
   DataType dtype = DataType::bf16;  ///< bf16 or fp16
 
-  TokenTensor<const void> q;
-  TokenTensor<const void> k;  ///< qk_width wide, or 64 less when `k_rope` is given
-  TokenTensor<const void> v;
+  TokenTensor<const void> q{};
+  TokenTensor<const void> k{};  ///< qk_width wide, or 64 less when `k_rope` is given
+  TokenTensor<const void> v{};
   const void* k_rope = nullptr;  ///< optional, [k_tokens, 64]: the last columns of k, for all heads
   std::int64_t k_rope_stride = 0;
 
@@ -49,14 +49,14 @@ struct MlaPrefill {
 
   /// Optional: a result over other keys, which this call continues. They may be `out` and `lse`. Where the lse is
   /// infinite, of either sign, the row is empty and is not read.
-  TokenTensor<const void> earlier_out;
-  TokenTensor<const float> earlier_lse;
+  TokenTensor<const void> earlier_out{};
+  TokenTensor<const float> earlier_lse{};
 
-  TokenTensor<void> out;   ///< 0 for a row that sees no key. Tokens of no request are not written
-  TokenTensor<float> lse;  ///< optional, any strides. Natural log; -inf for a row that sees no key
+  TokenTensor<void> out{};   ///< 0 for a row that sees no key. Tokens of no request are not written
+  TokenTensor<float> lse{};  ///< optional, any strides. Natural log; -inf for a row that sees no key
 
-  std::optional<float> softmax_scale;  ///< required and positive: the model's own, which no shape tells
-  bool causal = true;                  ///< a request's last token sees all its keys, and each earlier token one fewer
+  std::optional<float> softmax_scale{};  ///< required and positive: the model's own, which no shape tells
+  bool causal = true;                    ///< a request's last token sees all its keys, and each earlier token one fewer
 };
 
 /// The workspace that `call` needs on the current device. It reads shapes and options only.

@@ -23,27 +23,26 @@ RIDGELINE_DEVICE float score_of(u32 ordinal) {
   return __uint_as_float(ordinal ^ (static_cast<u32>(static_cast<i32>(~ordinal) >> 31) | 1U << 31));
 }
 
-/// Evenly spaced points over the range of a sample of the scores. Their distance is a power of two, so nothing rounds.
-/// An even bin holds the scores at one point, as the zeros of a ReLU are, and an odd bin those between two. The first
-/// and last points also take all scores beyond them.
+/// Evenly spaced points over the upper range of a sample of the scores. Their distance is a power of two, so nothing
+/// rounds. An even bin holds the scores at one point, as the zeros of a ReLU are, and an odd bin those between two. The
+/// first and last points also take all scores beyond them.
 class Lattice {
  public:
-  /// Called by a whole warp.
-  RIDGELINE_DEVICE explicit Lattice(float4 sample) {
+  /// Called by a whole warp, to select `topk` of `length` scores.
+  RIDGELINE_DEVICE Lattice(float4 sample, i32 topk, i32 length) {
     constexpr float kLargest = 0x1p100F;
     constexpr u32 kMantissa = (1U << 23) - 1;
-    float low = kLargest;
-    float high = -kLargest;
-    const float values[] = {sample.x, sample.y, sample.z, sample.w};
-#pragma unroll
-    for (const float value : values) {
-      low = fabsf(value) < kLargest ? fminf(low, value) : low;
-      high = fabsf(value) < kLargest ? fmaxf(high, value) : high;
-    }
-    low = score_of(__reduce_min_sync(kAllLanes, ordinal_of(low)));
-    high = score_of(__reduce_max_sync(kAllLanes, ordinal_of(high)));
+    // Atomics on one bin cost no more than one of them, so the more scores lie below the first point, the better. It is
+    // the least of the maxima of groups of the sample. Under one row in 1,000 has its threshold below that.
+    const auto least_max = [&](float a, float b) { return length >= 4 * topk ? fmaxf(a, b) : fminf(a, b); };
+    float low = least_max(least_max(sample.x, sample.y), least_max(sample.z, sample.w));
+    if (length >= 12 * topk) low = fmaxf(low, __shfl_xor_sync(kAllLanes, low, kWarp / 2));
+    if (length >= 32 * topk) low = fmaxf(low, __shfl_xor_sync(kAllLanes, low, kWarp / 4));
+    float high = fmaxf(fmaxf(sample.x, sample.y), fmaxf(sample.z, sample.w));
+    low = score_of(__reduce_min_sync(kAllLanes, ordinal_of(fabsf(low) < kLargest ? low : kLargest)));
+    high = score_of(__reduce_max_sync(kAllLanes, ordinal_of(fabsf(high) < kLargest ? high : -kLargest)));
     // The row's largest scores lie above the sample's.
-    const float least = fmaxf((high - low) * (1.25F / kLastPoint), fmaxf(fabsf(low), fabsf(high)) * 0x1p-20F);
+    const float least = fmaxf((high - low) * (1.5F / kLastPoint), fmaxf(fabsf(low), fabsf(high)) * 0x1p-20F);
     const u32 bits = (__float_as_uint(fmaxf(least, 1 / kLargest)) + kMantissa) & ~kMantissa;
     step_ = __uint_as_float(bits);
     inverse_ = __uint_as_float(2 * __float_as_uint(1.0F) - bits);

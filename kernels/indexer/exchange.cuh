@@ -23,10 +23,11 @@ struct alignas(kChunkBytes) Exchange {
 
   /// Called by all threads. The cluster's barrier must be waited for before anything is sent.
   RIDGELINE_DEVICE void init(int warp, int blocks) {
-    if (warp <= kMaxRounds) {
-      if (lane_index() == 0) (warp < kMaxRounds ? full[warp] : candidates_full).init(1);
+    if (warp < kMaxRounds) {
+      if (lane_index() == 0) full[warp].init(1);
+      if (threadIdx.x == 0) candidates_full.init(1);
       __syncwarp();
-      if (warp < kMaxRounds) full[warp].arrive_expecting(blocks * kFan * sizeof(i32));
+      full[warp].arrive_expecting(blocks * kFan * sizeof(i32));
       cutlass::arch::fence_barrier_init();
     }
     cute::cluster_arrive_relaxed();
@@ -36,21 +37,25 @@ struct alignas(kChunkBytes) Exchange {
   RIDGELINE_DEVICE const i32* trade(const i32* own, int round, int warp, int rank) {
     auto& inbox = inboxes[static_cast<u32>(round) % kInboxes];
     if (lane_index() < kFan / 4) {
-      store_remote(reinterpret_cast<uint4*>(inbox[rank]) + lane_index(), reinterpret_cast<const uint4*>(own)[lane_index()],
-                   full[round], warp);
+      store_remote(reinterpret_cast<uint4*>(inbox[rank]) + lane_index(),
+                   reinterpret_cast<const uint4*>(own)[lane_index()], full[round], warp);
     }
     __syncwarp();
     full[round].wait(0);
     return inbox[0];
   }
 
-  RIDGELINE_DEVICE void share_candidate(int index, float score, int blocks) {
-    if (blocks == 1) {
-      candidates[index] = score;
-      return;
-    }
+  /// Called by all warps. This block has `own` of the `count` candidates, from number `first` on.
+  RIDGELINE_DEVICE void trade_candidates(int first, int own, int count, int warp, int blocks, int rank) {
+    if (warp == rank) {
+      candidates_full.arrive_expecting((count - own) * sizeof(float));
+    } else if (warp < blocks) {
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block) store_remote(&candidates[index], score, candidates_full, block);
+      for (int index = first + lane_index(); index < first + own; index += kWarp)
+        store_remote(&candidates[index], candidates[index], candidates_full, warp);
+      __syncwarp();
+    }
+    candidates_full.wait(0);
   }
 };
 

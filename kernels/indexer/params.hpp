@@ -87,6 +87,7 @@ struct ScoreParams {
   i32 box_shift;  ///< TMA moves 2^box_shift keys of a page at once. It is -1 if TMA cannot address the cache.
   const float* weights;
   i64 weights_stride;
+  Divisor blocks;
 };
 
 /// The axes of `q` are the column, the head and the token. Those of `keys` are the column, the key and the page.
@@ -101,12 +102,15 @@ struct ScoreMaps {
 /// The most blocks that share a row, and the longest row that one block takes alone.
 inline constexpr int kMaxSelectBlocks = 8;
 inline constexpr int kSoloScores = 4096;
-inline constexpr int kSelectBytes = 36 * 1024;
+inline constexpr int kMaxSelectThreads = 1024;
+
+/// A block's shared memory, without the scores that it keeps.
+RIDGELINE_PORTABLE constexpr int select_bytes(int threads) { return 24 * 1024 + 12 * threads; }
 
 struct SelectParams {
   Rows rows{};
-  i32 blocks{};          ///< For each row. They are a cluster.
-  i32 kept_vectors{};    ///< After `kSelectBytes`, shared memory keeps so many times four scores.
+  Divisor blocks{};      ///< For each row. They are a cluster.
+  i32 kept_vectors{};    ///< After `select_bytes`, shared memory keeps so many times four scores.
   bool follows_score{};  ///< The kernel before has waited for the caller's, so only the scores need a wait.
   Divisor page_size{};   ///< With a table, the results are slots.
   i32* out{};

@@ -20,7 +20,7 @@ class Scorer {
 
   RIDGELINE_DEVICE void run() {
 #pragma unroll 1
-    for (WorkRange work(shared_.steps(), params_.rows.count); work.has_more(); ++work, ++q_at_) {
+    for (WorkRange work(shared_.steps(), params_); work.has_more(); ++work, ++q_at_) {
       begin_group(work);
       if (T.shares_keys && uniform(queries_left_) <= 0) {
         skip_steps(work.steps());

@@ -42,7 +42,7 @@ class Loader {
 
   RIDGELINE_DEVICE void run() {
 #pragma unroll 1
-    for (WorkRange work(shared_.steps(), params_.rows.count); work.has_more(); ++work) {
+    for (WorkRange work(shared_.steps(), params_); work.has_more(); ++work) {
       const i32 token = params_.rows.first_token + work.row();
       table_ = params_.rows.table + params_.rows.queries.request_of(token) * params_.rows.table_stride;
       end_ = work.first_key() + work.steps() * kStageKeys;

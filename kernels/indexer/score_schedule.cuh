@@ -39,12 +39,13 @@ RIDGELINE_DEVICE void count_steps(const Rows& rows, i32* steps) {
 /// The block's range, one group at a time. Each warp keeps its own.
 class WorkRange {
  public:
-  RIDGELINE_DEVICE WorkRange(const i32* steps, i32 rows) : steps_(steps), rows_(rows) {
+  RIDGELINE_DEVICE WorkRange(const i32* steps, const ScoreParams& params) : steps_(steps), rows_(params.rows.count) {
     i32 own = 0;
-    for (i32 row = lane_index(); row < rows; row += kWarp) own += steps[row];
+#pragma unroll 1
+    for (i32 row = lane_index(); row < rows_; row += kWarp) own += steps[row];
     const u32 total = sum_in_warp(own);
-    auto skipped = static_cast<i32>(total * blockIdx.x / gridDim.x);
-    left_ = static_cast<i32>(total * (blockIdx.x + 1) / gridDim.x) - skipped;
+    i32 skipped = params.blocks.quotient(static_cast<i32>(total * blockIdx.x));
+    left_ = params.blocks.quotient(static_cast<i32>(total * (blockIdx.x + 1))) - skipped;
     if (left_ == 0) return;
     for (i32 sum; (sum = sum_in_warp(steps[row_ + lane_index()])) <= skipped; row_ += kWarp) skipped -= sum;
     const i32 end = inclusive_sum(steps[row_ + lane_index()]);

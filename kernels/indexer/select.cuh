@@ -9,27 +9,28 @@
 
 namespace ridgeline::indexer {
 
-inline constexpr int kMaxSelectThreads = 1024;
 /// In listing, a thread takes up to this many neighbouring vectors at a time.
 inline constexpr int kRunVectors = 8;
 
+template <int Threads>
 struct SelectMemory {
   SearchMemory search;
   /// For each vector, four bits for the scores that reach the threshold, and four for those that tie with it.
-  alignas(kRunVectors) u8 flags[kMaxSelectThreads * kRunVectors];
-  i32 pages[kMaxSelectThreads];  ///< The first entries of the table that the slice needs.
+  alignas(kRunVectors) u8 flags[Threads * kRunVectors];
+  i32 pages[Threads];  ///< The first entries of the table that the slice needs.
   u32 warp_counts[kWarp];
 
   /// The histogram has served by then.
   RIDGELINE_DEVICE i32* selected() { return search.bins; }
 };
-static_assert(sizeof(SelectMemory) <= kSelectBytes && kMaxTopK <= kBins);
 
 template <int Threads>
 class Selector {
  public:
+  static_assert(sizeof(SelectMemory<Threads>) <= select_bytes(Threads) && kMaxTopK <= kBins);
+
   RIDGELINE_DEVICE Selector(const SelectParams& params, char* shared)
-      : params_(params), memory_(*reinterpret_cast<SelectMemory*>(shared)) {}
+      : params_(params), memory_(*reinterpret_cast<SelectMemory<Threads>*>(shared)) {}
 
   RIDGELINE_DEVICE void run() {
     const Rows& rows = params_.rows;
@@ -37,14 +38,14 @@ class Selector {
     const auto row = static_cast<i32>(blockIdx.y);
     const i32 request = rows.queries.request_of(rows.first_token + row);
     const i32 length = request < 0 ? 0 : rows.length(row);
-    const int blocks = length > max(kSoloScores, rows.topk) ? params_.blocks : 1;
-    const i32 share = ceil_div<u32>(ceil_div<u32>(length, 4), blocks);
+    const int blocks = length > max(kSoloScores, rows.topk) ? params_.blocks.value : 1;
+    const i32 share = blocks == 1 ? ceil_div(length, 4) : params_.blocks.quotient(ceil_div(length, 4) + blocks - 1);
     const i32 first = 4 * share * static_cast<i32>(blockIdx.x);
     slice_ = {rows.scores + row * rows.scores_stride,
               length,
               first,
               min(share, ceil_div(length - first, 4)),
-              reinterpret_cast<float4*>(reinterpret_cast<char*>(&memory_) + kSelectBytes),
+              reinterpret_cast<float4*>(reinterpret_cast<char*>(&memory_) + select_bytes(Threads)),
               params_.kept_vectors};
     table_ = rows.table + request * rows.table_stride;
     i32* const out = params_.out + (rows.first_token + row) * params_.out_stride;
@@ -124,7 +125,8 @@ class Selector {
       __syncthreads();
       const int run = vectors > 4 * Threads ? kRunVectors : vectors > 2 * Threads ? 4 : vectors > Threads ? 2 : 1;
       const auto start = static_cast<u32>(thread() * run);
-      const u32 own = __funnelshift_lc(kAllLanes, 0, 4 * clamp<i32>(vectors - start, 0, run)) << start % kRunVectors * 4;
+      const u32 own = __funnelshift_lc(kAllLanes, 0, 4 * clamp<i32>(vectors - start, 0, run))
+                      << start % kRunVectors * 4;
       const uint2 flags = reinterpret_cast<const uint2*>(memory_.flags)[start / kRunVectors];
       u32 tied = low_nibbles({flags.x >> 4, flags.y >> 4}) & own;
       u32 chosen = low_nibbles(flags) & own & ~tied;
@@ -162,13 +164,14 @@ class Selector {
   }
 
   const SelectParams& params_;
-  SelectMemory& memory_;
+  SelectMemory<Threads>& memory_;
   Slice<Threads> slice_{};
   const i32* table_ = nullptr;
 };
 
 template <int Threads>
-__global__ void __launch_bounds__(Threads, kMaxSelectThreads / Threads) select(const __grid_constant__ SelectParams params) {
+__global__ void __launch_bounds__(Threads, kMaxSelectThreads / Threads)
+    select(const __grid_constant__ SelectParams params) {
   Selector<Threads>(params, dynamic_shared_memory()).run();
 }
 

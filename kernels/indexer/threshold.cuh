@@ -62,26 +62,27 @@ struct SearchMemory {
 template <int Threads>
 class ThresholdSearch {
  public:
-  static_assert(Threads > kMaxRounds * kWarp && Threads >= kMaxSelectBlocks * kWarp);
+  static_assert(Threads >= kMaxRounds * kWarp && Threads >= kMaxSelectBlocks * kWarp);
 
   /// It touches no score.
-  RIDGELINE_DEVICE ThresholdSearch(SearchMemory& memory, int blocks, i32 topk) : memory_(memory), blocks_(blocks), topk_(topk) {
+  RIDGELINE_DEVICE ThresholdSearch(SearchMemory& memory, int blocks, i32 topk)
+      : memory_(memory), blocks_(blocks), topk_(topk) {
     clear_bins();
     if (threadIdx.x == 0) memory.own_candidates = 0;
     if (blocks > 1) memory.exchange.init(warp_, blocks);
     __syncthreads();
+    if (blocks > 1) cute::cluster_wait();
   }
 
   /// Returns whether the threshold's `low` is that of a number.
   RIDGELINE_DEVICE bool run(const Slice<Threads>& slice, Threshold& threshold) {
     const float4 sample = slice.sample();
-    slice.load_and_keep([&] {
-      return [&, lattice = Lattice(sample)](float4 scores) {
-        for_each_of(scores, [&](float score, int /*index*/) { atomicAdd(&memory_.bins[lattice.bin_of(score)], 1); });
-      };
+    slice.keep();
+    const Lattice lattice(sample, topk_, slice.length);
+    wait_for_copies<0>();
+    slice.for_each_vector(0, slice.vectors, [&](i32 /*vector*/, float4 scores) {
+      for_each_of(scores, [&](float score, int /*index*/) { atomicAdd(&memory_.bins[lattice.bin_of(score)], 1); });
     });
-    const Lattice lattice(sample);
-    if (blocks_ > 1) cute::cluster_wait();
     threshold = narrow({.wanted = topk_}, 0);
     if (Lattice::is_inside(threshold.bin) && threshold.bin % 2 == 0) {
       threshold.low = ordinal_of(lattice.point(threshold.bin / 2));
@@ -101,20 +102,25 @@ class ThresholdSearch {
 
   RIDGELINE_DEVICE void clear_bins() {
 #pragma unroll
-    for (int first = 0; first < kBins / 4; first += Threads) reinterpret_cast<int4*>(memory_.bins)[first + threadIdx.x] = {};
+    for (int first = 0; first < kBins / 4; first += Threads)
+      reinterpret_cast<int4*>(memory_.bins)[first + threadIdx.x] = {};
   }
 
+  /// A few neighbouring threads add up each 64 bins. They read them in an order that avoids bank conflicts.
   RIDGELINE_DEVICE void sum_coarse() {
-    constexpr int kLanes = kFan / 4;
+    constexpr u32 kLanes = Threads / kFan;
+    constexpr u32 kVectors = kFan / 4;
+    const u32 coarse = threadIdx.x / kLanes;
+    i32 sum = 0;
 #pragma unroll
-    for (int first = 0; first < kBins / 4; first += Threads) {
-      const u32 vector = first + threadIdx.x;
-      const int4 counts = reinterpret_cast<const int4*>(memory_.bins)[vector];
-      const i32 own = counts.x + counts.y + counts.z + counts.w;
-      const i32 lower = sum_in_warp(lane_index() < kLanes ? own : 0);
-      const i32 upper = sum_in_warp(lane_index() < kLanes ? 0 : own);
-      if (lane_index() == 0) *reinterpret_cast<int2*>(&memory_.coarse[vector / kLanes]) = {lower, upper};
+    for (u32 first = 0; first < kVectors; first += kLanes) {
+      const int4 counts =
+          reinterpret_cast<const int4*>(memory_.bins)[coarse * kVectors + (first + threadIdx.x) % kVectors];
+      sum += counts.x + counts.y + counts.z + counts.w;
     }
+#pragma unroll
+    for (u32 distance = 1; distance < kLanes; distance *= 2) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    if (threadIdx.x % kLanes == 0) memory_.coarse[coarse] = sum;
   }
 
   /// Narrows the range to one bin of the histogram that has just been counted.
@@ -140,20 +146,22 @@ class ThresholdSearch {
   /// Gives every block the row's scores between `low` and `high`, those of earlier blocks first.
   RIDGELINE_DEVICE void gather(const Slice<Threads>& slice, const Threshold& threshold, float low, float high) {
     Exchange& exchange = memory_.exchange;
-    if (blocks_ > 1 && warp_ == 0) exchange.candidates_full.arrive_expecting(threshold.within * sizeof(float));
     const float middle = (low + high) / 2;
     slice.for_each_vector(0, slice.vectors, [&](i32 /*vector*/, float4 scores) {
       float nearest = kInfinity;
       for_each_of(scores, [&](float score, int /*index*/) { nearest = fminf(nearest, fabsf(score - middle)); });
       if (nearest > high - middle) return;
-#pragma unroll 1
-      for (int left = 4; left > 0; --left, scores = {scores.y, scores.z, scores.w, 0}) {
-        if (scores.x > low && scores.x < high)
-          exchange.share_candidate(threshold.earlier_within + atomicAdd(&memory_.own_candidates, 1), scores.x, blocks_);
-      }
+      const auto is_inside = [&](float score) { return score > low && score < high; };
+      const int count = is_inside(scores.x) + is_inside(scores.y) + is_inside(scores.z) + is_inside(scores.w);
+      float* to = exchange.candidates + threshold.earlier_within + atomicAdd(&memory_.own_candidates, count);
+      for_each_of(scores, [&](float score, int /*index*/) {
+        if (is_inside(score)) *to++ = score;
+      });
     });
     __syncthreads();
-    if (blocks_ > 1) exchange.candidates_full.wait(0);
+    if (blocks_ > 1)
+      exchange.trade_candidates(threshold.earlier_within, memory_.own_candidates, threshold.within, warp_, blocks_,
+                                rank());
   }
 
   /// Narrows the range to one value. Each warp tries some of the candidates.
@@ -172,8 +180,8 @@ class ThresholdSearch {
       }
       above = sum_in_warp(above);
       equal = sum_in_warp(equal);
-      const Threshold narrowed{threshold.wanted - (above & 0xffff), equal & 0xffff, threshold.earlier_above + (above >> 16),
-                               equal >> 16, ordinal_of(score)};
+      const Threshold narrowed{threshold.wanted - (above & 0xffff), equal & 0xffff,
+                               threshold.earlier_above + (above >> 16), equal >> 16, ordinal_of(score)};
       if (narrowed.wanted > 0 && narrowed.wanted <= narrowed.within && lane_index() == 0) memory_.threshold = narrowed;
     }
     __syncthreads();

@@ -12,7 +12,8 @@
 
 namespace ridgeline::layers {
 
-/// Calls `visit(turn, row, column)` for each of the thread's chunks of eight values, among `Chunks` from number `first` on.
+/// Calls `visit(turn, row, column)` for each of the thread's chunks of eight values, among `Chunks` from number `first`
+/// on.
 template <int Columns, int Chunks, class Visit>
 RIDGELINE_DEVICE void for_each_chunk(int first, Visit visit) {
 #pragma unroll
@@ -24,7 +25,8 @@ RIDGELINE_DEVICE void for_each_chunk(int first, Visit visit) {
 
 RIDGELINE_DEVICE char* chunk_at(auto tile, int row, int column) {
   constexpr int kBoxColumns = kSwizzleBytes / 2;
-  return tile.data + column / kBoxColumns * tile.offset(0, kBoxColumns) + tile.chunk_offset(row, column % kBoxColumns / 8);
+  return tile.data + column / kBoxColumns * tile.offset(0, kBoxColumns) +
+         tile.chunk_offset(row, column % kBoxColumns / 8);
 }
 
 template <int Rows, int Columns>

@@ -1,5 +1,5 @@
-// All that lies between a layer's projections and its attention. The first blocks absorb q. In the others a warp takes a
-// token: it rotates the rope parts of q and kv, normalises the latent, and writes kv to the cache.
+// All that lies between a layer's projections and its attention. The first blocks absorb q. In the others a warp takes
+// a token: it rotates the rope parts of q and kv, normalises the latent, and writes kv to the cache.
 #pragma once
 
 #include "gemm/norm.cuh"
@@ -54,7 +54,8 @@ RIDGELINE_DEVICE void prepare_token(const PrepareParams& params, i32 token) {
   const float factor = rsqrtf(squares / kLatent + params.epsilon);
 #pragma unroll
   for (int half = 0; half < 2; ++half)
-    kv[half * kWarp + lane] = row[half * kWarp + lane] = matmul::normalised<true>(latent[half], own_weights[half], factor);
+    kv[half * kWarp + lane] = row[half * kWarp + lane] =
+        matmul::normalised<true>(latent[half], own_weights[half], factor);
   angles.rotate_pairs(rope);
   if (lane < kRopeChunks) kv[kLatentChunks + lane] = row[kLatentChunks + lane] = narrow(rope);
   __syncwarp();

@@ -125,7 +125,8 @@ struct Load {
     if (splits > 1 && heads * long_q_tiles * static_cast<float>(splits) > static_cast<float>(g.slots)) return kNever;
     const float length = rough_ratio(static_cast<float>(longest), static_cast<float>(splits));
     // Splits of nearly the full length run in waves. The shorter ones fill the gaps.
-    const auto full_splits = static_cast<float>(static_cast<i32>(rough_ratio(long_work, long_q_tiles * length) + 0.25F));
+    const auto full_splits =
+        static_cast<float>(static_cast<i32>(rough_ratio(long_work, long_q_tiles * length) + 0.25F));
     const float full = heads * long_q_tiles * full_splits;
     const auto waves = static_cast<float>(static_cast<i32>(rough_ratio(max(full - 0.5F, 0.0F), blocks)) + 1);
     const float merge = splits > 1 ? kMerge + kMergePerSplit * static_cast<float>(splits) : 0;

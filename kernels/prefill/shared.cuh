@@ -19,7 +19,8 @@ struct Control {
   Ring<T.k_stages> k_ring;
   Ring<T.v_stages> v_ring;
   Barrier keys_loading;  ///< A work tile's last keys are about to be loaded, so it is time to draw the next.
-  Barrier first_keys_loaded;  ///< Until then only q and those load, or they would share the memory's rate with four tiles.
+  Barrier
+      first_keys_loaded;  ///< Until then only q and those load, or they would share the memory's rate with four tiles.
 
   RIDGELINE_DEVICE void init() {
     work_ring.init(1, kConsumerWarps + kLoaderWarps);

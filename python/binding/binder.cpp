@@ -215,7 +215,7 @@ Reference Binder::finish() const {
   for (const Given& each : given()) {
     if (each.access == Access::write) PyTuple_SetItem(outputs.get(), index++, new_reference(each.object));
     if (each.access != Access::read && !each.is_new && is_tensor(each.object))
-      call(python().increment_version, each.object);
+      call(python().increment_version, owned(PyTuple_Pack(1, each.object)).get());
   }
   return outputs;
 }

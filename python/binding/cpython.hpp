@@ -40,6 +40,7 @@ PyObject* PyObject_CallFunctionObjArgs(PyObject* function, ...);
 PyObject* PyObject_GetAttrString(PyObject*, const char* name);
 PyObject* PyObject_Type(PyObject*);
 PyObject* PyTuple_New(std::ptrdiff_t size);
+PyObject* PyTuple_Pack(std::ptrdiff_t size, ...);
 int PyTuple_SetItem(PyObject*, std::ptrdiff_t index, PyObject* stolen);
 int PyType_IsSubtype(PyObject* type, PyObject* base);
 const char* PyUnicode_AsUTF8AndSize(PyObject*, std::ptrdiff_t* size);

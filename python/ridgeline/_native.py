@@ -61,7 +61,7 @@ _hooks = SimpleNamespace(
     is_grad_enabled=torch.is_grad_enabled,
     # The attribute would go through any torch function mode, as `torch.set_default_device` installs.
     any_requires_grad=torch._C._any_requires_grad,
-    increment_version=torch.autograd.graph.increment_version,
+    increment_version=torch._C._increment_version,
     # These three only save time, and not every PyTorch has them. The first is what compiled code allocates with.
     empty_strided=getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None),
     current_gpu=getattr(torch._C, "_cuda_getDevice", None),

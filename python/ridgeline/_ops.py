@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from . import _native, _no_gradient
 from ._errors import InputError
 from ._operators import define
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_trace = torch._C._get_tracing_state
+_jit_trace = torch._C._is_tracing
 
 
 def load(name: str, **outputs: Callable[[dict[str, Any]], Tensor]) -> Callable[..., Any]:
@@ -63,7 +63,7 @@ def load(name: str, **outputs: Callable[[dict[str, Any]], Tensor]) -> Callable[.
 
     def call(*arguments: Any) -> Any:  # noqa: ANN401
         # make_fx and torch.jit.trace run on real tensors, and would record the short cut as doing nothing.
-        if not (is_compiling() or _dispatch_modes() or _jit_trace() or forward_ad._current_level >= 0):
+        if not (is_dynamo_compiling() or _dispatch_modes() or _jit_trace() or forward_ad._current_level >= 0):
             written = short_cut(*arguments)
             if written is not None:
                 return written

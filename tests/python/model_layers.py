@@ -24,7 +24,14 @@ SIZES = {
     "routed_scaling_factor": 2.5,
     "max_position_embeddings": 40960,
 }
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 40.0, "original_max_position_embeddings": 1024, "mscale_all_dim": 1.0, "mscale": 1.0}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 40.0,
+    "original_max_position_embeddings": 1024,
+    "mscale_all_dim": 1.0,
+    "mscale": 1.0,
+}
 V3 = {"n_group": 4, "topk_group": 2, "rope_parameters": YARN}
 MODELS = {
     "V3": (transformers.DeepseekV3Config, V3),
@@ -38,7 +45,9 @@ def in_fp8(weight):
     """Gives the weight the values that its stored form stands for."""
     rows = weight.shape[-2]
     stored = Fp8Quantize(QUANTISER).convert({"w": torch.nn.functional.pad(weight, (0, 0, 0, -rows % 128))})
-    weight.copy_(Fp8Dequantize(QUANTISER)._dequantize_one(stored["w"], stored["w_scale_inv"], torch.float32)[..., :rows, :])
+    weight.copy_(
+        Fp8Dequantize(QUANTISER)._dequantize_one(stored["w"], stored["w_scale_inv"], torch.float32)[..., :rows, :]
+    )
     return stored["w"][..., :rows, :], stored["w_scale_inv"]
 
 
@@ -63,7 +72,10 @@ class Model:
         """Its values and scales."""
         if id(weight) not in self.stored:
             self.stored[id(weight)] = in_fp8(weight) if self.fp8 else (weight.bfloat16(), None)
-        return [None if each is None else each.chunk(ranks, dimension)[rank].contiguous() for each in self.stored[id(weight)]]
+        return [
+            None if each is None else each.chunk(ranks, dimension)[rank].contiguous()
+            for each in self.stored[id(weight)]
+        ]
 
     def norm(self, module):
         return layers.Norm(module.weight.bfloat16(), module.variance_epsilon)
@@ -75,7 +87,9 @@ class Model:
         return layers.AttentionBlock(
             heads=own.num_heads // ranks,
             norm=self.norm(layer.input_layernorm),
-            qkv_a=layers.Projection(*stacked(self.share(own.q_a_proj.weight), self.share(own.kv_a_proj_with_mqa.weight))),
+            qkv_a=layers.Projection(
+                *stacked(self.share(own.q_a_proj.weight), self.share(own.kv_a_proj_with_mqa.weight))
+            ),
             q_norm=self.norm(own.q_a_layernorm),
             q_b=layers.Projection(*self.share(own.q_b_proj.weight, 0, rank, ranks)),
             kv_norm=self.norm(own.kv_a_layernorm),
@@ -86,7 +100,9 @@ class Model:
             indexer=indexer
             and layers.Indexer(
                 q_b=layers.Projection(*self.share(indexer.wq_b.weight)),
-                key_and_weights=layers.Projection(torch.cat([indexer.wk.weight, indexer.weights_proj.weight]).bfloat16()),
+                key_and_weights=layers.Projection(
+                    torch.cat([indexer.wk.weight, indexer.weights_proj.weight]).bfloat16()
+                ),
                 norm_weight=indexer.k_norm.weight.float(),
                 norm_bias=indexer.k_norm.bias.float(),
                 interleaved=self.name == "GLM-5",
@@ -99,7 +115,9 @@ class Model:
         layer, count = self.model.layers[0], len(context)
         mask = torch.full((1, 1, count, count), -torch.inf, dtype=torch.float64, device=DEVICE).triu(1)
         angles = [each[:, :count] for each in self.angles]
-        return layer.self_attn(layer.input_layernorm(context.double()[None]), position_embeddings=angles, attention_mask=mask)[0][0]
+        return layer.self_attn(
+            layer.input_layernorm(context.double()[None]), position_embeddings=angles, attention_mask=mask
+        )[0][0]
 
     def mlp_shares(self, mlp, rank, ranks):
         gate, up = (self.share(each.weight, 0, rank, ranks) for each in (mlp.gate_proj, mlp.up_proj))

@@ -84,7 +84,10 @@ def calls():
     return {
         "rms_norm": (lambda x: layers.Norm(weights[0], 1e-6)(x, weights), normal(8, 16)),
         "mla_prepare": (prepare, normal(LATENT)),
-        "mla_project_values": (lambda latent: _parts.project_values(latent, kv_b, None, None, 128), normal(2, 1, LATENT)),
+        "mla_project_values": (
+            lambda latent: _parts.project_values(latent, kv_b, None, None, 128),
+            normal(2, 1, LATENT),
+        ),
         "index_prepare": (index_prepare, normal(2, 160)),
         "mla_prefill": (lambda q: ridgeline.mla_prefill(q, k[..., :128], v, **ragged, **options), normal(5, 2, 192)),
         "index_topk": (

@@ -68,7 +68,12 @@ class AttentionBlock:
 
     def __post_init__(self) -> None:
         heads, q_rows, o_columns = self.heads, len(self.q_b.weight), self.o.weight.shape[-1]
-        if heads < 1 or q_rows % heads or o_columns % heads or len(self.kv_b.weight) != q_rows - heads * ROPE + o_columns:
+        if (
+            heads < 1
+            or q_rows % heads
+            or o_columns % heads
+            or len(self.kv_b.weight) != q_rows - heads * ROPE + o_columns
+        ):
             raise InputError(
                 f"heads is {heads}, which does not fit {q_rows} rows of q_b, {len(self.kv_b.weight)} of kv_b and "
                 f"{o_columns} columns of o."
@@ -97,7 +102,9 @@ class AttentionBlock:
         """
         used = (step.decodes.tokens if step.decodes else 0) + (step.prompts._tokens if step.prompts else 0)
         if not used <= len(hidden) == len(step.positions):
-            raise InputError(f"hidden has {len(hidden)} tokens; step has {len(step.positions)} positions, and uses {used}.")
+            raise InputError(
+                f"hidden has {len(hidden)} tokens; step has {len(step.positions)} positions, and uses {used}."
+            )
         if step.prompts is not None and step.prompts.page_size != cache.shape[1]:
             raise InputError(f"cache has pages of {cache.shape[1]} tokens, and step of {step.prompts.page_size}.")
         if self.indexer is None:
@@ -184,7 +191,9 @@ class _Attention(NamedTuple):
 
     def _expands(self, q_len: int, context: int) -> bool:
         widths = {"qk_width": self.q.shape[-1], "v_width": self.out.shape[-1]}
-        return self.selection is None or prefers_prefill(q_len, context, heads=self.block.heads, topk=self.selection.topk, **widths)
+        return self.selection is None or prefers_prefill(
+            q_len, context, heads=self.block.heads, topk=self.selection.topk, **widths
+        )
 
     def _prepare(self, own: slice, absorbs: bool) -> Tensor:
         block, step = self.block, self.step
@@ -217,7 +226,9 @@ class _Attention(NamedTuple):
 
     def _sparse(self, own: slice, slots: Tensor) -> None:
         q, q_rope = self._prepare(own, absorbs=True), self.q[own, :, -ROPE:]
-        self._project_values(own, mla_sparse(q, self.cache, slots, q_rope=q_rope, softmax_scale=self.block.softmax_scale))
+        self._project_values(
+            own, mla_sparse(q, self.cache, slots, q_rope=q_rope, softmax_scale=self.block.softmax_scale)
+        )
 
     def _attend(
         self,

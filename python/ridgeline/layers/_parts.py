@@ -60,4 +60,6 @@ class Projection(NamedTuple):
         """The product with the norm of `x + residual`, and that sum."""
         total = None if residual is None else x.new_empty(x.shape)
         fused = RmsNorm(norm.weight, norm.epsilon, residual, total)
-        return gemm(x, self.weight, b_scales=self.scales, norm=fused, activation=activation), x if total is None else total
+        return gemm(
+            x, self.weight, b_scales=self.scales, norm=fused, activation=activation
+        ), x if total is None else total

@@ -24,7 +24,9 @@ def _locate(table: Tensor, page_size: int, firsts: Sequence[int], counts: Sequen
     """The positions and slots of `counts` tokens of each request, from its position `firsts` on."""
     repeats = torch.tensor(counts, dtype=torch.int64)
     requests = torch.repeat_interleave(repeats)
-    positions = torch.arange(len(requests)) + (torch.tensor(firsts, dtype=torch.int64) + repeats - repeats.cumsum(0))[requests]
+    positions = (
+        torch.arange(len(requests)) + (torch.tensor(firsts, dtype=torch.int64) + repeats - repeats.cumsum(0))[requests]
+    )
     requests, positions = torch.stack([requests, positions]).to(table.device, non_blocking=True)
     return positions, table[requests, positions // page_size].long() * page_size + positions % page_size
 
@@ -96,7 +98,9 @@ class Prompts:
         return self.block_table[:, : -(-max(self.contexts) // self.page_size)]
 
     def _first_keys(self, counts: Sequence[int]) -> Keys:
-        return Keys(_locate(self.block_table, self.page_size, [0] * len(counts), counts)[1], _starts(counts, self.block_table))
+        return Keys(
+            _locate(self.block_table, self.page_size, [0] * len(counts), counts)[1], _starts(counts, self.block_table)
+        )
 
     @cached_property
     def _all_keys(self) -> Keys:
@@ -116,7 +120,9 @@ class Prompts:
             self._runs[kinds], first = [], 0
             for kind, run in groupby(kinds):
                 own = slice(first, first := first + len(list(run)))
-                self._runs[kinds].append((kind, Prompts(self.block_table[own], self.page_size, self.q_lens[own], self.contexts[own])))
+                self._runs[kinds].append(
+                    (kind, Prompts(self.block_table[own], self.page_size, self.q_lens[own], self.contexts[own]))
+                )
         return self._runs[kinds]
 
 
@@ -140,7 +146,9 @@ class Step:
 
         Those before the first that has over 128 new tokens are decodes, so put the short ones first.
         """
-        positions, slots = _locate(block_table, page_size, Prompts(block_table, page_size, q_lens, contexts)._pasts, q_lens)
+        positions, slots = _locate(
+            block_table, page_size, Prompts(block_table, page_size, q_lens, contexts)._pasts, q_lens
+        )
         count = next((index for index, q_len in enumerate(q_lens) if q_len > _MAX_DECODE_Q_LEN), len(q_lens))
         decodes = prompts = None
         if tokens := sum(short := q_lens[:count]):

@@ -126,8 +126,7 @@ struct IndexTopKOp {
     const Chunks chunks(c, tiling);
     return {named,
             {{score_variant(tiling.score), score_shape(tiling.score, card.sm_count), true},
-             {tiling.select.variant(),
-              tiling.select.shape(chunks.rows, static_cast<std::int32_t>(width_of(c)))}},
+             {tiling.select.variant(), tiling.select.shape(chunks.rows, static_cast<std::int32_t>(width_of(c)))}},
             chunks.bytes()};
   }
 
@@ -154,8 +153,12 @@ struct IndexTopKOp {
     for (; rows.first_token < c.tokens; rows.first_token += rows.count) {
       rows.count = std::min(chunks.rows, c.tokens - rows.first_token);
       if (scores) {
-        const kernels::ScoreParams params{rows, cache_of(c.cache), box_shift(c.cache), c.weights,
-                                          stride_bytes(c.weights_stride, c.tokens, 1)};
+        const kernels::ScoreParams params{rows,
+                                          cache_of(c.cache),
+                                          box_shift(c.cache),
+                                          c.weights,
+                                          stride_bytes(c.weights_stride, c.tokens, 1),
+                                          sm90::Divisor::of(ready.sm_count)};
         gpu::launch(ready.score, score_shape(ready.tiling.score, ready.sm_count), stream, params, maps);
       }
       kernels::SelectParams params{.rows = rows,

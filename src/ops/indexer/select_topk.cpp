@@ -63,15 +63,14 @@ struct SelectTopKOp {
   static void launch(const Call& c, const Selection& selection, const runtime::Allocator& /*allocate*/, Stream stream) {
     const std::int64_t stride = runtime::stride_bytes(c.scores_stride, c.rows, 1);
     for (std::int64_t first = 0; first < c.rows; first += kLaunchRows) {
-      const kernels::Rows rows{
-          .queries = attention::Ragged::of(nullptr, c.rows, c.rows),
-          .first_token = static_cast<std::int32_t>(first),
-          .count = static_cast<std::int32_t>(std::min<std::int64_t>(c.rows - first, kLaunchRows)),
-          .lengths = c.lengths,
-          .width = c.width,
-          .topk = c.topk,
-          .scores = reinterpret_cast<float*>(runtime::writable_bytes(c.scores)) + first * stride,
-          .scores_stride = stride};
+      const kernels::Rows rows{.queries = attention::Ragged::of(nullptr, c.rows, c.rows),
+                               .first_token = static_cast<std::int32_t>(first),
+                               .count = static_cast<std::int32_t>(std::min<std::int64_t>(c.rows - first, kLaunchRows)),
+                               .lengths = c.lengths,
+                               .width = c.width,
+                               .topk = c.topk,
+                               .scores = reinterpret_cast<float*>(runtime::writable_bytes(c.scores)) + first * stride,
+                               .scores_stride = stride};
       selection.launch({.rows = rows, .out = c.out, .out_stride = runtime::stride_bytes(c.out_stride, c.rows, 1)},
                        stream);
     }

@@ -8,9 +8,13 @@
 namespace ridgeline::ops::indexer {
 namespace {
 
-constexpr std::array kThreadCounts{512, 1024};
-/// What leaves room for two blocks on an SM, and for one.
-constexpr std::array kKeptKb{76, 190};
+constexpr std::array kThreadCounts{256, 512, 1024};
+
+/// An SM's registers hold 1,024 of these threads, and its shared memory is divided among their blocks.
+int most_kept_kb(int threads) {
+  constexpr int kSharedKb = 228;
+  return kSharedKb * threads / kernels::kMaxSelectThreads - 2 - kernels::select_bytes(threads) / 1024;
+}
 
 }  // namespace
 
@@ -39,32 +43,37 @@ SelectTiling SelectTiling::choose(SelectClass kind, const arch::Card& card) {
     return static_cast<int>(std::bit_floor(std::clamp(blocks, 1U, most)));
   };
   constexpr std::uint32_t kLongSlice = 32768;
-  constexpr std::uint32_t kShortSlice = 8192;
   const auto sms = static_cast<std::uint32_t>(card.sm_count);
-  if (kind.rows > sms) return {kThreadCounts[0], at_most(kind.width / kLongSlice, 4), kKeptKb[0]};
+  const auto with = [](int threads, int blocks) { return SelectTiling{threads, blocks, most_kept_kb(threads)}; };
+  if (kind.rows > sms) return with(kind.width < kLongSlice ? 256 : 512, at_most(kind.width / kLongSlice, 4));
   // Clusters of more than two blocks do not fit on all of a card's SMs.
   const std::uint32_t room = std::max(3 * sms / 4 / kind.rows, std::min(sms / kind.rows, 2U));
   const int blocks = at_most(std::min(room, kind.width / kernels::kSoloScores), kernels::kMaxSelectBlocks);
-  return {kThreadCounts[kind.width > kShortSlice * blocks ? 1 : 0], blocks, kKeptKb[1]};
+  // Smaller blocks fit beside those that score, and so start early.
+  return with(kind.width / blocks >= kLongSlice && blocks <= 2 ? 1024 : 512, blocks);
 }
 
 std::vector<SelectTiling> SelectTiling::all() {
   std::vector<SelectTiling> all;
   for (const int threads : kThreadCounts) {
-    for (int blocks = 1; blocks <= kernels::kMaxSelectBlocks; blocks *= 2) {
-      for (const int kept_kb : kKeptKb) all.push_back({threads, blocks, kept_kb});
-    }
+    for (int blocks = 1; blocks <= kernels::kMaxSelectBlocks; blocks *= 2)
+      all.push_back({threads, blocks, most_kept_kb(threads)});
   }
   return all;
 }
 
 std::vector<compile::Variant> SelectTiling::shipped() {
-  return {SelectTiling{kThreadCounts[0]}.variant(), SelectTiling{kThreadCounts[1]}.variant()};
+  std::vector<compile::Variant> variants;
+  variants.reserve(kThreadCounts.size());
+  for (const int threads : kThreadCounts) variants.push_back(SelectTiling{threads}.variant());
+  return variants;
 }
 
 runtime::Refusal SelectTiling::refusal(const arch::Architecture& architecture) const {
   if (auto why = arch::feature_refusal(architecture, {arch::Feature::clusters, arch::Feature::dependent_launch}))
     return why;
+  if (!std::has_single_bit(static_cast<unsigned>(threads)))
+    return fmt::format("select_threads={} is not a power of two.", threads);
   if (const std::size_t bytes = shape(1, kMaxWidth).shared_bytes; bytes > architecture.shared_bytes_per_block) {
     return fmt::format("selection needs {} bytes of shared memory, and a block has {}. Lower kept_kb.", bytes,
                        architecture.shared_bytes_per_block);
@@ -82,14 +91,15 @@ gpu::LaunchShape SelectTiling::shape(std::int32_t rows, std::int32_t width) cons
   return {.grid = {static_cast<std::uint32_t>(blocks), static_cast<std::uint32_t>(std::max(rows, 1))},
           .block = {static_cast<std::uint32_t>(threads)},
           .cluster = {static_cast<std::uint32_t>(blocks)},
-          .shared_bytes = static_cast<std::size_t>(kernels::kSelectBytes + kept_bytes),
+          .shared_bytes = static_cast<std::size_t>(kernels::select_bytes(threads) + kept_bytes),
           .dependent_launch = true};
 }
 
 void Selection::launch(kernels::SelectParams params, Stream stream) const {
   const gpu::LaunchShape shape = tiling.shape(params.rows.count, params.rows.width);
-  params.blocks = tiling.blocks;
-  params.kept_vectors = static_cast<std::int32_t>(shape.shared_bytes - kernels::kSelectBytes) / sm90::kChunkBytes;
+  params.blocks = sm90::Divisor::of(tiling.blocks);
+  params.kept_vectors =
+      static_cast<std::int32_t>(shape.shared_bytes - kernels::select_bytes(tiling.threads)) / sm90::kChunkBytes;
   gpu::launch(kernel, shape, stream, params);
 }
 

@@ -28,7 +28,7 @@ struct SelectTiling {
   int kept_kb = 0;  ///< A block keeps up to so many KiB of its scores in shared memory.
 
   static constexpr auto kRanges = std::to_array<runtime::Range>(
-      {{"select_threads", 512, 1024, 512}, {"select_blocks", 1, kernels::kMaxSelectBlocks, 1}, {"kept_kb", 0, 190, 1}});
+      {{"select_threads", 256, 1024, 256}, {"select_blocks", 1, kernels::kMaxSelectBlocks, 1}, {"kept_kb", 0, 190, 1}});
 
   /// `named` may have other names too.
   static SelectTiling of(const plan::Tiling& named);

@@ -45,9 +45,13 @@ struct IndexPrepareOp : runtime::OneKernel<arch::Feature::fp8, arch::Feature::de
     c.rope.check(c.params.tokens, refuse);
   }
 
-  static void check_tensors(const Call& c, const runtime::Refuser& refuse) { indexer::check_alignment(c.cache, refuse); }
+  static void check_tensors(const Call& c, const runtime::Refuser& refuse) {
+    indexer::check_alignment(c.cache, refuse);
+  }
   static bool is_empty(const Call& c) { return c.params.tokens == 0; }
-  static std::vector<compile::Variant> shipped() { return {{"layers/index_prepare.cuh", "ridgeline::layers::index_prepare"}}; }
+  static std::vector<compile::Variant> shipped() {
+    return {{"layers/index_prepare.cuh", "ridgeline::layers::index_prepare"}};
+  }
 
   static plan::Plan plan(const Call& c, const plan::Tiling& /*tiling*/, const arch::Card& /*card*/) {
     return {{}, {{shipped().front(), shape_for(c)}}};
@@ -65,7 +69,8 @@ struct IndexPrepareOp : runtime::OneKernel<arch::Feature::fp8, arch::Feature::de
 
  private:
   static gpu::LaunchShape shape_for(const Call& c) {
-    return {.grid = {static_cast<std::uint32_t>(sm90::ceil_div(c.params.tokens * (c.heads + 1), kQuantiseThreads / kRowLanes))},
+    return {.grid = {static_cast<std::uint32_t>(
+                sm90::ceil_div(c.params.tokens * (c.heads + 1), kQuantiseThreads / kRowLanes))},
             .block = {kQuantiseThreads},
             .dependent_launch = true};
   }

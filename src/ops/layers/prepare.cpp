@@ -39,7 +39,8 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
     c.slots.list(v, "slots", append.tokens);
     mla::list_scale(v, mla::kCacheScale, append.cache.scale);
     c.up.list(v, runtime::kOptional);
-    list_heads(v, "absorbed", write, c.absorbed, append.tokens, c.heads, std::int64_t{kernels::kLatent}, runtime::kOptional);
+    list_heads(v, "absorbed", write, c.absorbed, append.tokens, c.heads, std::int64_t{kernels::kLatent},
+               runtime::kOptional);
     v.scalar("epsilon", c.epsilon);
     cache.bind_layout(values);
   }

@@ -78,32 +78,32 @@ const runtime::Runtime<AppendOp> kAppend;
 }  // namespace
 
 state::AppendParams append_params(const MlaAppend& c) {
-    using runtime::stride_bytes;
-    const auto rows_of = [&](const NewTokens& tokens) {
-      return state::TokenRows{static_cast<const char*>(tokens.data), stride_bytes(tokens.token_stride, c.tokens, 2),
-                              stride_bytes(tokens.head_stride, c.kv_heads, 2)};
-    };
-    const PagedCache& cache = c.cache;
-    const int bytes = cache_element_bytes(cache.layout);
-    return {.kv = rows_of(c.kv),
-                                     .kv_rope = c.rope > 0 ? rows_of(c.kv_rope) : state::TokenRows{},
-                                     .slots = c.slots,
-                                     .scale = cache.scale,
-                                     .cache = writable_bytes(cache.data),
-                                     .page_stride = stride_bytes(cache.page_stride, cache.pages, bytes),
-                                     .token_stride = stride_bytes(row_stride(cache), cache.page_size, bytes),
-                                     .head_stride = stride_bytes(cache.head_stride, c.kv_heads, bytes),
-                                     .scales_offset = scale_places(cache).offset,
-                                     .scales_stride = scale_places(cache).stride,
-                                     .pages = cache.pages,
-                                     .rows = std::int64_t{c.tokens} * c.kv_heads,
-                                     .page_size = cache.page_size,
-                                     .kv_heads = c.kv_heads,
-                                     .chunks = c.width / state::kChunkValues,
-                                     .kv_chunks = (c.width - c.rope) / state::kChunkValues,
-                                     .encoding = info_of(cache.layout).encoding,
-                                     .wide_slots = c.wide_slots,
-                                     .fp16 = c.dtype == DataType::fp16};
+  using runtime::stride_bytes;
+  const auto rows_of = [&](const NewTokens& tokens) {
+    return state::TokenRows{static_cast<const char*>(tokens.data), stride_bytes(tokens.token_stride, c.tokens, 2),
+                            stride_bytes(tokens.head_stride, c.kv_heads, 2)};
+  };
+  const PagedCache& cache = c.cache;
+  const int bytes = cache_element_bytes(cache.layout);
+  return {.kv = rows_of(c.kv),
+          .kv_rope = c.rope > 0 ? rows_of(c.kv_rope) : state::TokenRows{},
+          .slots = c.slots,
+          .scale = cache.scale,
+          .cache = writable_bytes(cache.data),
+          .page_stride = stride_bytes(cache.page_stride, cache.pages, bytes),
+          .token_stride = stride_bytes(row_stride(cache), cache.page_size, bytes),
+          .head_stride = stride_bytes(cache.head_stride, c.kv_heads, bytes),
+          .scales_offset = scale_places(cache).offset,
+          .scales_stride = scale_places(cache).stride,
+          .pages = cache.pages,
+          .rows = std::int64_t{c.tokens} * c.kv_heads,
+          .page_size = cache.page_size,
+          .kv_heads = c.kv_heads,
+          .chunks = c.width / state::kChunkValues,
+          .kv_chunks = (c.width - c.rope) / state::kChunkValues,
+          .encoding = info_of(cache.layout).encoding,
+          .wide_slots = c.wide_slots,
+          .fp16 = c.dtype == DataType::fp16};
 }
 
 }  // namespace ops::mla

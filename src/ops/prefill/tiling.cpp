@@ -9,10 +9,8 @@
 namespace ridgeline::ops::prefill {
 namespace {
 
-constexpr auto kRanges = std::to_array<runtime::Range>({{"block_n", 64, 128, 16},
-                                                        {"q_registers", 0, 256, 64},
-                                                        {"k_stages", 2, 4, 1},
-                                                        {"v_stages", 2, 4, 1}});
+constexpr auto kRanges = std::to_array<runtime::Range>(
+    {{"block_n", 64, 128, 16}, {"q_registers", 0, 256, 64}, {"k_stages", 2, 4, 1}, {"v_stages", 2, 4, 1}});
 
 /// A consumer has 240 registers, and needs the others for addresses and the softmax.
 constexpr int kMaxMatrixRegisters = 208;
@@ -34,16 +32,13 @@ std::string PrefillClass::to_string() const {
 
 Tiling tiling_of(const PrefillClass& kind, const plan::Tiling& named) {
   const auto at = [&](std::string_view name) { return static_cast<int>(named.at(name)); };
-  return {kind.qk_width,     kind.v_width,   kind.bf16,      at("block_n"),
-          at("q_registers"), at("k_stages"), at("v_stages")};
+  return {kind.qk_width, kind.v_width, kind.bf16, at("block_n"), at("q_registers"), at("k_stages"), at("v_stages")};
 }
 
 plan::Tiling default_tiling(const PrefillClass& kind) {
   const bool is_wide = kind.v_width > 128;
-  return {{"block_n", is_wide ? 64 : 128},
-          {"q_registers", is_wide ? 0 : kind.qk_width},
-          {"k_stages", 2},
-          {"v_stages", 2}};
+  return {
+      {"block_n", is_wide ? 64 : 128}, {"q_registers", is_wide ? 0 : kind.qk_width}, {"k_stages", 2}, {"v_stages", 2}};
 }
 
 std::vector<plan::Tiling> all_tilings(const PrefillClass& /*kind*/) { return runtime::all_within(kRanges); }
@@ -69,8 +64,8 @@ runtime::Refusal refusal(const PrefillClass& kind, const plan::Tiling& named, co
 compile::Variant attend_variant(const Tiling& t) {
   compile::Variant variant{
       "prefill/prefill.cuh",
-      fmt::format("ridgeline::prefill::attend<ridgeline::prefill::Tiling{{{}, {}, {}, {}, {}, {}, {}}}>",
-                  t.qk_width, t.v_width, t.bf16, t.block_n, t.q_registers, t.k_stages, t.v_stages)};
+      fmt::format("ridgeline::prefill::attend<ridgeline::prefill::Tiling{{{}, {}, {}, {}, {}, {}, {}}}>", t.qk_width,
+                  t.v_width, t.bf16, t.block_n, t.q_registers, t.k_stages, t.v_stages)};
   if (t.block_n % 32 != 0) variant.defines.emplace_back("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
   return variant;
 }
