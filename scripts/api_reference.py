@@ -14,8 +14,8 @@ PAGE = ROOT / "docs" / "api.md"
 INTRODUCTION = """# API reference
 
 `scripts/api_reference.py` writes this page from the docstrings and the headers, so edit those and run it. The guides
-for [PyTorch](python.md), [C++](cpp.md), [sparse attention](sparse.md), [GEMM](gemm.md) and
-[experts](experts.md) have examples."""
+for [PyTorch](python.md), [C++](cpp.md), [sparse attention](sparse.md), [prefill](prefill.md),
+[the indexer](indexer.md), [GEMM](gemm.md), [experts](experts.md) and [layers](layers.md) have examples."""
 TABLE_HEADS = {"Args": "| argument | meaning |", "Raises": "| raises | when |"}
 
 Definition = ast.FunctionDef | ast.ClassDef
@@ -54,7 +54,7 @@ def find(file: Path, name: str) -> tuple[Path, Definition] | None:
             return file, node
     for each in ast.walk(tree):
         if isinstance(each, ast.ImportFrom) and each.level and each.module and name in (a.name for a in each.names):
-            return find(PACKAGE / f"{each.module}.py", name)
+            return find(module.parents[each.level - 1] / f"{each.module}.py", name)
     return None
 
 
@@ -94,12 +94,12 @@ def python_entries(module: Path, names: list[str], described: dict[tuple[Path, s
 
 
 def title_of(module: Path) -> str:
-    return f"ridgeline.{module.stem}".removesuffix(".__init__")
+    return ".".join(module.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
 def python_sections() -> Iterator[Section]:
     described: dict[tuple[Path, str], str] = {}
-    for module in [PACKAGE / "__init__.py", *sorted(PACKAGE.glob("[a-z]*.py"))]:
+    for module in [PACKAGE / "__init__.py", PACKAGE / "layers" / "__init__.py", *sorted(PACKAGE.glob("[a-z]*.py"))]:
         tree = ast.parse(module.read_text())
         for node in tree.body:
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":

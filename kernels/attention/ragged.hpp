@@ -5,7 +5,7 @@
 
 namespace ridgeline::attention {
 
-using namespace sm90;
+using namespace sm90;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
 struct TokenRange {
   i32 start;

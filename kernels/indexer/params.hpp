@@ -6,7 +6,7 @@
 
 namespace ridgeline::indexer {
 
-using namespace attention;
+using namespace attention;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
 /// A key is this many e4m3 values. A page holds all its keys, and then an fp32 scale for each.
 inline constexpr int kKeyBytes = 128;

@@ -6,7 +6,7 @@
 
 namespace ridgeline::layers {
 
-using namespace attention;
+using namespace attention;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
 inline constexpr int kLatent = 512;
 inline constexpr int kRope = 64;

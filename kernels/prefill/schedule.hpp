@@ -14,7 +14,7 @@
 
 namespace ridgeline::prefill {
 
-using namespace attention;
+using namespace attention;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
 struct Geometry {
   i32 block_n;

@@ -5,7 +5,7 @@
 
 namespace ridgeline::prefill {
 
-using namespace sm90;
+using namespace sm90;  // NOLINT(google-build-using-namespace): the kernels are built from these parts
 
 inline constexpr int kConsumers = 2;
 inline constexpr int kConsumerWarps = kConsumers * kGroupWarps;

@@ -90,7 +90,7 @@ def served(model, steps=STEPS, **options):
 
 @pytest.mark.parametrize(("layout", "limit"), [("bf16", LIMIT), ("fp8", FP8_LIMIT), ("v3.2", FP8_LIMIT)])
 def test_mixed_steps_of_a_dense_model(layout, limit, monkeypatch):
-    monkeypatch.setattr(_step, "_CHUNK_TOKENS", 200)
+    monkeypatch.setattr(_step, "CHUNK_TOKENS", 200)
     assert served(model("V3", heads=2), layout=layout).worst_error() < limit
 
 

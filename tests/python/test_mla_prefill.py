@@ -194,7 +194,9 @@ def test_the_masked_form_is_the_attention_of_mla_sparse():
 def test_the_cheaper_form():
     assert ridgeline.prefers_prefill(8192, 8192, heads=16)
     assert not ridgeline.prefers_prefill(2048, 131072, heads=16)
-    assert not ridgeline.prefers_prefill(2, 8192, heads=16)
+    assert ridgeline.prefers_prefill(8192, 8192, heads=64)
+    assert not ridgeline.prefers_prefill(4096, 32768, heads=16)
+    assert not ridgeline.prefers_prefill(128, 8320, heads=16)
     with pytest.raises(ridgeline.InputError, match="context is 5"):
         ridgeline.prefers_prefill(6, 5, heads=16)
 

@@ -1,76 +1,114 @@
-"""A whole engine on a small random model. What it generates with Ridgeline is scored by vLLM's default backend."""
+"""Whole engines on small random models, against transformers in fp32. vLLM's default engine sets the bound."""
 
-import multiprocessing
 import random
-from concurrent.futures import ProcessPoolExecutor
+from itertools import count
 from statistics import fmean
 
 import pytest
+import torch
 
-from tiny_model import DENSE, SPARSE, save_random_model
+from checkpoint import Checkpoint
+from harness.engine import Engine, generate
+from tiny_model import MODELS
 
-# Fewer requests than a graph has rows; prompts on both sides of the absorbed limit and of index_topk.
-PROMPT_LENGTHS = [2, 17, 100, 300, 900]
+pytestmark = pytest.mark.gpu
+
+# Fewer requests than a graph has rows. Prompts lie on both sides of the absorbed limit, of a chunk and of index_topk.
+PROMPT_LENGTHS = [2, 3, 17, 100, 300, 900, 3800]
 NEW_TOKENS = 48
-ENGINE = {"skip_tokenizer_init": True, "max_model_len": 1024, "max_num_seqs": 8, "gpu_memory_utilization": 0.3}
-NGRAMS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
-TWO_RANKS = {"tensor_parallel_size": 2, "decode_context_parallel_size": 2}
+ENGINE = {
+    "max_model_len": 4096,
+    "max_num_seqs": 8,
+    "max_num_batched_tokens": 1024,
+    "kv_cache_memory_bytes": 1 << 28,
+    "compilation_config": {"cudagraph_capture_sizes": [4, 8, 32, 256]},
+    # DeepGEMM would compile for minutes.
+    "linear_backend": "triton",
+}
+WORKER = {"worker_cls": "ridgeline.vllm.Worker"}
+DENSE, SPARSE = ({"attention_backend": name} for name in ("RIDGELINE_MLA", "RIDGELINE_MLA_SPARSE"))
+MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 2}}
+NGRAMS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}}
+TWO_RANKS = {"tensor_parallel_size": 2}
+SHARDED = TWO_RANKS | {"decode_context_parallel_size": 2}
+# The two engines generate different tokens, so their mean errors differ by chance too.
+MARGIN = 1.3
+
+
+def case(name, model, ours, both=None, fp8=False, gpus=1):
+    return pytest.param(model, fp8, ours, both or {}, id=name, marks=pytest.mark.gpu(count=gpus))
+
+
 CASES = [
-    pytest.param(DENSE, {}, id="dense", marks=pytest.mark.gpu),
-    pytest.param(DENSE, {"kv_cache_dtype": "fp8", "block_size": 32}, id="dense-fp8", marks=pytest.mark.gpu),
-    pytest.param(DENSE, {"speculative_config": NGRAMS}, id="dense-speculative", marks=pytest.mark.gpu),
-    pytest.param(DENSE, TWO_RANKS, id="dense-context-parallel", marks=pytest.mark.gpu(count=2)),
-    pytest.param(SPARSE, {}, id="sparse", marks=pytest.mark.gpu),
-    pytest.param(SPARSE, {"kv_cache_dtype": "fp8_ds_mla"}, id="sparse-fp8", marks=pytest.mark.gpu),
-    pytest.param(SPARSE, TWO_RANKS, id="sparse-context-parallel", marks=pytest.mark.gpu(count=2)),
+    case("worker-V3", "V3", WORKER),
+    case("worker-V3-fp8-mtp", "V3", WORKER | MTP, {"kv_cache_dtype": "fp8"}, fp8=True),
+    case("worker-V3.2", "V3.2", WORKER),
+    case("worker-V3.2-fp8-mtp", "V3.2", WORKER | MTP, {"kv_cache_dtype": "fp8"}, fp8=True),
+    case("worker-GLM-5-fp8", "GLM-5", WORKER, fp8=True),
+    case("worker-V3-two-ranks", "V3", WORKER, TWO_RANKS, fp8=True, gpus=2),
+    case("worker-V3.2-two-ranks", "V3.2", WORKER, TWO_RANKS, fp8=True, gpus=2),
+    case("dense-ngrams", "V3", DENSE | NGRAMS),
+    case("dense-fp8", "V3", DENSE | {"block_size": 32}, {"kv_cache_dtype": "fp8"}),
+    case("dense-context-parallel", "V3", DENSE, SHARDED, gpus=2),
+    case("sparse", "V3.2", SPARSE),
+    case("sparse-fp8", "V3.2", SPARSE, {"kv_cache_dtype": "fp8_ds_mla"}),
+    case("sparse-context-parallel", "V3.2", SPARSE, SHARDED, gpus=2),
 ]
-
-
-class Inspector:
-    def backend_names(self):
-        layers = self.vllm_config.compilation_config.static_forward_context.values()
-        return [layer.get_attn_backend().get_name() for layer in layers]
-
-
-def generate(model, batches, options):
-    """For each batch and prompt, the new tokens and their log-probabilities."""
-    from vllm import LLM, SamplingParams
-
-    llm = LLM(model, worker_extension_cls="test_engine.Inspector", **ENGINE, **options)
-    assert options["attention_backend"] in llm.collective_rpc("backend_names")[0]
-    sampling = SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True, logprobs=0, detokenize=False)
-    results = []
-    for prompts in batches:
-        outputs = [each.outputs[0] for each in llm.generate([{"prompt_token_ids": ids} for ids in prompts], sampling)]
-        results.append([(list(each.token_ids), chosen(each.token_ids, each.logprobs)) for each in outputs])
-    return results
-
-
-def score(model, texts, options):
-    """The log-probabilities of each text's last tokens."""
-    from vllm import LLM, SamplingParams
-
-    sampling = SamplingParams(max_tokens=1, prompt_logprobs=0, detokenize=False)
-    results = LLM(model, **ENGINE, **options).generate([{"prompt_token_ids": text} for text in texts], sampling)
-    return [chosen(each.prompt_token_ids[-NEW_TOKENS:], each.prompt_logprobs[-NEW_TOKENS:]) for each in results]
-
-
-def chosen(tokens, logprobs):
-    return [options[token].logprob for token, options in zip(tokens, logprobs, strict=True)]
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def random_prompts(seed):
     generator = random.Random(seed)
-    return [generator.choices(range(DENSE["vocab_size"]), k=length) for length in PROMPT_LENGTHS]
+    return [generator.choices(range(1024), k=length) for length in PROMPT_LENGTHS]
 
 
-def distance(first, second):
-    return fmean(abs(a - b) for a, b in zip(first, second, strict=True))
+def serve(llm):
+    """Preempts all requests midway, and then continues them from the prefix cache. Gives (prompt, tokens, logprobs)."""
+    engine, step, steps = llm.llm_engine, llm.llm_engine.step, count()
+
+    def preempting():
+        if next(steps) == 12:
+            assert engine.reset_prefix_cache(reset_running_requests=True)
+        return step()
+
+    engine.step = preempting
+    prompts = random_prompts(1)
+    first = generate(llm, prompts, NEW_TOKENS)
+    longer = [prompt + tokens[:20] + [5] for prompt, (tokens, _) in zip(prompts, first, strict=True)]
+    results = first + generate(llm, longer, NEW_TOKENS)
+    return [(prompt, *result) for prompt, result in zip(prompts + longer, results, strict=True)]
+
+
+def backend_names(llm):
+    def names(worker):
+        layers = worker.vllm_config.compilation_config.static_forward_context.values()
+        return {each.get_attn_backend().get_name() for each in layers if hasattr(each, "get_attn_backend")}
+
+    return llm.collective_rpc(names)[0]
+
+
+def parts(llm):
+    return llm.collective_rpc("ridgeline_parts")[0]
+
+
+def serve_losing_a_token(llm):
+    """No prompt's first token is cached."""
+    from dataclasses import replace
+
+    from ridgeline.layers import AttentionBlock
+
+    def losing(block, projected, step, *caches):
+        attend(block, projected, replace(step, slots=step.slots.where(step.positions != 0, -1)), *caches)
+
+    attend, AttentionBlock.attend = AttentionBlock.attend, losing
+    return [(prompt, *generate(llm, [prompt], NEW_TOKENS)[0]) for prompt in random_prompts(2)]
+
+
+def mean_error(checkpoint, results):
+    errors = []
+    for prompt, tokens, logprobs in results:
+        rights = checkpoint.logprobs(prompt + tokens[:-1])[-len(tokens) :]
+        errors += (rights[torch.arange(len(tokens)), tokens] - torch.tensor(logprobs)).abs().tolist()
+    return fmean(errors)
 
 
 @pytest.fixture(autouse=True)
@@ -78,22 +116,30 @@ def spawned_like_a_server(monkeypatch):
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
 
 
-@pytest.mark.parametrize(("config", "options"), CASES)
-def test_it_agrees_with_the_default_backend(tmp_path, config, options):
-    model, prompts = save_random_model(tmp_path, config), random_prompts(1)
-    backend = "RIDGELINE_MLA_SPARSE" if config is SPARSE else "RIDGELINE_MLA"
-    (results,) = in_new_process(generate, model, [prompts], options | {"attention_backend": backend})
+@pytest.mark.parametrize(("model", "fp8", "ours", "both"), CASES)
+def test_it_errs_no_more_than_the_default(tmp_path, model, fp8, ours, both):
+    checkpoint = Checkpoint(tmp_path, MODELS[model], fp8)
+    with (
+        Engine(checkpoint.path, **ENGINE, **both, **ours) as engine,
+        Engine(checkpoint.path, **ENGINE, **both, enforce_eager=True) as default,
+    ):
+        error, default_error = (mean_error(checkpoint, each.submit(serve).result()) for each in (engine, default))
+        print(f"mean errors: {error:.4f}, and {default_error:.4f} by default")
+        assert error < MARGIN * default_error
+        assert ours.get("attention_backend", "RIDGELINE_LAYERS") in engine.submit(backend_names).result()
+        if "worker_cls" in ours:
+            line = engine.submit(parts).result()
+            assert line.startswith("Ridgeline runs attention in 3 layers, the MLP in 1 layer, experts in 2 layers.")
+        if ours == WORKER and not fp8:
+            lost = mean_error(checkpoint, engine.submit(serve_losing_a_token).result())
+            print(f"without a token: {lost:.4f}")
+            assert lost > MARGIN * default_error
 
-    # Scoring the same tokens after other prompts shows what attending to the wrong context would cost.
-    texts = [prompt + tokens for prompt, (tokens, _) in zip(prompts + random_prompts(2), results * 2, strict=True)]
-    scores = in_new_process(score, model, texts, {"enforce_eager": True})
-    for (_, logprobs), right, wrong in zip(results, scores, scores[len(prompts) :], strict=False):
-        assert distance(logprobs, right) < 0.2 * distance(logprobs, wrong)
 
-
-@pytest.mark.gpu
 def test_a_request_is_the_same_in_any_batch(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
-    prompts, options = random_prompts(1), {"attention_backend": "RIDGELINE_MLA", "enable_prefix_caching": False}
-    together, alone = in_new_process(generate, save_random_model(tmp_path, DENSE), [prompts, prompts[-1:]], options)
+    checkpoint, prompts = Checkpoint(tmp_path, MODELS["V3"] | {"first_k_dense_replace": 3}), random_prompts(1)[:-1]
+    options = ENGINE | DENSE | {"enable_prefix_caching": False, "max_num_batched_tokens": 4096}
+    with Engine(checkpoint.path, **options) as engine:
+        together, alone = (engine.submit(generate, each, NEW_TOKENS).result() for each in (prompts, prompts[-1:]))
     assert alone == together[-1:]

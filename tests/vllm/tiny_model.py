@@ -33,6 +33,43 @@ SPARSE = DENSE | {
     "index_n_heads": 64,
     "index_head_dim": 128,
 }
+# A whole model: an MLP and then experts, and YaRN.
+WHOLE = {
+    "num_hidden_layers": 3,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 256,
+    "n_shared_experts": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "topk_method": "noaux_tc",
+    "scoring_func": "sigmoid",
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 2.5,
+    "rope_scaling": {
+        "type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 1024,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+    },
+}
+MODELS = {
+    "V3": DENSE | WHOLE,
+    "V3.2": SPARSE | WHOLE | {"index_topk": 1024},
+    "GLM-5": SPARSE
+    | WHOLE
+    | {
+        "architectures": ["GlmMoeDsaForCausalLM"],
+        "model_type": "glm_moe_dsa",
+        "qk_nope_head_dim": 192,
+        "v_head_dim": 256,
+        "index_topk": 1024,
+        "index_n_heads": 32,
+        "indexer_rope_interleave": True,
+        "mlp_layer_types": ["dense", "sparse", "sparse"],
+        "rope_scaling": None,
+    },
+}
 V4 = {
     "architectures": ["DeepseekV4ForCausalLM"],
     "model_type": "deepseek_v4",
@@ -55,15 +92,4 @@ WITH_DRAFT = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 
 def save_config(folder, config):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
-    return str(folder)
-
-
-def save_random_model(folder, config):
-    """vLLM's dummy weights are so small that attention makes no difference. These are large enough."""
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    torch.manual_seed(1)
-    config = AutoConfig.from_pretrained(save_config(folder, config | {"initializer_range": 0.06}))
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     return str(folder)

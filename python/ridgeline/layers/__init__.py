@@ -4,9 +4,20 @@ Each takes hidden states and a residual in bf16, and gives its rank's partial su
 weights where they lie.
 """
 
-from ._attention import AttentionBlock, Indexer
+from ._attention import AttentionBlock, Indexer, Projected
 from ._feed_forward import ExpertsBlock, MlpBlock
 from ._parts import Norm, Projection
 from ._step import Decodes, Prompts, Step
 
-__all__ = ["AttentionBlock", "Decodes", "ExpertsBlock", "Indexer", "MlpBlock", "Norm", "Projection", "Prompts", "Step"]
+__all__ = [
+    "AttentionBlock",
+    "Decodes",
+    "ExpertsBlock",
+    "Indexer",
+    "MlpBlock",
+    "Norm",
+    "Projected",
+    "Projection",
+    "Prompts",
+    "Step",
+]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._errors import InputError
@@ -12,9 +13,12 @@ from .._prefill import mla_prefill, prefers_prefill
 from .._sparse import mla_sparse
 from ._cache import gather
 from ._parts import LATENT, ROPE, Norm, Projection, index_prepare, prepare, project_values
-from ._step import Decodes, Prompts, Step
+from ._step import CHUNK_TOKENS, Decodes, Prompts, Step
 
 _INDEX_WIDTH = 128
+_WORKSPACE_BYTES = 256 << 20
+# A cached token passes through fp32 on its way from 8 bits to bf16.
+_GATHERED_BYTES = 12 * (LATENT + ROPE)
 # With so few tokens a product works out the norm before it at no cost.
 _MAX_FUSED_NORM_TOKENS = 2
 
@@ -37,6 +41,16 @@ class Indexer:
     interleaved: bool
     topk: int = 2048
     epsilon: float = 1e-6
+
+
+class Projected(NamedTuple):
+    """A step's tokens between the parts of an `AttentionBlock`. Each tensor has a row for each token."""
+
+    q: Tensor
+    kv: Tensor
+    index_q: Tensor | None
+    index_key: Tensor | None
+    out: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,26 +114,53 @@ class AttentionBlock:
             index_cache: For a sparse model, as for `index_topk`. It has the pages of `cache`.
             cache_scale: One fp32 value, required with an fp8 cache.
         """
-        used = (step.decodes.tokens if step.decodes else 0) + (step.prompts._tokens if step.prompts else 0)
-        if not used <= len(hidden) == len(step.positions):
-            raise InputError(
-                f"hidden has {len(hidden)} tokens; step has {len(step.positions)} positions, and uses {used}."
-            )
-        if step.prompts is not None and step.prompts.page_size != cache.shape[1]:
-            raise InputError(f"cache has pages of {cache.shape[1]} tokens, and step of {step.prompts.page_size}.")
+        projected, residual = self.project(hidden, residual)
+        self.attend(projected, step, cache, index_cache, cache_scale)
+        return self.o(projected.out), residual
+
+    def project(self, hidden: Tensor, residual: Tensor | None) -> tuple[Projected, Tensor]:
+        """The first part of a call, which needs no step. `attend` is the second, and `o(projected.out)` the last."""
+        key = index_q = None
         if self.indexer is None:
             qkv, residual = self.qkv_a.after(self.norm, hidden, residual)
-            q, index = self.q_b.after(self.q_norm, qkv[:, : -LATENT - ROPE])[0], None
-        elif index_cache is None or index_cache.shape[:2] != cache.shape[:2]:
-            raise InputError("index_cache must have the pages of cache, since the block has an indexer.")
+            q, _ = self.q_b.after(self.q_norm, qkv[:, : -LATENT - ROPE])
         else:
             (qkv, key), residual = _project_twice(self.qkv_a, self.indexer.key_and_weights, self.norm, hidden, residual)
             (q, index_q), _ = _project_twice(self.q_b, self.indexer.q_b, self.q_norm, qkv[:, : -LATENT - ROPE], None)
+        out = hidden.new_empty((len(hidden), self.o.weight.shape[1]))
+        return Projected(q, qkv[:, -LATENT - ROPE :], index_q, key, out), residual
+
+    def attend(
+        self,
+        projected: Projected,
+        step: Step,
+        cache: Tensor,
+        index_cache: Tensor | None = None,
+        cache_scale: Tensor | None = None,
+    ) -> None:
+        """Cache the new tokens, and fill `projected.out`. A graph for any step of so many tokens leaves only this out."""
+        q, kv, index_q, key, out = projected
+        used = (step.decodes.tokens if step.decodes else 0) + (step.prompts._tokens if step.prompts else 0)
+        if not used <= len(q) == len(step.positions):
+            raise InputError(f"hidden has {len(q)} tokens; step has {len(step.positions)} positions, and uses {used}.")
+        if step.prompts is not None and step.prompts.page_size != cache.shape[1]:
+            raise InputError(f"cache has pages of {cache.shape[1]} tokens, and step of {step.prompts.page_size}.")
+        index = None
+        if self.indexer is not None and index_q is not None and key is not None:
+            if index_cache is None or index_cache.shape[:2] != cache.shape[:2]:
+                raise InputError("index_cache must have the pages of cache, since the block has an indexer.")
             index = _Index.of(self.indexer, index_q, key, self.rope, step, index_cache)
-        out = hidden.new_empty((len(hidden), self.heads, self.o.weight.shape[1] // self.heads))
-        q = q.unflatten(1, (self.heads, -1))
-        _Attention(self, step, q, qkv[:, -LATENT - ROPE :], out, cache, cache_scale, index).run()
-        return self.o(out.flatten(1)), residual
+        if used < len(out):
+            out[used:].zero_()
+        heads = (self.heads, -1)
+        _Attention(self, step, q.unflatten(1, heads), kv, out.unflatten(1, heads), cache, cache_scale, index).run()
+
+    def spare_bytes(self, tokens: int) -> int:
+        """A bound on the memory that `attend` takes during a step of so many tokens, whatever their contexts."""
+        absorbed = 2 * 2 * tokens * self.heads * LATENT
+        expanded = CHUNK_TOKENS * (2 * len(self.kv_b.weight) + _GATHERED_BYTES)
+        lists = 0 if self.indexer is None else tokens * (4 * self.indexer.topk + CHUNK_TOKENS // 8)
+        return absorbed + expanded + lists + _WORKSPACE_BYTES
 
 
 def _project_twice(
@@ -191,8 +232,9 @@ class _Attention(NamedTuple):
 
     def _expands(self, q_len: int, context: int) -> bool:
         widths = {"qk_width": self.q.shape[-1], "v_width": self.out.shape[-1]}
-        return self.selection is None or prefers_prefill(
-            q_len, context, heads=self.block.heads, topk=self.selection.topk, **widths
+        return self.selection is None or (
+            context <= CHUNK_TOKENS
+            and prefers_prefill(q_len, context, heads=self.block.heads, topk=self.selection.topk, **widths)
         )
 
     def _prepare(self, own: slice, absorbs: bool) -> Tensor:
@@ -210,6 +252,8 @@ class _Attention(NamedTuple):
         q, q_rope = self._prepare(own, absorbs=True), self.q[own, :, -ROPE:]
         if decodes.q_starts is None:
             q, q_rope = (each.unflatten(0, (len(decodes.lengths), -1)) for each in (q, q_rope))
+        # The kernel skips tokens of no request, and later kernels must not find NaN there.
+        zeros = None if decodes.q_starts is None else torch.zeros_like(q)
         latent = mla_decode(
             q,
             self.cache,
@@ -221,6 +265,7 @@ class _Attention(NamedTuple):
             q_starts=decodes.q_starts,
             max_q_len=decodes.max_q_len,
             cache_scale=self.cache_scale,
+            out=zeros,
         )
         self._project_values(own, latent.flatten(0, -3))
 

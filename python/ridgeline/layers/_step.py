@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -12,8 +12,9 @@ from torch import Tensor
 from .._errors import InputError
 
 # Earlier tokens are expanded so many at a time, which takes 270 MB at 16 heads.
-_CHUNK_TOKENS = 32768
-_MAX_DECODE_Q_LEN = 128
+CHUNK_TOKENS = 32768
+# Past about 170 new tokens per request, expanding the cache takes fewer FLOPs than absorbing.
+MAX_DECODE_Q_LEN = 128
 
 
 def _starts(lengths: Sequence[int], like: Tensor) -> Tensor:
@@ -111,19 +112,27 @@ class Prompts:
         if not any(self._pasts):
             return []
         slots, starts = self._first_keys(self._pasts)
-        chunks = enumerate(slots.split(_CHUNK_TOKENS))
-        return [Keys(chunk, (starts - index * _CHUNK_TOKENS).clamp(0, len(chunk))) for index, chunk in chunks]
+        chunks = enumerate(slots.split(CHUNK_TOKENS))
+        return [Keys(chunk, (starts - index * CHUNK_TOKENS).clamp(0, len(chunk))) for index, chunk in chunks]
 
-    def _split(self, kinds: tuple[bool, ...]) -> list[tuple[bool, "Prompts"]]:
-        """Runs of neighbouring requests of one kind."""
-        if kinds not in self._runs:
-            self._runs[kinds], first = [], 0
-            for kind, run in groupby(kinds):
-                own = slice(first, first := first + len(list(run)))
-                self._runs[kinds].append(
-                    (kind, Prompts(self.block_table[own], self.page_size, self.q_lens[own], self.contexts[own]))
+    def _split(self, expands: tuple[bool, ...]) -> list[tuple[bool, "Prompts"]]:
+        """Runs of neighbouring requests that all expand their keys, at most a chunk together, or that all do not."""
+        if expands not in self._runs:
+            starts: list[int] = []
+            keys = 0
+            for index, context in enumerate(self.contexts):
+                keys += context
+                if index == 0 or expands[index] != expands[index - 1] or (expands[index] and keys > CHUNK_TOKENS):
+                    starts.append(index)
+                    keys = context
+            self._runs[expands] = [
+                (
+                    expands[own.start],
+                    Prompts(self.block_table[own], self.page_size, self.q_lens[own], self.contexts[own]),
                 )
-        return self._runs[kinds]
+                for own in map(slice, starts, [*starts[1:], None])
+            ]
+        return self._runs[expands]
 
 
 @dataclass(frozen=True)
@@ -149,7 +158,7 @@ class Step:
         positions, slots = _locate(
             block_table, page_size, Prompts(block_table, page_size, q_lens, contexts)._pasts, q_lens
         )
-        count = next((index for index, q_len in enumerate(q_lens) if q_len > _MAX_DECODE_Q_LEN), len(q_lens))
+        count = next((index for index, q_len in enumerate(q_lens) if q_len > MAX_DECODE_Q_LEN), len(q_lens))
         decodes = prompts = None
         if tokens := sum(short := q_lens[:count]):
             lengths = torch.tensor(contexts[:count], dtype=torch.int32).to(block_table.device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""Attention backends for vLLM, which finds `register` through the package's entry point.
+"""A worker and two attention backends for vLLM, which finds `register` through the package's entry point.
 
 Every vLLM process imports this module, so it loads neither PyTorch nor the kernels.
 """
@@ -13,6 +13,15 @@ _BACKENDS = {
     "RIDGELINE_MLA": f"{__name__}._dense.DenseBackend",
     "RIDGELINE_MLA_SPARSE": f"{__name__}._sparse.SparseBackend",
 }
+
+
+def __getattr__(name: str) -> type:
+    """`--worker-cls ridgeline.vllm.Worker` puts Ridgeline's blocks in place of the model's."""
+    if name != "Worker":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._worker import Worker
+
+    return Worker
 
 
 def register() -> None:

@@ -6,8 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ..layers._step import MAX_DECODE_Q_LEN
 from . import _calls, _require_supported_version
-from ._limits import HOPPER, MAX_ABSORBED_TOKENS, require_plain_layer
+from ._limits import HOPPER, require_plain_layer
 
 _require_supported_version()
 
@@ -43,7 +44,7 @@ class DenseBuilder(MLACommonMetadataBuilder):
         self, kv_cache_spec: AttentionSpec, layer_names: list[str], vllm_config: VllmConfig, device: torch.device
     ) -> None:
         # An invariant call may read the cache once for each query token, which is too slow for short prompts.
-        self.reorder_batch_threshold = 1 if envs.VLLM_BATCH_INVARIANT else MAX_ABSORBED_TOKENS
+        self.reorder_batch_threshold = 1 if envs.VLLM_BATCH_INVARIANT else MAX_DECODE_Q_LEN
         # The causal mask over a shard knows only tokens that are dealt out one by one.
         dealt_singly = vllm_config.parallel_config.cp_kv_cache_interleave_size == 1
         super().__init__(kv_cache_spec, layer_names, vllm_config, device, supports_dcp_with_varlen=dealt_singly)

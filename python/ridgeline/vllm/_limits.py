@@ -1,13 +1,15 @@
-"""What both backends can serve."""
+"""What the backends can serve."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from .._errors import InputError
+from .._errors import InputError, NoDeviceError
 
 HOPPER = (9, 0)
 
-# Past about 170 new tokens a request, expanding the cache takes fewer FLOPs than absorbing.
-MAX_ABSORBED_TOKENS = 128
+
+def require_hopper(capability: Sequence[int]) -> None:
+    if tuple(capability) != HOPPER:
+        raise NoDeviceError(f"The GPU has compute capability {tuple(capability)}; Ridgeline needs {HOPPER}, a Hopper.")
 
 
 def require_plain_layer(backend: str, layer: Mapping[str, object], widths: Collection[tuple[int, int]]) -> None:

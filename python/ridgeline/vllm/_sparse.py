@@ -5,8 +5,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ..layers._step import MAX_DECODE_Q_LEN
 from . import _calls, _require_supported_version
-from ._limits import HOPPER, MAX_ABSORBED_TOKENS, require_plain_layer
+from ._limits import HOPPER, require_plain_layer
 
 _require_supported_version()
 
@@ -35,7 +36,7 @@ class SparseBuilder(SparseMLACommonMetadataBuilder):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         # The indices carry the causal mask, so the kernel is indifferent to q_len and to how a context is dealt out.
         self._init_reorder_batch_threshold(
-            MAX_ABSORBED_TOKENS, supports_spec_as_decode=True, supports_dcp_with_varlen=True
+            MAX_DECODE_Q_LEN, supports_spec_as_decode=True, supports_dcp_with_varlen=True
         )
         self.supports_draft_decode_metadata_update = self.dcp_world_size == 1
 

@@ -4,10 +4,11 @@ This model picks its attention layer from a fixed list, whatever backend is name
 """
 
 from torch import Tensor
+from torch.nn import Module
 
-from .._errors import InputError, NoDeviceError
+from .._errors import InputError
 from . import _calls, _require_supported_version
-from ._limits import HOPPER
+from ._limits import require_hopper
 
 _require_supported_version()
 
@@ -57,16 +58,21 @@ class _Attention(flashmla.DeepseekV4FlashMLAAttention):
         )
 
 
+def replace_attention(whole: Module) -> int:
+    """Returns how many layers there were to change."""
+    layers = [each for each in whole.modules() if type(each) is flashmla.DeepseekV4FlashMLAAttention]
+    for layer in layers:
+        layer.__class__ = _Attention
+    return len(layers)
+
+
 class DeepseekV4ForCausalLM(model.DeepseekV4ForCausalLM):
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
-        if (capability := tuple(current_platform.get_device_capability())) != HOPPER:
-            raise NoDeviceError(f"The GPU has compute capability {capability}; Ridgeline needs {HOPPER}, a Hopper.")
+        require_hopper(current_platform.get_device_capability())
         if model._select_dsv4_attn_cls(vllm_config) is not flashmla.DeepseekV4FlashMLAAttention:
             raise InputError(
                 f"The attention backend is {vllm_config.attention_config.backend.name}; Ridgeline reads the caches of "
                 "the default one. Leave out --attention-backend."
             )
         super().__init__(vllm_config=vllm_config, prefix=prefix)
-        for module in self.modules():
-            if type(module) is flashmla.DeepseekV4FlashMLAAttention:
-                module.__class__ = _Attention
+        replace_attention(self)

@@ -179,7 +179,7 @@ const IndexRuntime kIndexTopK;
 }  // namespace ops::indexer
 
 std::size_t index_topk_workspace_bytes(const IndexTopK& call) {
-  using namespace ops::indexer;
+  using ops::indexer::Chunks, ops::indexer::IndexRuntime, ops::indexer::IndexTopKOp;
   IndexTopK checked = call;
   IndexRuntime::check(checked, runtime::Scope::shapes);
   return IndexTopKOp::is_empty(call) ? 0 : Chunks(call, IndexRuntime::ready_for(call).tiling).bytes();

@@ -19,7 +19,7 @@ struct SelectClass {
 
   static SelectClass of(std::int32_t rows, std::int32_t width);
   [[nodiscard]] std::string to_string() const;
-  auto operator<=>(const SelectClass&) const = default;
+  auto operator<=>(const SelectClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 struct SelectTiling {

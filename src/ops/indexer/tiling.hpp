@@ -18,7 +18,7 @@ struct IndexClass {
 
   static IndexClass of(const IndexTopK& call);
   [[nodiscard]] std::string to_string() const;
-  auto operator<=>(const IndexClass&) const = default;
+  auto operator<=>(const IndexClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 struct IndexTiling {

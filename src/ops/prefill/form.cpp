@@ -6,11 +6,11 @@
 
 namespace ridgeline {
 
-// The rates are an H200's, from benchmarks/mla_prefill.py and mla_sparse.py. An H100 has the same tensor cores and L2.
+// The rates are an H200's, from benchmarks/mla_masked.py. An H100 has the same tensor cores and L2.
 bool prefers_prefill(const SparseRequest& request) {
   constexpr double kFlopsPerUs = 700e6;
   constexpr double kBytesPerUs = 4e6;
-  constexpr double kGatheredKeysPerUs = 4200;
+  constexpr double kGatheredKeysPerUs = 5000;
   constexpr double kLatent = 512;
   constexpr double kRope = 64;
   constexpr double kTileRows = 128;

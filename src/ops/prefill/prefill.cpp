@@ -113,12 +113,12 @@ const PrefillRuntime kPrefill;
 }  // namespace ops::prefill
 
 std::size_t mla_prefill_workspace_bytes(const MlaPrefill& call) {
-  using namespace ops::prefill;
+  using ops::prefill::PrefillOp, ops::prefill::PrefillRuntime;
   MlaPrefill checked = call;
   PrefillRuntime::check(checked, runtime::Scope::shapes);
   if (PrefillOp::is_empty(call)) return 0;
-  const Ready& ready = PrefillRuntime::ready_for(call);
-  return workspace_bytes(call, ready.tiling, *ready.card);
+  const auto& ready = PrefillRuntime::ready_for(call);
+  return ops::prefill::workspace_bytes(call, ready.tiling, *ready.card);
 }
 
 void mla_prefill(const MlaPrefill& call, Workspace workspace, Stream stream) {

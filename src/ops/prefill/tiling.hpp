@@ -26,7 +26,7 @@ struct PrefillClass {
 
   static PrefillClass of(const MlaPrefill& call);
   [[nodiscard]] std::string to_string() const;
-  auto operator<=>(const PrefillClass&) const = default;
+  auto operator<=>(const PrefillClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 Tiling tiling_of(const PrefillClass& kind, const plan::Tiling& named);

@@ -1,0 +1,185 @@
+"""A vLLM engine in a process of its own, and what the benchmark of a step asks of it."""
+
+import multiprocessing
+import os
+import random
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+Llm: TypeAlias = Any
+_Result = TypeVar("_Result")
+_FP8_SPREAD = 64
+_SETTLING_STEPS = 4
+_llm: Llm = None
+_request_ids = map(str, count())
+_running: list[str] = []
+
+
+def _register_random_weights() -> None:
+    """vLLM's dummy weights are so small that all tokens take the same experts. These keep each product's size."""
+    import torch
+    from vllm.model_executor.model_loader import register_model_loader
+    from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
+
+    def load_weights(loader: object, model: torch.nn.Module, model_config: object) -> None:
+        for name, parameter in model.named_parameters():
+            weight, generator = parameter.data, torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
+            if weight.dim() < 2:
+                weight.fill_(0 if name.endswith("bias") else 1)
+            elif "scale" in name:
+                weight.fill_((128 * weight.shape[-1]) ** -0.5 / _FP8_SPREAD)
+            else:
+                spread = (
+                    _FP8_SPREAD if weight.element_size() == 1 else 1 if "embed" in name else weight.shape[-1] ** -0.5
+                )
+                for part in weight.split(16) if weight.dim() == 3 else [weight]:
+                    part.copy_(torch.randn(part.shape, device=part.device, generator=generator).clamp_(-6, 6) * spread)
+
+    register_model_loader("random")(type("RandomLoader", (DummyModelLoader,), {"load_weights": load_weights}))
+
+
+def _start(model: str, options: dict[str, Any]) -> None:
+    global _llm
+    # The profiler must be in the process that launches, and a second process would keep this one from ending.
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    from vllm import LLM
+
+    _register_random_weights()
+    # Engines share the card, so each is given its cache's size.
+    _llm = LLM(model, skip_tokenizer_init=True, gpu_memory_utilization=0.02, **options)
+
+
+def _apply(function: Callable[..., _Result], *arguments: object) -> _Result:
+    return function(_llm, *arguments)
+
+
+def _stop(llm: Llm) -> None:
+    llm.llm_engine.engine_core.shutdown()
+
+
+class Engine:
+    """Starts in the background. `options` are those of `vllm.LLM`, where `load_format` may also be "random"."""
+
+    def __init__(self, model: str, **options: object) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._started = self._process.submit(_start, model, options)
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._started.exception() is None:
+            self.submit(_stop).exception()
+        self._process.shutdown()
+
+    def submit(self, function: Callable[..., _Result], *arguments: object) -> Future[_Result]:
+        """Calls `function(llm, *arguments)` there."""
+        self._started.result()
+        return self._process.submit(_apply, function, *arguments)
+
+
+def prompt(llm: Llm, length: int, seed: int) -> dict[str, list[int]]:
+    return {"prompt_token_ids": random.Random(seed).choices(range(llm.model_config.get_vocab_size()), k=length)}
+
+
+class Span(NamedTuple):
+    name: str
+    start_us: float
+    end_us: float
+
+
+class Timing(NamedTuple):
+    """Of one step, on average. `spans` are those of all the profiled steps."""
+
+    gpu_us: float
+    wall_us: float
+    launches: float
+    spans: list[Span]
+
+
+def busy_us(spans: list[Span]) -> float:
+    """The length of their union."""
+    total, reached = 0.0, float("-inf")
+    for span in sorted(spans, key=lambda each: each.start_us):
+        total += max(span.end_us - max(span.start_us, reached), 0)
+        reached = max(reached, span.end_us)
+    return total
+
+
+def _time(step: Callable[[], object], steps: int) -> Timing:
+    import torch
+
+    def run() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        torch.cuda.synchronize()
+        return 1e6 * (time.perf_counter() - start) / steps
+
+    wall_us = run()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        run()
+    events = (each for each in profile.events() if each.device_type.name == "CUDA" and not each.is_user_annotation)
+    spans = [Span(each.name, each.time_range.start, each.time_range.end) for each in events]
+    return Timing(busy_us(spans) / steps, wall_us, len(spans) / steps, spans)
+
+
+def end_decoding(llm: Llm) -> None:
+    llm.llm_engine.abort_request(_running)
+
+
+def begin_decoding(llm: Llm, batch: int, context: int) -> None:
+    """Takes new requests through their prompts."""
+    from vllm import SamplingParams
+
+    _running[:] = [next(_request_ids) for _ in range(batch)]
+    sampling = SamplingParams(temperature=0, max_tokens=None, ignore_eos=True, detokenize=False)
+    for seed, name in enumerate(_running):
+        llm.llm_engine.add_request(name, prompt(llm, context, seed), sampling)
+    waiting = set(_running)
+    while waiting:
+        waiting -= {output.request_id for output in llm.llm_engine.step()}
+    for _ in range(_SETTLING_STEPS):
+        llm.llm_engine.step()
+
+
+def time_decoding(llm: Llm, steps: int) -> Timing:
+    timing = _time(llm.llm_engine.step, steps)
+    if (left := len(llm.llm_engine.step())) != len(_running):
+        raise ValueError(f"only {left} of {len(_running)} requests were decoding: the cache is too small")
+    return timing
+
+
+def time_prompt(llm: Llm, length: int, steps: int) -> Timing:
+    from vllm import SamplingParams
+
+    sampling, tokens = SamplingParams(temperature=0, max_tokens=1, detokenize=False), prompt(llm, length, 0)
+    return _time(lambda: llm.generate([tokens], sampling, use_tqdm=False), steps)
+
+
+def generate(llm: Llm, prompts: list[list[int]], tokens: int) -> list[tuple[list[int], list[float]]]:
+    """For each prompt, the likeliest next tokens and their log-probabilities."""
+    from vllm import SamplingParams
+
+    sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, logprobs=0, detokenize=False)
+    results = llm.generate([{"prompt_token_ids": each} for each in prompts], sampling, use_tqdm=False)
+    outputs = (result.outputs[0] for result in results)
+    return [(list(each.token_ids), _chosen(each.token_ids, each.logprobs)) for each in outputs]
+
+
+def score(llm: Llm, texts: list[list[int]], tokens: int) -> list[list[float]]:
+    """The log-probabilities of each text's last tokens."""
+    from vllm import SamplingParams
+
+    sampling = SamplingParams(max_tokens=1, prompt_logprobs=0, detokenize=False)
+    results = llm.generate([{"prompt_token_ids": each} for each in texts], sampling, use_tqdm=False)
+    return [_chosen(each.prompt_token_ids[-tokens:], each.prompt_logprobs[-tokens:]) for each in results]
+
+
+def _chosen(tokens: list[int], logprobs: list[dict[int, Any]]) -> list[float]:
+    return [options[token].logprob for token, options in zip(tokens, logprobs, strict=True)]

@@ -1,0 +1,136 @@
+"""Check and time a step of vLLM with Ridgeline's worker and with its own, on layers shaped like one of eight ranks.
+
+Exit status: 0 done; 1 the engines disagree; 2 bad input; 3 no GPU.
+"""
+
+import argparse
+import json
+import random
+import re
+import sys
+import tempfile
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean, median
+
+from harness import engine
+from harness.engine import Engine, Timing
+from harness.gpu import require_gpu
+from harness.ranks import RANKS
+from harness.table import Cells, Table, add_out_flag
+
+_DECODES = ((1, 8192), (8, 16384), (32, 8192), (128, 4096))
+_PROMPT = 8192
+_ROOM = 1024  # for the tokens that a request generates
+_ROUNDS = 3
+_DECODE_STEPS = 12
+_PROMPT_STEPS = 2
+_CHECKED_LENGTHS = (40, 700, 5000)
+_CHECKED_TOKENS = 64
+# Of the change that another context makes. Rounding changes which experts a token takes, so this cannot be tight.
+_MAX_DISAGREEMENT = 0.2
+_HEADER = ["step", "vLLM", "ridgeline", "speed-up", "vLLM, wall", "ridgeline, wall", "launches"]
+
+
+def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[Engine]:
+    """vLLM's default, and then Ridgeline's."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    Path(folder, "config.json").write_text(json.dumps(RANKS[name] | {"num_hidden_layers": arguments.layers}))
+    is_sparse = "index_topk" in RANKS[name]
+    token_bytes = (656 + 132 if is_sparse else 1152) * (arguments.layers + bool(arguments.mtp))
+    options = {
+        "load_format": "random",
+        "kv_cache_dtype": "fp8_ds_mla" if is_sparse else "auto",
+        "kv_cache_memory_bytes": token_bytes * max(batch * (context + _ROOM) for batch, context in _DECODES),
+        "max_model_len": max(context for _, context in _DECODES) + _ROOM,
+        "max_num_batched_tokens": _PROMPT,
+        "max_num_seqs": max(batch for batch, _ in _DECODES),
+        "enable_prefix_caching": False,
+        "compilation_config": {"cudagraph_capture_sizes": [batch * (1 + arguments.mtp) for batch, _ in _DECODES]},
+        "speculative_config": {"method": "mtp", "num_speculative_tokens": arguments.mtp} if arguments.mtp else None,
+    }
+    return [
+        stack.enter_context(Engine(folder, worker_cls=each, **options)) for each in ("auto", "ridgeline.vllm.Worker")
+    ]
+
+
+def _disagreement(name: str, theirs: Engine, ours: Engine) -> float:
+    """How far vLLM's default scores what Ridgeline generates from Ridgeline's scores, over how far after other prompts."""
+    vocabulary = range(RANKS[name]["vocab_size"])
+    prompts, others = ([random.Random(seed).choices(vocabulary, k=k) for k in _CHECKED_LENGTHS] for seed in (1, 2))
+    results = ours.submit(engine.generate, prompts, _CHECKED_TOKENS).result()
+
+    def distance(contexts: list[list[int]]) -> float:
+        texts = [context + tokens for context, (tokens, _) in zip(contexts, results, strict=True)]
+        scores = theirs.submit(engine.score, texts, _CHECKED_TOKENS).result()
+        pairs = zip(scores, results, strict=True)
+        return fmean(abs(a - b) for scored, (_, own) in pairs for a, b in zip(scored, own, strict=True))
+
+    return distance(prompts) / distance(others)
+
+
+def _row(step: str, engines: list[Engine], arguments: argparse.Namespace, *call: object) -> Cells:
+    rounds: list[list[Timing]] = [[each.submit(*call).result() for each in engines] for _ in range(_ROUNDS)]  # type: ignore[arg-type]
+    sides = list(zip(*rounds, strict=True))
+    gpu = [median(timing.gpu_us for timing in side) / arguments.layers for side in sides]
+    wall = [median(timing.wall_us for timing in side) / arguments.layers for side in sides]
+    launches = " / ".join(f"{side[-1].launches / arguments.layers:.1f}" for side in sides)
+    if arguments.spans:
+        path = arguments.out / (re.sub(r"[^\w.]+", "-", step) + ".spans.json")
+        path.write_text(json.dumps({"vLLM": sides[0][-1].spans, "ridgeline": sides[1][-1].spans}))
+    cells = [step, f"{gpu[0]:.1f}", f"{gpu[1]:.1f}", f"{gpu[0] / gpu[1]:.2f}x", *(f"{us:.0f}" for us in wall), launches]
+    print(*cells, sep="  ", flush=True)
+    return cells
+
+
+def _rows(name: str, engines: list[Engine], arguments: argparse.Namespace) -> list[Cells]:
+    rows = []
+    for batch, context in _DECODES:
+        for begun in [each.submit(engine.begin_decoding, batch, context) for each in engines]:
+            begun.result()
+        rows.append(
+            _row(f"{name}, {batch} x {context // 1024}k", engines, arguments, engine.time_decoding, _DECODE_STEPS)
+        )
+        for each in engines:
+            each.submit(engine.end_decoding).result()
+    return [
+        *rows,
+        _row(f"{name}, a prompt of {_PROMPT:,}", engines, arguments, engine.time_prompt, _PROMPT, _PROMPT_STEPS),
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=RANKS, default=["V3", "V3.2"], help="their engines all share the card")
+    add("--layers", type=int, default=8, metavar="N", help="each takes about 2 GB in each engine (default: 8)")
+    add("--mtp", type=int, default=0, choices=range(4), metavar="N", help="draft so many tokens in each step")
+    add("--spans", action="store_true", help="also write each kernel's name, start and end")
+    add("--name", default="vllm_step", help="of the .json file (default: vllm_step)")
+    add_out_flag(parser)
+    arguments = parser.parse_args()
+    if arguments.layers < 1:
+        parser.error("--layers must be positive")
+    card, versions = require_gpu()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    with ExitStack() as stack:
+        engines = {name: _start(name, arguments, stack) for name in arguments.models}
+        disagreements = {name: _disagreement(name, *pair) for name, pair in engines.items()}
+        print("disagreement:", disagreements, flush=True)
+        rows = [row for name, pair in engines.items() for row in _rows(name, pair, arguments)]
+        if not all(each < _MAX_DISAGREEMENT for each in disagreements.values()):
+            print(f"The engines disagree by more than {_MAX_DISAGREEMENT}.", file=sys.stderr)
+            return 1
+        drafts = f" Each step also drafts {arguments.mtp} with MTP." if arguments.mtp else ""
+        caption = (
+            f"{card}, vLLM {version('vllm')}, {versions}. Times are microseconds per layer, of {arguments.layers}, and "
+            f"all from one run. Launches are per layer, vLLM's and then Ridgeline's.{drafts}"
+        )
+        Table(caption, _HEADER, rows).show_and_save(arguments.out / f"{arguments.name}.json")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
