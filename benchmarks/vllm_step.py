@@ -26,7 +26,7 @@ _ROOM = 1024  # for the tokens that a request generates
 _ROUNDS = 3
 _DECODE_STEPS = 12
 _PROMPT_STEPS = 2
-_CHECKED_LENGTHS = (40, 700, 5000)
+_CHECKED_LENGTHS = (40, 700, 7260)
 _CHECKED_TOKENS = 64
 # Of the change that another context makes. Rounding changes which experts a token takes, so this cannot be tight.
 _MAX_DISAGREEMENT = 0.2
@@ -46,7 +46,6 @@ def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[E
         "max_model_len": max(context for _, context in _DECODES) + _ROOM,
         "max_num_batched_tokens": _PROMPT,
         "max_num_seqs": max(batch for batch, _ in _DECODES),
-        "enable_prefix_caching": False,
         "compilation_config": {"cudagraph_capture_sizes": [batch * (1 + arguments.mtp) for batch, _ in _DECODES]},
         "speculative_config": {"method": "mtp", "num_speculative_tokens": arguments.mtp} if arguments.mtp else None,
     }
@@ -56,7 +55,7 @@ def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[E
 
 
 def _disagreement(name: str, theirs: Engine, ours: Engine) -> float:
-    """How far vLLM's default scores what Ridgeline generates from Ridgeline's scores, over how far after other prompts."""
+    """How differently the two score what Ridgeline generates, over the difference that other prompts make."""
     vocabulary = range(RANKS[name]["vocab_size"])
     prompts, others = ([random.Random(seed).choices(vocabulary, k=k) for k in _CHECKED_LENGTHS] for seed in (1, 2))
     results = ours.submit(engine.generate, prompts, _CHECKED_TOKENS).result()
@@ -64,8 +63,11 @@ def _disagreement(name: str, theirs: Engine, ours: Engine) -> float:
     def distance(contexts: list[list[int]]) -> float:
         texts = [context + tokens for context, (tokens, _) in zip(contexts, results, strict=True)]
         scores = theirs.submit(engine.score, texts, _CHECKED_TOKENS).result()
-        pairs = zip(scores, results, strict=True)
-        return fmean(abs(a - b) for scored, (_, own) in pairs for a, b in zip(scored, own, strict=True))
+        return fmean(
+            abs(scored[token] - own[token])
+            for request, result in zip(scores, results, strict=True)
+            for scored, token, own in zip(request, *result, strict=True)
+        )
 
     return distance(prompts) / distance(others)
 

@@ -54,7 +54,7 @@ def find(file: Path, name: str) -> tuple[Path, Definition] | None:
             return file, node
     for each in ast.walk(tree):
         if isinstance(each, ast.ImportFrom) and each.level and each.module and name in (a.name for a in each.names):
-            return find(module.parents[each.level - 1] / f"{each.module}.py", name)
+            return find(file.parents[each.level - 1] / f"{each.module}.py", name)
     return None
 
 

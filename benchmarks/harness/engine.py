@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 _FP8_SPREAD = 64
 _SETTLING_STEPS = 4
 _llm: Llm = None
-_request_ids = map(str, count())
+_numbers = count()
 _running: list[str] = []
 
 
@@ -82,8 +82,9 @@ class Engine:
         return self._process.submit(_apply, function, *arguments)
 
 
-def prompt(llm: Llm, length: int, seed: int) -> dict[str, list[int]]:
-    return {"prompt_token_ids": random.Random(seed).choices(range(llm.model_config.get_vocab_size()), k=length)}
+def _prompt(llm: Llm, length: int) -> list[int]:
+    """A new one each time, and the same ones in every engine."""
+    return random.Random(next(_numbers)).choices(range(llm.model_config.get_vocab_size()), k=length)
 
 
 class Span(NamedTuple):
@@ -134,13 +135,16 @@ def end_decoding(llm: Llm) -> None:
 
 
 def begin_decoding(llm: Llm, batch: int, context: int) -> None:
-    """Takes new requests through their prompts."""
+    """The prompts go into the prefix cache first, so that all requests begin to decode together."""
     from vllm import SamplingParams
 
-    _running[:] = [next(_request_ids) for _ in range(batch)]
+    prompts = [_prompt(llm, context + 1) for _ in range(batch)]
+    cached = [{"prompt_token_ids": each[:context]} for each in prompts]
+    llm.generate(cached, SamplingParams(temperature=0, max_tokens=1, detokenize=False), use_tqdm=False)
+    _running[:] = [str(next(_numbers)) for _ in range(batch)]
     sampling = SamplingParams(temperature=0, max_tokens=None, ignore_eos=True, detokenize=False)
-    for seed, name in enumerate(_running):
-        llm.llm_engine.add_request(name, prompt(llm, context, seed), sampling)
+    for name, tokens in zip(_running, prompts, strict=True):
+        llm.llm_engine.add_request(name, {"prompt_token_ids": tokens}, sampling)
     waiting = set(_running)
     while waiting:
         waiting -= {output.request_id for output in llm.llm_engine.step()}
@@ -158,28 +162,36 @@ def time_decoding(llm: Llm, steps: int) -> Timing:
 def time_prompt(llm: Llm, length: int, steps: int) -> Timing:
     from vllm import SamplingParams
 
-    sampling, tokens = SamplingParams(temperature=0, max_tokens=1, detokenize=False), prompt(llm, length, 0)
-    return _time(lambda: llm.generate([tokens], sampling, use_tqdm=False), steps)
+    sampling = SamplingParams(temperature=0, max_tokens=1, detokenize=False)
+    prompts = [{"prompt_token_ids": _prompt(llm, length)} for _ in range(2 * steps)]
+    return _time(lambda: llm.generate([prompts.pop()], sampling, use_tqdm=False), steps)
 
 
-def generate(llm: Llm, prompts: list[list[int]], tokens: int) -> list[tuple[list[int], list[float]]]:
-    """For each prompt, the likeliest next tokens and their log-probabilities."""
+class Continuation(NamedTuple):
+    """For each new token, its log-probability and those of the likeliest others."""
+
+    tokens: list[int]
+    logprobs: list[dict[int, float]]
+
+
+def generate(llm: Llm, prompts: list[list[int]], tokens: int, others: int = 0) -> list[Continuation]:
+    """Takes the likeliest token each time."""
     from vllm import SamplingParams
 
-    sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, logprobs=0, detokenize=False)
+    sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, logprobs=others, detokenize=False)
     results = llm.generate([{"prompt_token_ids": each} for each in prompts], sampling, use_tqdm=False)
     outputs = (result.outputs[0] for result in results)
-    return [(list(each.token_ids), _chosen(each.token_ids, each.logprobs)) for each in outputs]
+    return [Continuation(list(each.token_ids), _plain(each.logprobs)) for each in outputs]
 
 
-def score(llm: Llm, texts: list[list[int]], tokens: int) -> list[list[float]]:
+def score(llm: Llm, texts: list[list[int]], tokens: int) -> list[list[dict[int, float]]]:
     """The log-probabilities of each text's last tokens."""
     from vllm import SamplingParams
 
-    sampling = SamplingParams(max_tokens=1, prompt_logprobs=0, detokenize=False)
+    sampling = SamplingParams(temperature=0, max_tokens=1, prompt_logprobs=0, detokenize=False)
     results = llm.generate([{"prompt_token_ids": each} for each in texts], sampling, use_tqdm=False)
-    return [_chosen(each.prompt_token_ids[-tokens:], each.prompt_logprobs[-tokens:]) for each in results]
+    return [_plain(each.prompt_logprobs[-tokens:]) for each in results]
 
 
-def _chosen(tokens: list[int], logprobs: list[dict[int, Any]]) -> list[float]:
-    return [options[token].logprob for token, options in zip(tokens, logprobs, strict=True)]
+def _plain(logprobs: list[dict[int, Any]]) -> list[dict[int, float]]:
+    return [{token: each.logprob for token, each in options.items()} for options in logprobs]

@@ -59,6 +59,7 @@ struct RmsNorm {
   float epsilon = 0;
   Matrix<const void> residual{};  ///< optional, [m, k]
   Matrix<void> residual_out{};    ///< optional, [m, k]: takes s. It may be `residual` or `a`
+  Matrix<void> out{};             ///< optional, [m, k]: takes the norm's result, for other products to read
 };
 
 /// Several products in one call, each of the same shape. Rows of `a` and `b` start on 16 bytes. A batch has no bias,
@@ -95,6 +96,9 @@ struct Gemm {
   std::optional<bool> quantise{};
   RmsNorm norm{};  ///< optional
   std::optional<Batch> batch{};
+  /// A promise that the kernel just before this call writes none of `b`, its scales and the norm's weight. One or two
+  /// rows then load those while that kernel still runs.
+  bool constant_weights = false;
 };
 
 enum class BitProduct : std::uint8_t {

@@ -185,6 +185,7 @@ struct RouteParams {
   const void* logits;
   i64 logits_stride;
   const float* bias;  ///< optional
+  const u8* padding;  ///< optional: a token whose byte is set takes no expert
   Integers table;     ///< optional
   i32 vocabulary;
   Integers token_ids;

@@ -108,9 +108,11 @@ __global__ void __launch_bounds__(kRouteWarps* kWarp) route(const __grid_constan
   float* const scores = all_scores[threadIdx.x / kWarp];
   float* const choices = all_choices[threadIdx.x / kWarp];
   const i32 token = blockIdx.x * kRouteWarps + threadIdx.x / kWarp;
+  warm_constants(params);
   wait_for_earlier_kernels();
   if (token >= params.tokens) return;
 
+  const bool is_padding = params.padding != nullptr && params.padding[token] != 0;
   float values[Count];
   float biases[Count];
 #pragma unroll
@@ -141,7 +143,7 @@ __global__ void __launch_bounds__(kRouteWarps* kWarp) route(const __grid_constan
     const i64 word = params.token_ids.at(token, 0);
     const i64 listed = has_slot && word >= 0 && word < params.vocabulary ? params.table.at(word, lane_index()) : -1;
     chosen = listed >= 0 && listed < params.experts ? static_cast<i32>(listed) : -1;
-  } else {
+  } else if (!is_padding) {
     if (params.top_groups < params.groups) {
       const u32 kept = best_groups(params, choices);
 #pragma unroll

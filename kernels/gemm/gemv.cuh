@@ -16,7 +16,11 @@ struct ChunkOperands {
   Activations<T> residuals[T.block_m] = {};
 
   RIDGELINE_DEVICE void load(const Params& params, const GemvOperands& operands, u32 chunk) {
-    constexpr int kBlockChunks = kScaleBlock / chunk_values(T.weights);
+    load_activations(params, operands, chunk);
+    load_constants(params, operands, chunk);
+  }
+
+  RIDGELINE_DEVICE void load_activations(const Params& params, const GemvOperands& operands, u32 chunk) {
     const Norm& norm = operands.norm;
 #pragma unroll
     for (int index = 0; index < T.block_m; ++index) {
@@ -26,7 +30,11 @@ struct ChunkOperands {
       if (HasNorm && norm.residual != nullptr)
         residuals[index] = Activations<T>::load(norm.residual + row * norm.residual_stride, chunk);
     }
-    if constexpr (HasNorm) norm_weight = Activations<T>::load(norm.weight, chunk);
+  }
+
+  RIDGELINE_DEVICE void load_constants(const Params& params, const GemvOperands& operands, u32 chunk) {
+    constexpr int kBlockChunks = kScaleBlock / chunk_values(T.weights);
+    if constexpr (HasNorm) norm_weight = Activations<T>::load(operands.norm.weight, chunk);
     const BlockScales& all = params.b_scales;
     scales = {
         reinterpret_cast<const char*>(all.data + blockIdx.y * all.batch_stride + chunk / kBlockChunks * all.k_stride),
@@ -58,8 +66,12 @@ RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const Norm& no
   for (int row = 0; row < T.block_m; ++row) {
     const float factor = inverse_rms(terms[row], k, norm.epsilon);
 #pragma unroll
-    for (int index = 0; index < kChunks; ++index)
-      own.a[row].chunks[index] = normalised<T.bf16>(own.a[row].chunks[index], own.norm_weight.chunks[index], factor);
+    for (int index = 0; index < kChunks; ++index) {
+      uint4& x = own.a[row].chunks[index];
+      x = normalised<T.bf16>(x, own.norm_weight.chunks[index], factor);
+      if (norm.out != nullptr && blockIdx.x == gridDim.x - 1 && exists && row < m)
+        reinterpret_cast<uint4*>(norm.out + row * norm.out_stride)[chunk * kChunks + index] = x;
+    }
   }
 }
 
@@ -98,9 +110,17 @@ __global__ void __launch_bounds__(max_gemv_threads(T))
 
   warm_constants(params, operands);
   RowMemory<T>::init(1);
-  wait_for_earlier_kernels();
-  RowMemory<T>::copy_rows(operands.b + blockIdx.y * operands.b_batch_stride, operands.b_stride, row_bytes, column,
-                          params.n, params.b_policy, [&] { own.load(params, operands, within(threadIdx.x)); });
+  const char* const b = operands.b + blockIdx.y * operands.b_batch_stride;
+  if (operands.constant_weights) {
+    RowMemory<T>::copy_rows(b, operands.b_stride, row_bytes, column, params.n, params.b_policy, [] {});
+    own.load_constants(params, operands, within(threadIdx.x));
+    wait_for_earlier_kernels();
+    own.load_activations(params, operands, within(threadIdx.x));
+  } else {
+    wait_for_earlier_kernels();
+    RowMemory<T>::copy_rows(b, operands.b_stride, row_bytes, column, params.n, params.b_policy,
+                            [&] { own.load(params, operands, within(threadIdx.x)); });
+  }
   if constexpr (HasNorm) {
     normalise_rows<T>(own, operands.norm, params.m, operands.chunks * chunk_values(T.weights), threadIdx.x,
                       threadIdx.x < operands.chunks);

@@ -13,8 +13,9 @@ inline constexpr int kArrivalRows = 4;
 /// The weights in a chunk.
 RIDGELINE_PORTABLE constexpr int chunk_values(Weights weights) { return 8 * kChunkBytes / weight_bits(weights); }
 
+/// A thread with over 16 activations needs more than 64 registers.
 RIDGELINE_PORTABLE constexpr int max_gemv_threads(const Tiling& tiling) {
-  return tiling.block_m == 1 && !is_nibble_rows(tiling.weights) ? 1024 : 512;
+  return tiling.block_m * chunk_values(tiling.weights) <= kChunkBytes ? 1024 : 512;
 }
 
 /// Each quad has a term for each two rows of weights and each row of A. A gap puts the next sum's in other banks.
@@ -38,6 +39,7 @@ struct GemvOperands {
   i64 b_batch_stride;
   i32 chunks;  ///< in a row of B. With a norm, there is a thread for each.
   Norm norm;
+  bool constant_weights;
 };
 
 }  // namespace ridgeline::matmul

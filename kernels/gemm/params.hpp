@@ -69,6 +69,8 @@ struct Norm {
   i64 residual_stride;
   u16* sum;  ///< optional: takes a + residual
   i64 sum_stride;
+  u16* out;  ///< optional: takes x
+  i64 out_stride;
 };
 
 /// The pass that makes a product's activations: it normalises them, quantises them, or both.

@@ -83,24 +83,46 @@ __global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_consta
   const i32 row = blockIdx.x;
   const i32 chunks = pass.k / kChunkValues;
   const auto chunks_of = [](const u16* values) { return reinterpret_cast<const uint4*>(values); };
+  warm_constants(pass);
+#pragma unroll 1
+  for (i32 index = threadIdx.x; index < chunks; index += blockDim.x) prefetch_to_l2(chunks_of(norm.weight) + index);
   wait_for_earlier_kernels();
+  // Up to a width of 8,192, these are all the weights that the thread needs.
+  uint4 weights[2] = {};
+#pragma unroll
+  for (int turn = 0; turn < 2; ++turn)
+    weights[turn] = chunks_of(norm.weight)[min<i32>(threadIdx.x + turn * blockDim.x, chunks - 1)];
   float squares = 0;
-#pragma unroll 2
-  for (i32 index = threadIdx.x; index < chunks; index += blockDim.x) {
-    prefetch_to_l2(chunks_of(norm.weight) + index);
-    uint4 sum = chunks_of(pass.from + row * pass.from_stride)[index];
-    if (norm.residual != nullptr)
-      sum = add_chunks<Bf16>(sum, chunks_of(norm.residual + row * norm.residual_stride)[index]);
-    sums[index] = sum;
-    squares += sum_of_squares<Bf16>(sum);
+#pragma unroll 1
+  for (i32 first = threadIdx.x; first < chunks; first += 2 * blockDim.x) {
+    uint4 values[2];
+    uint4 residuals[2] = {};
+#pragma unroll
+    for (int turn = 0; turn < 2; ++turn) {
+      const i32 index = min<i32>(first + turn * blockDim.x, chunks - 1);
+      values[turn] = chunks_of(pass.from + row * pass.from_stride)[index];
+      if (norm.residual != nullptr) residuals[turn] = chunks_of(norm.residual + row * norm.residual_stride)[index];
+    }
+#pragma unroll
+    for (int turn = 0; turn < 2; ++turn) {
+      if (const i32 index = first + turn * blockDim.x; index < chunks) {
+        const uint4 sum = add_chunks<Bf16>(values[turn], residuals[turn]);
+        sums[index] = sum;
+        squares += sum_of_squares<Bf16>(sum);
+      }
+    }
   }
   publish_squares(terms, squares);
   __syncthreads();
   const float factor = inverse_rms(terms, pass.k, norm.epsilon);
+#pragma unroll 1
   for (i32 index = threadIdx.x; index < round_up(chunks, kWarp); index += blockDim.x) {
     const bool exists = index < chunks;
-    const uint4 chunk = exists ? normalised<Bf16>(sums[index], chunks_of(norm.weight)[index], factor) : uint4{};
+    const uint4 chunk = exists ? normalised<Bf16>(sums[index], weights[0], factor) : uint4{};
+    weights[0] = weights[1];
+    if (const i32 later = index + 2 * blockDim.x; later < chunks) weights[1] = chunks_of(norm.weight)[later];
     if (exists && norm.sum != nullptr) reinterpret_cast<uint4*>(norm.sum + row * norm.sum_stride)[index] = sums[index];
+    if (exists && norm.out != nullptr) reinterpret_cast<uint4*>(norm.out + row * norm.out_stride)[index] = chunk;
     if (pass.scales != nullptr) {
       store_quantised<Bf16>(pass, row, index * kChunkValues, chunk, exists);
     } else if (exists) {

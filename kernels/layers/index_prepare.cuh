@@ -49,10 +49,11 @@ RIDGELINE_DEVICE void rotate_halves(Chunk& chunk, const RopeTable& table, i64 po
   }
 }
 
-__global__ void __launch_bounds__(indexer::kQuantiseThreads) index_prepare(const __grid_constant__ IndexParams params) {
+RIDGELINE_DEVICE void prepare_index(const PrepareParams& all, i32 block) {
+  const IndexParams& params = all.index;
   const i32 heads = params.rows.value - 1;
-  const auto own = static_cast<i32>(blockIdx.x * (indexer::kQuantiseThreads / kRowLanes) + threadIdx.x / kRowLanes);
-  const i32 row = min(own, params.tokens * params.rows.value - 1);
+  const i32 own = block * kIndexBlockRows + static_cast<i32>(threadIdx.x / kRowLanes);
+  const i32 row = min(own, all.absorb.tokens * params.rows.value - 1);
   const i64 token = params.rows.quotient(row);
   const i32 head = params.rows.remainder(row);
   const bool is_key = head == heads;
@@ -60,13 +61,13 @@ __global__ void __launch_bounds__(indexer::kQuantiseThreads) index_prepare(const
   const u16* const key = params.key_and_weights + token * params.key_stride;
   wait_for_earlier_kernels();
 
-  const i64 position = params.rope.positions[token];
-  const i64 slot = params.slots[token];
+  const i64 position = all.rope.positions[token];
+  const i64 slot = all.slots()[token];
   const float weight = is_key ? 0 : unpack<true>(key[kKeyBytes + head]).x;
   Chunk chunk = widen(*reinterpret_cast<const uint4*>((is_key ? key : params.q.at(token, head)) + column));
   if (__any_sync(kAllLanes, is_key)) layer_norm(chunk, params, column, is_key);
-  if (!params.interleaved) rotate_halves(chunk, params.rope, position, column);
-  if (params.interleaved && column < kRope) Angles(params.rope, position, column / 2).rotate_pairs(chunk);
+  if (!params.interleaved) rotate_halves(chunk, all.rope, position, column);
+  if (params.interleaved && column < kRope) Angles(all.rope, position, column / 2).rotate_pairs(chunk);
   const indexer::Quantised quantised(chunk, /*power_of_two_scale=*/true);
   if (own != row) return;
   if (is_key) {

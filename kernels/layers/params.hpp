@@ -56,15 +56,7 @@ struct HeadProduct {
   RIDGELINE_PORTABLE static constexpr int shared_bytes(int n, int k) { return 2 * k * (n + kTileTokens); }
 };
 
-struct PrepareParams {
-  HeadProduct absorb;  ///< Its `in` is q, whether or not it has any blocks.
-  RopeTable rope;
-  u16* kv;
-  i64 kv_stride;
-  const u16* kv_norm;
-  float epsilon;
-  mla::state::AppendParams append;
-};
+inline constexpr int kIndexBlockRows = kGroupThreads / indexer::kRowLanes;
 
 struct IndexParams {
   Heads q;
@@ -74,15 +66,25 @@ struct IndexParams {
   const float* norm_bias;
   float epsilon;
   float weight_factor;
-  RopeTable rope;
   bool interleaved;
-  i32 tokens;
   Divisor rows;  ///< A token has its heads of q, and then its key.
-  Integers slots;
   indexer::Cache cache;
   char* q_out;  ///< These three are packed.
   float* weights_out;
   i32* lengths;
+};
+
+struct PrepareParams {
+  HeadProduct absorb;  ///< Its `in` is q, whether or not it has any blocks.
+  RopeTable rope;
+  u16* kv;
+  i64 kv_stride;
+  const u16* kv_norm;
+  float epsilon;
+  mla::state::AppendParams append;
+  IndexParams index;
+
+  [[nodiscard]] RIDGELINE_PORTABLE Integers slots() const { return {append.slots, append.wide_slots}; }
 };
 
 }  // namespace ridgeline::layers

@@ -1,10 +1,11 @@
-// All that lies between a layer's projections and its attention. The first blocks absorb q. In the others a warp takes
-// a token: it rotates the rope parts of q and kv, normalises the latent, and writes kv to the cache.
+// All that lies between a layer's projections and its attention. The first blocks absorb q. In the next a warp takes
+// a token: it rotates the rope parts of q and kv, normalises the latent, and writes kv to the cache. Any others
+// are the indexer's.
 #pragma once
 
 #include "gemm/norm.cuh"
 #include "layers/head_product.cuh"
-#include "layers/rope.cuh"
+#include "layers/index_prepare.cuh"
 #include "mla/append.cuh"
 
 namespace ridgeline::layers {
@@ -43,7 +44,7 @@ RIDGELINE_DEVICE void prepare_token(const PrepareParams& params, i32 token) {
   wait_for_earlier_kernels();
 
   const i64 position = params.rope.positions[token];
-  const i64 slot = Integers{params.append.slots, params.append.wide_slots}[token];
+  const i64 slot = params.slots()[token];
   const uint4 latent[] = {kv[lane], kv[kWarp + lane]};
   Chunk rope = widen(kv[kLatentChunks + lane % kRopeChunks]);
   const Angles angles(params.rope, position, lane % kRopeChunks * 4);
@@ -70,10 +71,13 @@ RIDGELINE_DEVICE void prepare_token(const PrepareParams& params, i32 token) {
 /// With a `Nope` of 0, it absorbs nothing.
 template <int Nope>
 __global__ void __launch_bounds__(kGroupThreads) prepare(const __grid_constant__ PrepareParams params) {
+  warm_constants(params);
   const i32 block = static_cast<i32>(blockIdx.x) - params.absorb.blocks();
   if constexpr (Nope > 0) {
     if (block < 0) return multiply_head<kSwizzleBytes / 2, Nope, true>(params.absorb);
   }
+  if (const i32 index = block - ceil_div(params.absorb.tokens, kGroupWarps); index >= 0)
+    return prepare_index(params, index);
   const i32 token = block * kGroupWarps + static_cast<i32>(threadIdx.x / kWarp);
   if (token < params.absorb.tokens) prepare_token(params, token);
 }

@@ -126,6 +126,13 @@ def _operands(name: str, weights: ExpertWeights) -> tuple[tuple[Tensor | None, .
     return tensors, (kind, w1.shape[-2] // 2, group_size)
 
 
+def weight_operands(routed: ExpertWeights, shared: ExpertWeights | None) -> tuple[tuple[object, ...], ...]:
+    """The tensors of both, and then their scalars."""
+    tensors, scalars = _operands("routed", routed)
+    shared_tensors, shared_scalars = _NO_EXPERT if shared is None else _operands("shared", shared)
+    return tensors + shared_tensors, scalars + shared_scalars
+
+
 def experts(
     x: Tensor,
     ids: Tensor,
@@ -157,18 +164,15 @@ def experts(
         batch_invariant: Gives a token's output the same bits beside any other tokens.
         out: Where to write the output. It may be `x`.
     """
-    tensors, scalars = _operands("routed", routed)
-    shared_tensors, shared_scalars = _NO_EXPERT if shared is None else _operands("shared", shared)
+    tensors, scalars = weight_operands(routed, shared)
     result: Tensor = _experts(
         x,
         ids,
         weights,
         *tensors,
-        *shared_tensors,
         expert_map,
         out,
         *scalars,
-        *shared_scalars,
         clamp,
         quantise,
         batch_invariant,

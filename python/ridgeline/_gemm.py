@@ -31,10 +31,13 @@ def _new_bits(given: dict[str, Any]) -> Tensor:
     return values.new_empty((*values.shape[:-1], (values.shape[-1] + 7) // 8), dtype=torch.uint8)
 
 
+def _like_a(given: dict[str, Any]) -> Tensor:
+    a: Tensor = given["a"]
+    return a.new_empty(a.shape)
+
+
 _gemm = _ops.load("gemm", out=_new_product)
-_gemm_extended = _ops.load(
-    "gemm_extended", out=_new_product, residual_out=lambda given: given["a"].new_empty(given["a"].shape)
-)
+_gemm_extended = _ops.load("gemm_extended", out=_new_product, residual_out=_like_a, norm_out=_like_a)
 _bit_gemm = _ops.load("bit_gemm", out=_new_bit_product)
 _pack_bits = _ops.load("pack_bits", out=_new_bits)
 
@@ -53,13 +56,15 @@ class Int4Weight(NamedTuple):
 class RmsNorm(NamedTuple):
     """A norm that `gemm` applies first: `s * weight / sqrt(mean(s ** 2) + epsilon)`, with `s = a + residual`.
 
-    `residual_out` takes `s`. It may be `residual` or `a`, which costs a launch with one or two rows.
+    `residual_out` takes `s`. It may be `residual` or `a`, which costs a launch with one or two rows. `out` takes
+    the norm's result, for other products to read.
     """
 
     weight: Tensor
     epsilon: float
     residual: Tensor | None = None
     residual_out: Tensor | None = None
+    out: Tensor | None = None
 
 
 def _epilogue_parts(epilogue: object) -> tuple[str, str]:
@@ -93,6 +98,7 @@ def gemm(
     a_scales: Tensor | None = None,
     quantise: bool | None = None,
     norm: RmsNorm | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """`activation(scale * a @ b.T + bias) + residual`, summed in fp32 and rounded once.
@@ -116,6 +122,8 @@ def gemm(
         quantise: Whether 16-bit activations are quantised to meet fp8 weights, which is quicker for many rows and less
             exact. Left out, they are above 16 rows.
         norm: Normalises `a` first.
+        constant_weights: A promise that the kernel just before this call writes none of `b`, its scales and the norm's
+            weight. One or two rows then load those while that kernel still runs.
         out: Where to write the output, `[..., n]`.
 
     Raises:
@@ -153,15 +161,32 @@ def gemm(
     results: tuple[Tensor, ...]
     if b_scales is None and b.dtype is torch.float8_e4m3fn:
         raise InputError("b is fp8, and b_scales is missing. Pass the checkpoint's weight_scale_inv.")
-    if b_scales is None and a_scales is None and quantise is None and norm is None and not batched:
+    if (
+        b_scales is None
+        and a_scales is None
+        and quantise is None
+        and norm is None
+        and not (batched or constant_weights)
+    ):
         results = _gemm(*common)
         return results[0]
     if norm is not None and not isinstance(norm, RmsNorm):
         raise InputError("norm must be a ridgeline.RmsNorm.")
-    weight, epsilon, norm_residual, residual_out = (None, 0.0, None, None) if norm is None else norm
+    weight, epsilon, norm_residual, residual_out, norm_out = (None, 0.0, None, None, None) if norm is None else norm
     dtype = "fp16" if isinstance(out, Tensor) and out.dtype is torch.float16 else "bf16"
     results = _gemm_extended(
-        *common, b_scales, a_scales, weight, norm_residual, residual_out, epsilon, quantise, dtype, batched
+        *common,
+        b_scales,
+        a_scales,
+        weight,
+        norm_residual,
+        residual_out,
+        norm_out,
+        epsilon,
+        quantise,
+        dtype,
+        batched,
+        constant_weights,
     )
     return results[0]
 

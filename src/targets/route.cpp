@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "ops/experts/route.hpp"
 #include "ridgeline/experts.hpp"
 #include "spec/elements.hpp"
 #include "targets/op_target.hpp"
@@ -75,7 +76,7 @@ Choice choose(const Route& call, const std::vector<double>& logits, const std::v
   return choice;
 }
 
-class RouteTarget final : public OpTarget<Route> {
+class RouteTarget final : public OpTarget<ops::experts::RouteOp::Call> {
  public:
   static constexpr std::array kFlags{
       Flag{"--tokens", "N", "Tokens (32)"},
@@ -87,7 +88,7 @@ class RouteTarget final : public OpTarget<Route> {
       Flag{"--top-groups", "N", "Groups that a token may use (half of them)"},
       Flag{"--batch-invariant", "", "Gives a token the same bits in any batch"}};
 
-  explicit RouteTarget(const FlagValues& flags) : OpTarget("route", "route", call_for(flags)) {}
+  explicit RouteTarget(const FlagValues& flags) : OpTarget("route", "route", {call_for(flags)}) {}
 
   [[nodiscard]] std::string describe() const override {
     const Route& c = call();

@@ -52,7 +52,7 @@ def in_fp8(weight):
 
 
 class Model:
-    """Its first layer has an MLP, and its second experts. Weights are stored in bf16, or with `fp8` as DeepSeek's are."""
+    """Its first layer has an MLP, and its second experts. Weights are stored in bf16, or in DeepSeek's fp8."""
 
     @torch.no_grad()
     def __init__(self, name, fp8=False, heads=4, **changes):
@@ -84,6 +84,7 @@ class Model:
         layer = self.model.layers[0]
         own = layer.self_attn
         indexer = getattr(own, "indexer", None)
+        q_b = self.share(own.q_b_proj.weight, 0, rank, ranks)
         return layers.AttentionBlock(
             heads=own.num_heads // ranks,
             norm=self.norm(layer.input_layernorm),
@@ -91,7 +92,7 @@ class Model:
                 *stacked(self.share(own.q_a_proj.weight), self.share(own.kv_a_proj_with_mqa.weight))
             ),
             q_norm=self.norm(own.q_a_layernorm),
-            q_b=layers.Projection(*self.share(own.q_b_proj.weight, 0, rank, ranks)),
+            q_b=layers.Projection(*(stacked(q_b, self.share(indexer.wq_b.weight)) if indexer else q_b)),
             kv_norm=self.norm(own.kv_a_layernorm),
             kv_b=layers.Projection(*self.share(own.kv_b_proj.weight, 0, rank, ranks)),
             o=layers.Projection(*self.share(own.o_proj.weight, 1, rank, ranks)),
@@ -99,7 +100,6 @@ class Model:
             softmax_scale=own.scaling,
             indexer=indexer
             and layers.Indexer(
-                q_b=layers.Projection(*self.share(indexer.wq_b.weight)),
                 key_and_weights=layers.Projection(
                     torch.cat([indexer.wk.weight, indexer.weights_proj.weight]).bfloat16()
                 ),

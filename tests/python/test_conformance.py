@@ -20,20 +20,24 @@ SCHEMAS = {
     "flash_mla_sparse_decode": "q out k_cache indices topk_length extra_k_cache extra_indices_in_kvcache "
     "extra_topk_length attn_sink lse softmax_scale",
     "flash_mla_sparse_prefill": "q out kv indices topk_length attn_sink max_logits lse sm_scale",
-    "mla_prefill": "q k v k_rope cu_seqlens_q cu_seqlens_k indices earlier_out earlier_lse out lse softmax_scale causal",
+    "mla_prefill": "q k v k_rope cu_seqlens_q cu_seqlens_k indices earlier_out earlier_lse out lse softmax_scale "
+    "causal",
     "index_topk": "q weights cache block_table lengths cu_seqlens_q out topk positions",
     "select_topk": "scores lengths out topk",
     "index_append": "cache slots keys power_of_two_scales",
-    "rms_norm": "x weight residual out residual_out epsilon",
-    "mla_prepare": "cache q kv kv_norm rope positions slots cache_scale kv_b kv_b_scales absorbed epsilon",
+    "mixture": "hidden residual norm router bias padding residual_out routing w1 w1_scales w2 w2_scales shared_w1 "
+    "shared_w1_scales shared_w2 shared_w2_scales expert_map out format width group_size shared_format shared_width "
+    "shared_group_size epsilon top_k scoring groups top_groups renormalise scale",
+    "mla_prepare": "cache q kv kv_norm rope positions slots cache_scale kv_b kv_b_scales absorbed epsilon "
+    "index_cache index_q index_key index_norm_weight index_norm_bias index_q_out index_weights index_lengths "
+    "index_epsilon interleaved",
     "mla_project_values": "latent kv_b kv_b_scales out v_width",
-    "index_prepare": "cache q key_and_weights norm_weight norm_bias rope positions slots q_out weights lengths epsilon "
-    "interleaved",
     "mla_append": "cache slots kv kv_rope cache_scale",
     "merge_states": "outs lses out lse",
     "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
     "gemm_extended": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size "
-    "permuted b_scales a_scales norm_weight norm_residual residual_out epsilon quantise dtype batched",
+    "permuted b_scales a_scales norm_weight norm_residual residual_out norm_out epsilon quantise dtype batched "
+    "constant_weights",
     "route": "x router bias table token_ids ids weights top_k scoring groups top_groups renormalise scale "
     "batch_invariant",
     "experts": "x ids weights w1 w1_scales w2 w2_scales shared_w1 shared_w1_scales shared_w2 shared_w2_scales "
@@ -71,24 +75,23 @@ def calls():
     index = append_keys(normal(2, 128)), ints([[0, 1], [1, 0]]), ints([[7], [2]])
 
     rope, kv_b, norm = normal(4, 64), normal(256, LATENT), normal(128, dtype=torch.float32)
-    kv, index_heads = normal(2, WIDTH), normal(2, 32, 128)
+    kv, index_heads, key = normal(2, WIDTH), normal(2, 32, 128), normal(2, 160)
 
     def prepare(kv_norm):
         q = k[:2, :1].clone()
-        return _parts.prepare(cache.clone(), q, kv.clone(), kv_norm, rope, slots, slots, None, kv_b, None, True, 1e-6)
+        for_attention = cache.clone(), q, kv.clone(), kv_norm, rope, slots, slots, None, kv_b, None, True, 1e-6
+        return _parts.prepare(*for_attention, index[0].clone(), index_heads, key, norm, norm, *[True] * 3, 1e-6, False)
 
-    def index_prepare(key):
-        written, outputs = index[0].clone(), [None] * 3
-        return _parts.index_prepare(written, index_heads, key, norm, norm, rope, slots, slots, *outputs, 1e-6, False)
+    block = layers.ExpertsBlock(norm=layers.Norm(normal(64), 1e-6), router=normal(4, 64), routed=expert, top_k=2)
+    residual = normal(2, 64)
 
     return {
-        "rms_norm": (lambda x: layers.Norm(weights[0], 1e-6)(x, weights), normal(8, 16)),
+        "mixture": (lambda hidden: block(hidden, residual), normal(2, 64)),
         "mla_prepare": (prepare, normal(LATENT)),
         "mla_project_values": (
             lambda latent: _parts.project_values(latent, kv_b, None, None, 128),
             normal(2, 1, LATENT),
         ),
-        "index_prepare": (index_prepare, normal(2, 160)),
         "mla_prefill": (lambda q: ridgeline.mla_prefill(q, k[..., :128], v, **ragged, **options), normal(5, 2, 192)),
         "index_topk": (
             lambda w: ridgeline.index_topk(index_q, w, *index, topk=3),

@@ -138,6 +138,20 @@ def test_the_norm(m, sum_in):
 
 
 @pytest.mark.parametrize("m", [1, 9])
+@pytest.mark.parametrize("constant", [False, True])
+def test_the_norms_result_is_kept_for_other_products(m, constant):
+    a, b, weight, residual = normal(m, 272), weights(40, 272), normal(272), normal(m, 272)
+    for quantises in (False, True):
+        kept = normal(m, 2 * 272)[:, :272]
+        norm, options = RmsNorm(weight, 1e-6, residual), {"quantise": quantises}
+        out = product(a, b, norm=norm._replace(out=kept), constant_weights=constant, **options)
+        assert error(kept, normalised(a, weight, residual)[0].double()) < 1e-3
+        assert torch.equal(out, product(a, b, norm=norm, **options))
+    with pytest.raises(ridgeline.InputError, match="the norm's out"):
+        product(a, b, norm=RmsNorm(weight, 1e-6, out=a))
+
+
+@pytest.mark.parametrize("m", [1, 20])
 def test_the_norm_with_other_weights(m):
     a, b, weight = 300 * normal(m, 128, dtype=FP16), normal(24, 128, dtype=FP16), normal(128, dtype=FP16)
     x, norm = normalised(a, weight)[0], RmsNorm(weight, 1e-6)

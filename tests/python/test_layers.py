@@ -11,7 +11,7 @@ import ridgeline
 from cases import BF16, E4M3, ints, normal
 from device import DEVICE
 from model_layers import HIDDEN, MODELS, Model
-from ridgeline.layers import Decodes, Prompts, Step, _attention, _step
+from ridgeline.layers import Decodes, ExpertsBlock, Norm, Projection, Prompts, Step, _core, _step
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -68,9 +68,8 @@ class Server:
     def worst_error(self):
         """Of any request in any step."""
         errors = []
-        for self.request, (hidden, residual, outs) in enumerate(
-            zip(self.hidden, self.residual, self.outs, strict=True)
-        ):
+        for request, (hidden, residual, outs) in enumerate(zip(self.hidden, self.residual, self.outs, strict=True)):
+            self.request = request
             rights = self.model.exact_attention(hidden + residual).split([len(out) for out in outs])
             errors += [error(out, right) for out, right in zip(outs, rights, strict=True) if len(out)]
         assert all(map(math.isfinite, errors))
@@ -115,15 +114,15 @@ def test_prompts_with_fp8_weights():
 @pytest.mark.parametrize("expands", [True, False, None], ids=["masked", "sparse", "both"])
 @pytest.mark.parametrize(("name", "layout", "limit"), [("V3.2", "v3.2", FP8_LIMIT), ("GLM-5", "bf16", LIMIT)])
 def test_mixed_steps_of_a_sparse_model(name, layout, limit, expands, monkeypatch):
-    """In fp8, scores near the threshold trade places. So the lists are held to nearly transformers', which then gets ours."""
+    """In fp8, close scores trade places. So the lists are held to nearly transformers', which then gets ours."""
     own, lists = model(name, heads=2), {}
     server = Server(own, [sum(each) for each in zip(*STEPS, strict=True)], layout)
     places = server.table.flatten().argsort()
     width = server.table.shape[1] * PAGE
 
-    def recorded(index, tokens, table, starts, positions=False):
-        chosen = made(index, tokens, table, starts, positions)
-        for slot, row in zip(server.step.slots[tokens].tolist(), chosen, strict=True):
+    def recorded(tokens, index, table, starts, positions):
+        chosen = made(tokens, index, table, starts, positions)
+        for slot, row in zip(server.step.slots[tokens.own].tolist(), chosen, strict=True):
             keys = row[row >= 0].long()
             lists[divmod(int(places[slot // PAGE]) * PAGE + slot % PAGE, width)] = (
                 keys if positions else (places[keys // PAGE] * PAGE + keys % PAGE) % width
@@ -139,11 +138,9 @@ def test_mixed_steps_of_a_sparse_model(name, layout, limit, expands, monkeypatch
                 row[: len(keys)], row[len(keys) :] = keys, keys[0]
         assert sum(same) > 0.96 * len(same)
 
-    made = _attention._Index.lists
-    monkeypatch.setattr(_attention._Index, "lists", recorded)
-    monkeypatch.setattr(
-        _attention, "prefers_prefill", lambda q_len, *_, **__: q_len > 100 if expands is None else expands
-    )
+    made = _core.Core._lists
+    monkeypatch.setattr(_core.Core, "_lists", staticmethod(recorded))
+    monkeypatch.setattr(_core, "prefers_prefill", lambda q_len, *_, **__: q_len > 100 if expands is None else expands)
     for q_lens in STEPS:
         server.take(q_lens)
     with own.model.layers[0].self_attn.indexer.register_forward_hook(ours):
@@ -186,16 +183,41 @@ def test_the_second_halfs_partial_sums_add_up(name, index, tokens, fp8):
     assert error(out, right) < 6e-3
 
 
+@pytest.mark.parametrize("tokens", [1, 2, 4, 6])
+@pytest.mark.parametrize(("count", "top_k", "groups"), [(8, 2, 4), (40, 8, 1), (384, 8, 8), (386, 2, 1)])
+def test_the_experts_block_is_its_ops_one_after_another(count, top_k, groups, tokens):
+    routed = ridgeline.ExpertWeights("bf16", normal(count // 2, 256, 256) / 16, normal(count // 2, 256, 128) / 8)
+    shared = ridgeline.ExpertWeights("bf16", normal(256, 256) / 16, normal(256, 128) / 8)
+    norm, router = Norm(normal(256), 1e-6), normal(count, 256) / 16
+    choice = {"top_k": top_k, "groups": groups, "top_groups": min(groups, 2), "bias": normal(count).float() / 8}
+    own = {"shared": shared, "expert_map": ints([-1 if each % 2 else each // 2 for each in range(count)])}
+    hidden, residual, x = (normal(tokens, 256) for _ in range(3))
+    padding = torch.arange(tokens, device=DEVICE) == 1
+    block = ExpertsBlock(norm=norm, router=router, routed=routed, scale=2.5, **choice, **own)
+    out, total = block(hidden, residual, padding)
+
+    Projection(router).after(norm, hidden, residual, normalised=x)
+    ids, weights = ridgeline.route(x, router, scoring="sigmoid", renormalise=True, scale=2.5, **choice)
+    ids[padding] = -1
+    assert torch.equal(total, hidden + residual)
+    assert error(out.double(), ridgeline.experts(x, ids, weights, routed, **own).double()) < 1e-3
+
+
 def test_refusals():
     server = Server(model("V3.2", heads=2), [5])
     (block,), ((cache, index_cache, _),), step = server.blocks, server.caches, Step.of(server.table, PAGE, [5], [5])
     prompts = replace(step, decodes=None, prompts=Prompts(server.table, 32, [5], [5]))
+    experts = server.model.experts()
     for message, call in {
         "heads is 3": lambda: replace(block, heads=3),
         "qkv_a has 192 rows": lambda: replace(block, qkv_a=block.indexer.key_and_weights),
         "hidden has 4 tokens": lambda: block(normal(4, HIDDEN), None, step, cache, index_cache),
         "index_cache must have the pages": lambda: block(normal(5, HIDDEN), None, step, cache),
         "cache has pages of 64": lambda: block(normal(5, HIDDEN), None, prompts, cache, index_cache),
+        "router has 4 rows, and there are 8": lambda: replace(experts, router=experts.router[:4], bias=None, groups=2)(
+            normal(1, HIDDEN), None
+        ),
+        "top_groups is missing": lambda: replace(experts, top_groups=None),
         "5 new tokens of 65": lambda: Step.of(server.table, PAGE, [5], [65]),
         "one entry for each": lambda: Step.of(server.table, PAGE, [5, 5], [5, 5]),
     }.items():

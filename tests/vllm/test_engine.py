@@ -1,8 +1,8 @@
 """Whole engines on small random models, against transformers in fp32. vLLM's default engine sets the bound."""
 
 import random
-from itertools import count
-from statistics import fmean
+from itertools import count, cycle
+from statistics import fmean, median
 
 import pytest
 import torch
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.gpu
 # Fewer requests than a graph has rows. Prompts lie on both sides of the absorbed limit, of a chunk and of index_topk.
 PROMPT_LENGTHS = [2, 3, 17, 100, 300, 900, 3800]
 NEW_TOKENS = 48
+OTHERS = 20
 ENGINE = {
     "max_model_len": 4096,
     "max_num_seqs": 8,
@@ -31,8 +32,9 @@ MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 2}}
 NGRAMS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}}
 TWO_RANKS = {"tensor_parallel_size": 2}
 SHARDED = TWO_RANKS | {"decode_context_parallel_size": 2}
-# The two engines generate different tokens, so their mean errors differ by chance too.
-MARGIN = 1.3
+# The two engines generate different tokens, so their errors differ by chance too.
+MARGIN = 1.15
+MARGIN_OF_ONE_PROMPT = 1.6
 
 
 def case(name, model, ours, both=None, fp8=False, gpus=1):
@@ -72,9 +74,9 @@ def serve(llm):
 
     engine.step = preempting
     prompts = random_prompts(1)
-    first = generate(llm, prompts, NEW_TOKENS)
+    first = generate(llm, prompts, NEW_TOKENS, OTHERS)
     longer = [prompt + tokens[:20] + [5] for prompt, (tokens, _) in zip(prompts, first, strict=True)]
-    results = first + generate(llm, longer, NEW_TOKENS)
+    results = first + generate(llm, longer, NEW_TOKENS, OTHERS)
     return [(prompt, *result) for prompt, result in zip(prompts + longer, results, strict=True)]
 
 
@@ -100,15 +102,23 @@ def serve_losing_a_token(llm):
         attend(block, projected, replace(step, slots=step.slots.where(step.positions != 0, -1)), *caches)
 
     attend, AttentionBlock.attend = AttentionBlock.attend, losing
-    return [(prompt, *generate(llm, [prompt], NEW_TOKENS)[0]) for prompt in random_prompts(2)]
+    return [(prompt, *generate(llm, [prompt], NEW_TOKENS, OTHERS)[0]) for prompt in random_prompts(2)]
 
 
-def mean_error(checkpoint, results):
-    errors = []
-    for prompt, tokens, logprobs in results:
-        rights = checkpoint.logprobs(prompt + tokens[:-1])[-len(tokens) :]
-        errors += (rights[torch.arange(len(tokens)), tokens] - torch.tensor(logprobs)).abs().tolist()
-    return fmean(errors)
+def typical_errors(checkpoint, results):
+    """For each length of prompt, the median over its tokens. A few take other experts, and would rule a mean."""
+    errors = [[] for _ in PROMPT_LENGTHS]
+    for own, (prompt, tokens, logprobs) in zip(cycle(errors), results):
+        rights = checkpoint.logprobs(prompt + tokens[:-1])[-len(tokens) :].tolist()
+        for right, options in zip(rights, logprobs, strict=True):
+            own.append(fmean(abs(logprob - right[token]) for token, logprob in options.items()))
+    return torch.tensor([median(own) for own in errors])
+
+
+def is_as_close(errors, default_errors):
+    print("errors:", errors, "by default:", default_errors)
+    ratios = errors / default_errors
+    return ratios.log().mean().exp() < MARGIN and ratios.max() < MARGIN_OF_ONE_PROMPT
 
 
 @pytest.fixture(autouse=True)
@@ -123,17 +133,16 @@ def test_it_errs_no_more_than_the_default(tmp_path, model, fp8, ours, both):
         Engine(checkpoint.path, **ENGINE, **both, **ours) as engine,
         Engine(checkpoint.path, **ENGINE, **both, enforce_eager=True) as default,
     ):
-        error, default_error = (mean_error(checkpoint, each.submit(serve).result()) for each in (engine, default))
-        print(f"mean errors: {error:.4f}, and {default_error:.4f} by default")
-        assert error < MARGIN * default_error
+        served = [each.submit(serve) for each in (engine, default)]
+        errors, default_errors = (typical_errors(checkpoint, each.result()) for each in served)
+        assert is_as_close(errors, default_errors)
         assert ours.get("attention_backend", "RIDGELINE_LAYERS") in engine.submit(backend_names).result()
         if "worker_cls" in ours:
             line = engine.submit(parts).result()
             assert line.startswith("Ridgeline runs attention in 3 layers, the MLP in 1 layer, experts in 2 layers.")
         if ours == WORKER and not fp8:
-            lost = mean_error(checkpoint, engine.submit(serve_losing_a_token).result())
-            print(f"without a token: {lost:.4f}")
-            assert lost > MARGIN * default_error
+            lost = typical_errors(checkpoint, engine.submit(serve_losing_a_token).result())
+            assert not is_as_close(lost, default_errors)
 
 
 def test_a_request_is_the_same_in_any_batch(tmp_path, monkeypatch):

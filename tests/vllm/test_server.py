@@ -41,8 +41,8 @@ def server(request, tmp_path):
         port = free.getsockname()[1]
     flags = (
         f"--host 127.0.0.1 --port {port} --worker-cls ridgeline.vllm.Worker --worker-extension-cls test_server.Memory "
-        "--max-num-seqs 32 --max-num-batched-tokens 2048 --gpu-memory-utilization 0.02 --kv-cache-memory-bytes 60000000 "
-        "--disable-uvicorn-access-log"
+        "--max-num-seqs 32 --max-num-batched-tokens 2048 --gpu-memory-utilization 0.02 "
+        "--kv-cache-memory-bytes 60000000 --disable-uvicorn-access-log"
     )
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", path, *flags.split()]
     with subprocess.Popen(command, env=os.environ | {"VLLM_SERVER_DEV_MODE": "1"}, start_new_session=True) as process:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
-from .._experts import ExpertWeights, experts, route
-from ._parts import Norm, Projection
+from .._errors import InputError
+from .._experts import ExpertWeights, weight_operands
+from ._parts import Norm, Projection, mixture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,21 +33,23 @@ class ExpertsBlock:
     shared: ExpertWeights | None = None
     expert_map: Tensor | None = None
 
-    def __call__(self, hidden: Tensor, residual: Tensor | None) -> tuple[Tensor, Tensor]:
-        """This rank's partial sum for `hidden + residual`, each `[tokens, width]`, and that new residual."""
-        x, residual = self.norm(hidden, residual)
-        ids, weights = route(
-            x,
-            self.router,
-            top_k=self.top_k,
-            scoring=self.scoring,
-            renormalise=self.renormalise,
-            scale=self.scale,
-            bias=self.bias,
-            groups=self.groups,
-            top_groups=self.top_groups,
-        )
-        return experts(x, ids, weights, self.routed, shared=self.shared, expert_map=self.expert_map), residual
+    def __post_init__(self) -> None:
+        if self.top_groups is None and self.groups != 1:
+            raise InputError(f"groups is {self.groups}, and top_groups is missing. Pass the model's topk_group.")
+
+    def __call__(self, hidden: Tensor, residual: Tensor | None, padding: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """This rank's partial sum for `hidden + residual`, each `[tokens, width]`, and that new residual.
+
+        A token whose bool in `padding` is true takes no routed expert, so no weights are read for it.
+        """
+        tensors, scalars = weight_operands(self.routed, self.shared)
+        total, _, out = mixture(
+            hidden, residual, self.norm.weight, self.router, self.bias,
+            None if padding is None else padding.view(torch.uint8), None if residual is None else True, None,
+            *tensors, self.expert_map, None, *scalars, self.norm.epsilon, self.top_k, self.scoring,
+            self.groups, 1 if self.top_groups is None else self.top_groups, self.renormalise, self.scale,
+        )  # fmt: skip
+        return out, hidden if residual is None else total
 
 
 @dataclass(frozen=True, kw_only=True)

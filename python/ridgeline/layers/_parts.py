@@ -1,5 +1,6 @@
-"""Norms and projections, and the ops that only layers call."""
+"""What blocks are made of, and the ops that only layers call."""
 
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -7,29 +8,33 @@ from torch import Tensor
 
 from .. import _ops
 from .._gemm import RmsNorm, gemm
-from .._mla import new_statistic
 
 LATENT = 512
 ROPE = 64
+INDEX_WIDTH = 128
 
 
 def _new_heads(like: Tensor, width: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     return like.new_empty((*like.shape[:-1], width), dtype=dtype)
 
 
-def _like_x(given: dict[str, Any]) -> Tensor:
-    return _new_heads(given["x"], given["x"].shape[-1])
+def _like_hidden(given: dict[str, Any]) -> Tensor:
+    return _new_heads(given["hidden"], given["hidden"].shape[-1])
 
 
-_rms_norm = _ops.load("rms_norm", out=_like_x, residual_out=_like_x)
-prepare = _ops.load("mla_prepare", absorbed=lambda given: _new_heads(given["q"], LATENT))
-project_values = _ops.load("mla_project_values", out=lambda given: _new_heads(given["latent"], given["v_width"]))
-index_prepare = _ops.load(
-    "index_prepare",
-    q_out=lambda given: _new_heads(given["q"], given["q"].shape[-1], torch.uint8),
-    weights=new_statistic,
-    lengths=lambda given: given["q"].new_empty(given["q"].shape[:1], dtype=torch.int32),
+def _new_routing(given: dict[str, Any]) -> Tensor:
+    return _new_heads(given["hidden"], len(given["router"]) + 2 * given["top_k"], torch.float32)
+
+
+mixture = _ops.load("mixture", residual_out=_like_hidden, routing=_new_routing, out=_like_hidden)
+prepare = _ops.load(
+    "mla_prepare",
+    absorbed=lambda given: _new_heads(given["q"], LATENT),
+    index_q_out=lambda given: _new_heads(given["index_q"], INDEX_WIDTH, torch.uint8),
+    index_weights=lambda given: given["index_q"].new_empty(given["index_q"].shape[:2], dtype=torch.float32),
+    index_lengths=lambda given: given["q"].new_empty(given["q"].shape[:1], dtype=torch.int32),
 )
+project_values = _ops.load("mla_project_values", out=lambda given: _new_heads(given["latent"], given["v_width"]))
 
 
 class Norm(NamedTuple):
@@ -37,11 +42,6 @@ class Norm(NamedTuple):
 
     weight: Tensor
     epsilon: float
-
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The norm of `x + residual`, and that sum."""
-        out, total = _rms_norm(x, self.weight, residual, None, None if residual is None else True, self.epsilon)
-        return out, x if residual is None else total
 
 
 class Projection(NamedTuple):
@@ -52,14 +52,51 @@ class Projection(NamedTuple):
 
     def __call__(self, x: Tensor) -> Tensor:
         """`x @ weight.T`."""
-        return gemm(x, self.weight, b_scales=self.scales)
+        return gemm(x, self.weight, b_scales=self.scales, constant_weights=True)
 
     def after(
-        self, norm: Norm, x: Tensor, residual: Tensor | None = None, activation: Literal["swiglu"] | None = None
+        self,
+        norm: Norm,
+        x: Tensor,
+        residual: Tensor | None = None,
+        activation: Literal["swiglu"] | None = None,
+        normalised: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The product with the norm of `x + residual`, and that sum."""
+        """The product with the norm of `x + residual`, and that sum. `normalised` takes that norm."""
         total = None if residual is None else x.new_empty(x.shape)
-        fused = RmsNorm(norm.weight, norm.epsilon, residual, total)
-        return gemm(
-            x, self.weight, b_scales=self.scales, norm=fused, activation=activation
-        ), x if total is None else total
+        fused = RmsNorm(norm.weight, norm.epsilon, residual, total, normalised)
+        out = gemm(x, self.weight, b_scales=self.scales, norm=fused, activation=activation, constant_weights=True)
+        return out, x if total is None else total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexer:
+    """What picks each token's keys in a sparse model. Every rank has all of it.
+
+    Its `wq_b` is part of the block's `q_b`.
+
+    Attributes:
+        key_and_weights: The rows of `wk`, and then those of `weights_proj`.
+        norm_weight: Of the key's LayerNorm, in fp32, like `norm_bias`.
+        interleaved: Whether its rope turns neighbouring columns, as in GLM-5, or columns 32 apart, as in DeepSeek V3.2.
+    """
+
+    key_and_weights: Projection
+    norm_weight: Tensor
+    norm_bias: Tensor
+    interleaved: bool
+    topk: int = 2048
+    epsilon: float = 1e-6
+
+    @property
+    def heads(self) -> int:
+        return len(self.key_and_weights.weight) - INDEX_WIDTH
+
+
+class Projected(NamedTuple):
+    """A step's tokens between the parts of an `AttentionBlock`. Each tensor has a row for each token."""
+
+    q: Tensor
+    kv: Tensor
+    index_key: Tensor | None
+    out: Tensor

@@ -45,11 +45,28 @@ def _projection(linear: Foreign) -> Projection:
     return Projection(linear.weight.detach(), linear.weight_scale_inv.detach())
 
 
+def _joined(*linears: Foreign) -> Projection:
+    """Moves their weights into one matrix, of which theirs become views."""
+    parts = [_projection(each) for each in linears]
+    _require(len({each.weight.dtype for each in parts}) == 1, "an indexer's wq_b in another format than q_b_proj")
+    _require(not hasattr(linears[0].weight, "_ckpt"), "weights that vLLM reloads at their first addresses")
+    has_scales = parts[0].scales is not None
+    _require(not has_scales or len(parts[0].weight) % _FP8_BLOCK[0] == 0, "a q_b_proj that ends within a block")
+
+    def join(name: str) -> torch.Tensor:
+        tensors = [getattr(each, name) for each in linears]
+        whole = torch.cat([each.detach().view(torch.uint8) for each in tensors]).view(tensors[0].dtype)
+        for tensor, rows in zip(tensors, whole.split([len(each) for each in tensors]), strict=True):
+            tensor.data = rows
+        return whole
+
+    return Projection(join("weight"), join("weight_scale_inv") if has_scales else None)
+
+
 def _indexer(own: Foreign, config: Foreign) -> Indexer:
     indexer = own.indexer
     _require(indexer.k_cache.head_dim == _INDEX_BYTES, "an indexer's cache that is not fp8")
     return Indexer(
-        q_b=_projection(indexer.wq_b),
         key_and_weights=_projection(indexer.wk_weights_proj),
         norm_weight=indexer.k_norm.weight.detach(),
         norm_bias=indexer.k_norm.bias.detach(),
@@ -74,7 +91,7 @@ def attention(layer: Foreign, core: Foreign, config: Foreign) -> AttentionBlock:
         norm=_norm(layer.input_layernorm),
         qkv_a=_projection(own.fused_qkv_a_proj),
         q_norm=_norm(own.q_a_layernorm),
-        q_b=_projection(own.q_b_proj),
+        q_b=_joined(own.q_b_proj, own.indexer.wq_b) if core.use_sparse else _projection(own.q_b_proj),
         kv_norm=_norm(own.kv_a_layernorm),
         kv_b=_projection(own.kv_b_proj),
         o=_projection(own.o_proj),

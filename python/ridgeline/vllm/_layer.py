@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.compilation.breakable_cudagraph import eager_break_during_capture
 from vllm.distributed import tensor_model_parallel_all_reduce
 from vllm.forward_context import get_forward_context
@@ -13,7 +14,7 @@ from vllm.model_executor.layers.attention.attention import get_attention_context
 from vllm.model_executor.layers.attention.kv_transfer_utils import maybe_transfer_kv_layer
 
 from .._errors import InputError
-from ..layers import AttentionBlock, Projected, Step
+from ..layers import AttentionBlock, ExpertsBlock, Projected, Step
 from ..layers._parts import LATENT, ROPE
 from ._blocks import Foreign
 
@@ -70,7 +71,11 @@ class Layer:
         if self.feed_forward is None:
             hidden, total = self.theirs.post_attention_layernorm(hidden, residual)
             return self.theirs.mlp(hidden), total
-        hidden, residual = self.feed_forward(hidden, residual)
+        if isinstance(self.feed_forward, ExpertsBlock):
+            padding = get_forward_context().is_padding if envs.VLLM_MOE_SKIP_PADDING else None
+            hidden, residual = self.feed_forward(hidden, residual, None if padding is None else padding[: len(hidden)])
+        else:
+            hidden, residual = self.feed_forward(hidden, residual)
         return hidden if self.defers_sums else tensor_model_parallel_all_reduce(hidden), residual
 
     def _first_half(

@@ -119,6 +119,14 @@ void ExpertsOp::operands(Call& c, runtime::Operands& v) {
   v.in("x", c.x.data, bf16, {tokens(c.x.stride), {"hidden", c.hidden}}, kVectors | kForward);
   v.in("ids", c.ids.data, {c.ids_dtype, {int32, int64}}, {tokens(c.ids.stride), {"top_k", c.top_k}});
   v.in("weights", c.weights.data, fp32, {tokens(c.weights.stride), {"top_k", c.top_k}});
+  list_experts(c, v);
+  v.scalar("clamp", c.clamp);
+  v.scalar("quantise", c.quantise);
+  v.scalar("batch_invariant", c.batch_invariant);
+}
+
+void list_experts(Experts& c, runtime::Operands& v) {
+  using enum DataType;
   // The tensors' shapes follow from these sizes, so a wrong size is the error to give.
   if (v.is_binding()) {
     check_weights(c.routed, kRouted, c, v.refuse);
@@ -137,12 +145,10 @@ void ExpertsOp::operands(Call& c, runtime::Operands& v) {
       },
       c.hidden, kOptional, v);
   v.in("expert_map", c.expert_map, int32, {{"all_experts", c.all_experts}}, kOptional);
-  v.out("out", c.out.data, bf16, {tokens(c.out.stride), {"hidden", c.hidden}}, kVectors);
+  v.out("out", c.out.data, bf16, {{"tokens", c.tokens, &c.out.stride, Form::flattened}, {"hidden", c.hidden}},
+        kVectors);
   list_scalars(c.routed, kRouted, v);
   list_scalars(c.shared, kShared, v);
-  v.scalar("clamp", c.clamp);
-  v.scalar("quantise", c.quantise);
-  v.scalar("batch_invariant", c.batch_invariant);
 }
 
 void ExpertsOp::check(const Call& c, const Refuser& refuse) {

@@ -52,6 +52,9 @@ struct ExpertsOp {
 
 moe::Routing routing_of(const Experts& call);
 
+/// The operands that follow the tokens and their routing.
+void list_experts(Experts& c, runtime::Operands& v);
+
 /// Enough for any tiling.
 std::size_t workspace_bytes(const Experts& call);
 

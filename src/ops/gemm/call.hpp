@@ -69,7 +69,7 @@ struct Call : Gemm {
   /// Whether it needs more operands than the operator `gemm` has.
   [[nodiscard]] bool is_extended() const {
     return has_fp8_weights() || a_scales.data != nullptr || quantise || has_norm() || norm.residual.data != nullptr ||
-           norm.residual_out.data != nullptr || batch || fp32_out;
+           norm.residual_out.data != nullptr || norm.out.data != nullptr || batch || fp32_out || constant_weights;
   }
   /// Whether a pass quantises the activations.
   [[nodiscard]] bool quantises() const {
@@ -85,7 +85,7 @@ struct Call : Gemm {
   [[nodiscard]] Rows out_rows() const;
   /// Empty without one.
   [[nodiscard]] Rows residual_rows() const;
-  /// The norm's `residual` or `residual_out`. Empty without it.
+  /// The norm's `residual`, `residual_out` or `out`. Empty without it.
   template <class Element>
   [[nodiscard]] Rows norm_rows(Matrix<Element> matrix) const {
     return {matrix.data, matrix.data != nullptr ? m : 0, k, matrix.stride, 2};

@@ -33,6 +33,7 @@ void check_norm(const Call& c, const Refuser& refuse) {
   if (!c.has_norm()) {
     if (c.norm.residual.data != nullptr || c.norm.residual_out.data != nullptr)
       refuse("the norm has a residual, and no weight.");
+    if (c.norm.out.data != nullptr) refuse("the norm has an out, and no weight.");
     return;
   }
   if (c.a_scales.data != nullptr) refuse("a norm needs 16-bit activations, and a_scales say that a is quantised.");
@@ -41,6 +42,7 @@ void check_norm(const Call& c, const Refuser& refuse) {
     refuse("the norm's epsilon is {}; it must be above 0. Pass the model's rms_norm_eps.", c.norm.epsilon);
   }
   if (c.n == 0 && c.norm.residual_out.data != nullptr) refuse("n is 0, so residual_out would not be written.");
+  if (c.n == 0 && c.norm.out.data != nullptr) refuse("n is 0, so the norm's out would not be written.");
 }
 
 void check_batch(const Call& c, const Refuser& refuse) {
@@ -99,10 +101,12 @@ void ExtendedGemmOp::operands(Call& c, runtime::Operands& v) {
        kOfNorm);
   v.out({"residual_out", "norm.residual_out"}, c.norm.residual_out.data, c.dtype,
         {rows(c.norm.residual_out.stride), {"k", c.k}}, kOfNorm);
+  v.out({"norm_out", "norm.out"}, c.norm.out.data, c.dtype, {rows(c.norm.out.stride), {"k", c.k}}, kOfNorm);
   v.scalar("epsilon", c.norm.epsilon);
   v.scalar("quantise", c.quantise);
   v.choice("dtype", c.dtype, kTypeNames);
   if (bool batched = false; v.scalar("batched", batched) && batched) c.batch.emplace();
+  v.scalar("constant_weights", c.constant_weights);
 }
 
 void ExtendedGemmOp::check(const Call& c, const Refuser& refuse) {
@@ -123,6 +127,14 @@ void ExtendedGemmOp::check_tensors(const Call& c, const Refuser& refuse) {
                                    {"the norm's residual without being it", c.norm_rows(c.norm.residual)}}) {
     if (rows.data != sum.data || rows.stride_bytes() != sum.stride_bytes())
       check_apart("residual_out", sum, name, rows, refuse);
+  }
+  if (c.norm.out.data == nullptr) return;
+  for (const auto& [name, rows] : {std::pair{"a", c.a_rows()},
+                                   {"out", c.out_rows()},
+                                   {"residual", c.residual_rows()},
+                                   {"the norm's residual", c.norm_rows(c.norm.residual)},
+                                   {"residual_out", sum}}) {
+    check_apart("the norm's out", c.norm_rows(c.norm.out), name, rows, refuse);
   }
 }
 

@@ -127,7 +127,9 @@ device::GemvOperands gemv_operands(const Call& call, const Staging& staging, con
           .b_stride = staging.b.stride_bytes(),
           .b_batch_stride = batch.b_stride * staging.b.element_bytes,
           .chunks = call.k / chunk_values(tiling.kernel.weights),
-          .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{}};
+          .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{},
+          // A copy that a pass makes is not constant.
+          .constant_weights = call.constant_weights && staging.b.data == call.b.data};
 }
 
 device::BlockScales block_scales(const Scales& scales) {

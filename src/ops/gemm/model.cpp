@@ -102,8 +102,8 @@ std::optional<GemmTiling> default_gemv(const GemmClass& problem, const arch::Car
   const std::int64_t row_bytes = std::int64_t{problem.k_blocks} * device::kBlockK * weight_bits(problem.weights) / 8;
   const std::int64_t rows = std::int64_t{problem.n} * problem.products;
   if (rows * row_bytes > kMostBytesOfAnSm * card.sm_count * (problem.gemv_has_norm ? 2 : 1)) return std::nullopt;
-  // A long row's activations are worth sharing, if that leaves each SM a few blocks.
-  const int features = row_bytes >= kLongRowBytes && rows >= std::int64_t{16} * card.sm_count ? 8 : 4;
+  // Activations are worth sharing if that leaves each SM a few blocks of long rows, or many of short ones.
+  const int features = rows >= std::int64_t{row_bytes >= kLongRowBytes ? 16 : 64} * card.sm_count ? 8 : 4;
   for (const GemmTiling& tiling : all_gemvs(problem)) {
     if (tiling.kernel.block_n <= features) return tiling;
   }
@@ -222,6 +222,7 @@ std::vector<compile::Variant> shipped_variants() {
   }
   add({.fp32_out = true}, kFp32Shapes);
   add_gemvs({.fp32_out = true});
+  add_gemvs({.fp32_out = true, .gemv_has_norm = true});
   add_gemvs({});
   for (const bool bf16 : {true, false}) {
     add({.bf16 = bf16}, kPlainShapes);

@@ -21,9 +21,14 @@ const void* int4_words(const Call& call, std::int64_t start) {
 
 device::Norm norm_of(const Call& call) {
   const RmsNorm& norm = call.norm;
-  return {static_cast<const device::u16*>(norm.weight),        norm.epsilon,
-          static_cast<const device::u16*>(norm.residual.data), call.m > 1 ? norm.residual.stride : 0,
-          static_cast<device::u16*>(norm.residual_out.data),   call.m > 1 ? norm.residual_out.stride : 0};
+  return {static_cast<const device::u16*>(norm.weight),
+          norm.epsilon,
+          static_cast<const device::u16*>(norm.residual.data),
+          call.m > 1 ? norm.residual.stride : 0,
+          static_cast<device::u16*>(norm.residual_out.data),
+          call.m > 1 ? norm.residual_out.stride : 0,
+          static_cast<device::u16*>(norm.out.data),
+          call.m > 1 ? norm.out.stride : 0};
 }
 
 Staging::Staging(const Call& call, bool fuses_norm, void* workspace) : a_scales(call.a_scales), workspace_(workspace) {
@@ -74,6 +79,14 @@ Rows Staging::staged(Rows rows, std::int32_t width, bool always, const std::int3
 void Staging::add_prologue(const Call& call, bool normalises) {
   device::Prologue prologue = prologue_from(a);
   if (normalises) prologue.norm = norm_of(call);
+  if (prologue.norm.out != nullptr && !call.quantises()) {
+    a = call.norm_rows(call.norm.out);
+    prologue.to = static_cast<char*>(call.norm.out.data);
+    prologue.to_stride = a.stride_bytes();
+    prologue.norm.out = nullptr;
+    passes.push_back(prologue_pass(prologue, call.dtype));
+    return;
+  }
   if (call.quantises()) {
     // Each block of K has its rows' scales side by side, as a stage has them.
     a.element_bytes = 1;

@@ -13,14 +13,15 @@ namespace ridgeline::ops::indexer {
 
 namespace kernels = ridgeline::indexer;
 
-inline void list_cache(runtime::Operands& v, IndexCache& cache, runtime::Access access) {
+inline void list_cache(runtime::Operands& v, IndexCache& cache, runtime::Access access, runtime::Name name = "cache",
+                       unsigned traits = 0) {
   using enum DataType;
   DataType type = uint8;
   const auto axes = std::to_array<runtime::Axis>({{"pages", cache.pages, &cache.page_stride},
                                                   {"page_size", cache.page_size},
                                                   {"heads", std::int64_t{1}, nullptr, runtime::Form::droppable},
                                                   {"bytes", std::int64_t{kernels::kTokenBytes}}});
-  v.tensor({"cache", access, cache.data, {type, {uint8, int8, e4m3}}, axes, runtime::kForward});
+  v.tensor({name, access, cache.data, {type, {uint8, int8, e4m3}}, axes, traits | runtime::kForward});
 }
 
 inline void check_heads(std::int32_t heads, const runtime::Refuser& refuse) {

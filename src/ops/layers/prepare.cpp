@@ -1,8 +1,9 @@
 // The op `mla_prepare`. In place, it rotates the rope parts of q and kv and normalises the latent. It writes kv to the
-// cache and, given the up-projection, absorbs q.
+// cache and, given the up-projection, absorbs q. It also does the like for an indexer.
 #include <fmt/format.h>
 
 #include "ops/layers/head_product.hpp"
+#include "ops/layers/index_operands.hpp"
 #include "ops/mla/append.hpp"
 #include "ops/mla/cache_operand.hpp"
 
@@ -21,6 +22,7 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
     IntegersOperand slots;
     UpOperand up;
     kernels::Heads absorbed{};
+    IndexOperands index;
   };
   static constexpr std::string_view kName = "mla_prepare";
   static constexpr int kColumns = 64;
@@ -42,6 +44,7 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
     list_heads(v, "absorbed", write, c.absorbed, append.tokens, c.heads, std::int64_t{kernels::kLatent},
                runtime::kOptional);
     v.scalar("epsilon", c.epsilon);
+    c.index.list(v, append.tokens);
     cache.bind_layout(values);
   }
 
@@ -53,10 +56,12 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
     if ((c.up.weights != nullptr) != (c.absorbed.data != nullptr))
       refuse("kv_b and absorbed go together; give both or neither.");
     if (c.up.weights != nullptr) c.up.check(c.heads, c.nope, refuse);
+    if (!is_empty(c)) c.index.check(refuse);
   }
 
   static void check_tensors(const Call& c, const runtime::Refuser& refuse) {
     mla::check_cache_scale(c.append.cache, mla::kCacheScale, /*is_required=*/true, refuse);
+    if (c.index.exist()) indexer::check_alignment(c.index.cache, refuse);
   }
 
   static bool is_empty(const Call& c) { return c.append.tokens == 0; }
@@ -77,7 +82,8 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
                                         .kv_stride = append.kv.token_stride,
                                         .kv_norm = static_cast<const std::uint16_t*>(c.kv_norm),
                                         .epsilon = c.epsilon,
-                                        .append = mla::append_params(append)};
+                                        .append = mla::append_params(append),
+                                        .index = c.index.params()};
     gpu::launch(kernel, shape_for(c, params.absorb), stream, params);
   }
 
@@ -93,7 +99,8 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
   }
 
   static gpu::LaunchShape shape_for(const Call& c, const kernels::HeadProduct& product) {
-    return {.grid = {static_cast<std::uint32_t>(product.blocks() + sm90::ceil_div(product.tokens, sm90::kGroupWarps))},
+    return {.grid = {static_cast<std::uint32_t>(product.blocks() + sm90::ceil_div(product.tokens, sm90::kGroupWarps) +
+                                                c.index.blocks(product.tokens))},
             .block = {sm90::kGroupThreads},
             .shared_bytes = static_cast<std::size_t>(kernels::HeadProduct::shared_bytes(kColumns, class_of(c))),
             .dependent_launch = true};

@@ -1,0 +1,173 @@
+"""From a step's projected tokens to each head's output: the cache, the indexer, and attention in either form."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._indexer import index_topk
+from .._mla import mla_decode
+from .._prefill import mla_prefill, prefers_prefill
+from .._sparse import mla_sparse
+from ._cache import gather
+from ._parts import LATENT, ROPE, Indexer, Norm, Projection, prepare, project_values
+from ._step import CHUNK_TOKENS, Decodes, Prompts, Step
+
+_NO_INDEXER = (None,) * 8 + (0.0, False)
+
+
+class IndexInputs(NamedTuple):
+    indexer: Indexer
+    q: Tensor
+    key: Tensor
+    cache: Tensor
+
+
+class _Prepared(NamedTuple):
+    """Of some tokens, once they are cached. Only an indexer has the last three, which are inputs of `index_topk`."""
+
+    own: slice
+    absorbed: Tensor
+    index_q: Tensor
+    index_weights: Tensor
+    index_lengths: Tensor
+
+
+class Core(NamedTuple):
+    """Each method takes the tokens that are its `own`."""
+
+    kv_norm: Norm
+    kv_b: Projection
+    rope: Tensor
+    softmax_scale: float
+    step: Step
+    q: Tensor
+    kv: Tensor
+    out: Tensor
+    cache: Tensor
+    cache_scale: Tensor | None
+    selection: IndexInputs | None
+
+    def run(self) -> None:
+        decodes, prompts, index, first = self.step.decodes, self.step.prompts, self.selection, 0
+        if decodes is not None:
+            own = slice(0, first := decodes.tokens)
+            if index is None:
+                self._decode(own, decodes)
+            else:
+                self._sparse(own, index, decodes.block_table, decodes.q_starts)
+        if prompts is None or prompts._tokens == 0:
+            return
+        if index is None:
+            self._dense_prompts(slice(first, first + prompts._tokens), prompts)
+            return
+        topk, (_, heads, qk_width) = index.indexer.topk, self.q.shape
+        sizes = {"heads": heads, "topk": topk, "qk_width": qk_width, "v_width": self.out.shape[-1]}
+        lengths = zip(prompts.q_lens, prompts.contexts, strict=True)
+        forms = tuple(
+            context <= CHUNK_TOKENS and prefers_prefill(q_len, context, **sizes) for q_len, context in lengths
+        )
+        for expands, run in prompts._split(forms):
+            own = slice(first, first := first + run._tokens)
+            if not expands:
+                self._sparse(own, index, run._narrow_table, run._q_starts)
+            elif max(run.contexts) <= topk:
+                self._dense_prompts(own, run)
+            else:
+                self._masked_prompts(own, index, run)
+
+    def _prepare(self, own: slice, absorbs: bool) -> _Prepared:
+        step, index = self.step, self.selection
+        for_indexer: tuple[object, ...] = _NO_INDEXER
+        if index is not None:
+            indexer = index.indexer
+            for_indexer = (
+                index.cache, index.q[own], index.key[own], indexer.norm_weight, indexer.norm_bias, True, True, True,
+                indexer.epsilon, indexer.interleaved,
+            )  # fmt: skip
+        results = prepare(
+            self.cache, self.q[own], self.kv[own], self.kv_norm.weight, self.rope, step.positions[own], step.slots[own],
+            self.cache_scale, *(self.kv_b if absorbs else (None, None)), absorbs or None, self.kv_norm.epsilon,
+            *for_indexer,
+        )  # fmt: skip
+        return _Prepared(own, *results)
+
+    @staticmethod
+    def _lists(tokens: _Prepared, index: IndexInputs, table: Tensor, starts: Tensor | None, positions: bool) -> Tensor:
+        inputs = tokens.index_q, tokens.index_weights, index.cache, table, tokens.index_lengths
+        return index_topk(*inputs, topk=index.indexer.topk, cu_seqlens_q=starts, positions=positions)
+
+    def _project_values(self, own: slice, latent: Tensor) -> None:
+        project_values(latent, *self.kv_b, self.out[own], self.out.shape[-1])
+
+    def _decode(self, own: slice, decodes: Decodes) -> None:
+        q, q_rope = self._prepare(own, absorbs=True).absorbed, self.q[own, :, -ROPE:]
+        if decodes.q_starts is None:
+            q, q_rope = (each.unflatten(0, (len(decodes.lengths), -1)) for each in (q, q_rope))
+        # The kernel skips tokens of no request, and later kernels must not find NaN there.
+        zeros = None if decodes.q_starts is None else torch.zeros_like(q)
+        latent = mla_decode(
+            q,
+            self.cache,
+            decodes.block_table,
+            decodes.lengths,
+            softmax_scale=self.softmax_scale,
+            causal=True,
+            q_rope=q_rope,
+            q_starts=decodes.q_starts,
+            max_q_len=decodes.max_q_len,
+            cache_scale=self.cache_scale,
+            out=zeros,
+        )
+        self._project_values(own, latent.flatten(0, -3))
+
+    def _sparse(self, own: slice, index: IndexInputs, table: Tensor, starts: Tensor | None) -> None:
+        tokens, q_rope = self._prepare(own, absorbs=True), self.q[own, :, -ROPE:]
+        slots = self._lists(tokens, index, table, starts, False)
+        latent = mla_sparse(tokens.absorbed, self.cache, slots, q_rope=q_rope, softmax_scale=self.softmax_scale)
+        self._project_values(own, latent)
+
+    def _attend(
+        self,
+        own: slice,
+        prompts: Prompts,
+        keys: tuple[Tensor, Tensor],
+        k_starts: Tensor,
+        *,
+        indices: Tensor | None = None,
+        earlier_lse: Tensor | None = None,
+    ) -> Tensor:
+        """Expands the keys, attends to them, and returns the lse. With `earlier_lse`, they are earlier tokens."""
+        kv, v_width = self.kv_b(keys[0]).unflatten(1, (self.q.shape[1], -1)), self.out.shape[-1]
+        return mla_prefill(
+            self.q[own],
+            kv[..., :-v_width],
+            kv[..., -v_width:],
+            k_rope=keys[1],
+            softmax_scale=self.softmax_scale,
+            cu_seqlens_q=prompts._q_starts,
+            cu_seqlens_k=k_starts,
+            causal=earlier_lse is None,
+            indices=indices,
+            earlier_out=None if earlier_lse is None else self.out[own],
+            earlier_lse=earlier_lse,
+            out=self.out[own],
+            return_lse=True,
+        )[1]
+
+    def _new_keys(self, own: slice) -> tuple[Tensor, Tensor]:
+        return self.kv[own, :LATENT], self.kv[own, LATENT:]
+
+    def _dense_prompts(self, own: slice, prompts: Prompts) -> None:
+        self._prepare(own, absorbs=False)
+        lse = self._attend(own, prompts, self._new_keys(own), prompts._q_starts)
+        for slots, starts in prompts._earlier_chunks:
+            lse = self._attend(own, prompts, gather(self.cache, slots, self.cache_scale), starts, earlier_lse=lse)
+
+    def _masked_prompts(self, own: slice, index: IndexInputs, prompts: Prompts) -> None:
+        keys, starts = self._new_keys(own), prompts._q_starts
+        positions = self._lists(self._prepare(own, absorbs=False), index, prompts._narrow_table, starts, True)
+        if any(prompts._pasts):
+            slots, starts = prompts._all_keys
+            keys = gather(self.cache, slots, self.cache_scale)
+        self._attend(own, prompts, keys, starts, indices=positions)
