@@ -175,10 +175,12 @@ class Continuation(NamedTuple):
 
 
 def generate(llm: Llm, prompts: list[list[int]], tokens: int, others: int = 0) -> list[Continuation]:
-    """Takes the likeliest token each time."""
+    """Takes likely tokens, the same ones each time. The likeliest alone would soon go round in a circle."""
     from vllm import SamplingParams
 
-    sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, logprobs=others, detokenize=False)
+    sampling = SamplingParams(
+        temperature=0.3, seed=0, max_tokens=tokens, ignore_eos=True, logprobs=others, detokenize=False
+    )
     results = llm.generate([{"prompt_token_ids": each} for each in prompts], sampling, use_tqdm=False)
     outputs = (result.outputs[0] for result in results)
     return [Continuation(list(each.token_ids), _plain(each.logprobs)) for each in outputs]

@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "ridgeline/error.hpp"
+#include "targets/layer.hpp"
 
 namespace ridgeline::cli {
 namespace {
@@ -110,10 +111,12 @@ std::string help_of(const CLI::App& app, std::span<const std::string> words, con
   const std::vector<CLI::App*> commands = app.get_subcommands();
   if (!commands.empty() && commands.front()->get_option_no_throw("TARGET") != nullptr) {
     const auto is_named = [&](const auto& target) { return std::ranges::count(words, target.name) > 0; };
-    const bool lists_all = std::ranges::none_of(targets, is_named);
+    const bool is_layer = std::ranges::count(words, targets::kLayerTarget) > 0;
+    const bool lists_all = !is_layer && std::ranges::none_of(targets, is_named);
     for (const auto& target : targets) {
       if (lists_all || is_named(target)) text += flag_help(target.name, target.flags);
     }
+    if (lists_all || is_layer) text += flag_help(targets::kLayerTarget, targets::kLayerFlags);
     if (lists_all) text += flag_help("A spec or a .py file", kSpecFlags);
   }
   return text + "Exit status: 0 done; 1 a wrong result or no valid tiling; 2 bad input; 3 skipped for lack of a GPU.\n";
@@ -146,6 +149,7 @@ Arguments parse_arguments(std::span<const std::string> words, std::span<const ta
       for (const targets::Target& target : targets) {
         add_flags(*command, target.flags, "", arguments.problem);
       }
+      add_flags(*command, targets::kLayerFlags, "", arguments.problem);
       add_flags(*command, kSpecFlags, "", arguments.problem);
     }
   }
@@ -173,7 +177,7 @@ std::string target_names(std::span<const targets::Target> targets) {
   for (const targets::Target& target : targets) {
     names.append(names.empty() ? "" : ", ").append(target.name);
   }
-  return names + ", a .toml spec, a T1 .json or a .py file";
+  return names + ", layer, a .toml spec, a T1 .json or a .py file";
 }
 
 }  // namespace ridgeline::cli

@@ -115,11 +115,14 @@ tune::SearchOptions search_options(const targets::FlagValues& flags) {
   return options;
 }
 
-int plan_command(const Arguments& arguments, const plan::Op& op) {
+arch::Card card_to_plan_for(const Arguments& arguments, const plan::Op& op) {
   const auto device = arguments.options.find("--device");
-  const arch::Card card =
-      device == arguments.options.end() ? workbench::choose_device(op).card : arch::find_card(device->second);
-  const auto result = workbench::plan_op(op, card, {.compile_all = arguments.options.contains("--all")}, log);
+  return device == arguments.options.end() ? workbench::choose_device(op).card : arch::find_card(device->second);
+}
+
+int plan_command(const Arguments& arguments, const plan::Op& op) {
+  const auto result = workbench::plan_op(op, card_to_plan_for(arguments, op),
+                                         {.compile_all = arguments.options.contains("--all")}, log);
   return finish(arguments, result, result.status);
 }
 
@@ -136,6 +139,24 @@ int run_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op
   options.times_reference = true;
   const auto result = workbench::run_op(op, options, log);
   return finish(arguments, outputs, result, result.status);
+}
+
+int layer_command(const Arguments& arguments) {
+  constexpr std::string_view kWayOut = "Use the target of one part, which `plan layer` lists.";
+  if (arguments.command == Command::check || arguments.command == Command::tune)
+    throw InputError(fmt::format("layer takes only plan, run and explain. {}", kWayOut));
+  for (const auto& [flag, value] : arguments.options) {
+    if (flag != "--json" && flag != "--device" && flag != "--no-check")
+      throw InputError(fmt::format("layer takes no {}. {}", flag, kWayOut));
+  }
+  if (!arguments.operands.empty()) throw InputError("explain takes one of TARGET, PROFILE and -- COMMAND. See --help.");
+  allow_problem_flags(arguments, targets::kLayerFlags);
+  const targets::Layer layer = targets::make_layer(arguments.problem);
+  const workbench::LayerResult result =
+      arguments.command == Command::plan
+          ? workbench::plan_layer(layer, card_to_plan_for(arguments, *layer.parts.front().op))
+          : workbench::run_layer(layer, run_options(arguments.options), arguments.command == Command::explain, log);
+  return finish(arguments, result, result.status);
 }
 
 /// Without a problem's flags, the target's own problem would take the emulator hours.
@@ -330,6 +351,8 @@ int dispatch(const Context& context) {
   const Arguments arguments = parse_arguments(context.words, context.targets);
   if (is_python_file(arguments.target) && arguments.command != Command::scaffold && !context.host.read_python)
     become_python(context.words);
+  if (arguments.target == targets::kLayerTarget && arguments.command != Command::scaffold)
+    return layer_command(arguments);
   Outputs outputs(arguments);
   switch (arguments.command) {
     case Command::plan:

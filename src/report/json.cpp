@@ -353,4 +353,20 @@ std::string new_spec_json(std::string_view path) { return dump({{"status", "ok"}
 
 std::string error_json(std::string_view reason) { return dump({{"status", "error"}, {"reason", reason}}); }
 
+std::string to_json(const workbench::LayerResult& result) {
+  Json object = status_json(result.status, result.reason);
+  object.update({{"op", targets::kLayerTarget},
+                 {"problem", result.description},
+                 {"device", result.card.name},
+                 {"floor_us", result.floor_us()},
+                 {"time_us", or_null(result.time_us())}});
+  for (const workbench::LayerPartResult& part : result.parts) {
+    Json own = {{"name", part.name}, {"target", part.problem}, {"time_us", or_null(part.time_us)}};
+    own["verdict"] = part.diagnosis ? Json(part.diagnosis->verdict) : Json();
+    own.update(subject_json(part.subject));
+    object["parts"].push_back(own);
+  }
+  return dump(object);
+}
+
 }  // namespace ridgeline::report

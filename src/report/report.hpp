@@ -6,6 +6,7 @@
 
 #include "workbench/check.hpp"
 #include "workbench/devices.hpp"
+#include "workbench/layer.hpp"
 #include "workbench/plan.hpp"
 #include "workbench/replay.hpp"
 #include "workbench/run.hpp"
@@ -19,6 +20,7 @@ std::string to_text(const workbench::RunResult& result);
 std::string to_text(const workbench::TuneResult& result);
 std::string to_text(const workbench::ReplayResult& result);
 std::string to_text(const workbench::DevicesResult& result);
+std::string to_text(const workbench::LayerResult& result);
 
 std::string to_json(const workbench::PlanResult& result);
 std::string to_json(const workbench::CheckResult& result);
@@ -26,6 +28,7 @@ std::string to_json(const workbench::RunResult& result);
 std::string to_json(const workbench::TuneResult& result);
 std::string to_json(const workbench::ReplayResult& result);
 std::string to_json(const workbench::DevicesResult& result);
+std::string to_json(const workbench::LayerResult& result);
 
 /// The first bytes of `to_header` and `to_t4`, by which an earlier output is recognised.
 inline constexpr std::string_view kHeaderStart = "// Tuned by Ridgeline";

@@ -319,4 +319,30 @@ std::string to_text(const workbench::DevicesResult& result) {
   return text + "\nCards for plan --device\n" + table(rows);
 }
 
+std::string to_text(const workbench::LayerResult& result) {
+  const std::optional<double> total_us = result.time_us();
+  std::string text = fmt::format("layer  {}        {}\n", one_line(result.description), result.card.full_name);
+  if (total_us) {
+    text += line("time", fmt::format("{} for the parts, each alone: {:.2f}x their floor", duration(*total_us),
+                                     *total_us / result.floor_us()));
+  }
+  text += line("floor", fmt::format("{}, by {}", duration(result.floor_us()), arch::to_string(result.card.source)));
+  if (!result.reason.empty()) text += line(result.status == Status::wrong ? "wrong" : "skipped", result.reason);
+
+  std::vector<Row> rows{{"part", "bytes", "floor", "share", "bound", "problem"}};
+  if (total_us) rows.front().insert(std::prev(rows.front().end()), {"time", "vs floor"});
+  std::string verdicts;
+  for (const workbench::LayerPartResult& part : result.parts) {
+    const arch::Roofline& roofline = part.subject.roofline;
+    Row& row = rows.emplace_back(Row{part.name, scaled(part.subject.work.bytes, "B"), duration(roofline.floor_us),
+                                     percent(roofline.floor_us / result.floor_us()),
+                                     std::string(arch::to_string(roofline.bound))});
+    if (total_us && part.time_us)
+      row.insert(row.end(), {duration(*part.time_us), fmt::format("{:.2f}x", *part.time_us / roofline.floor_us)});
+    row.push_back(part.problem);
+    if (part.diagnosis) verdicts += fmt::format("  {}: {}\n", part.name, part.diagnosis->verdict);
+  }
+  return text + "\n" + table(rows) + (verdicts.empty() ? "" : "\n" + verdicts);
+}
+
 }  // namespace ridgeline::report

@@ -12,7 +12,7 @@ import ridgeline.vllm
 @pytest.fixture(params=[None, types.SimpleNamespace(AttentionBackendEnum=object)], ids=["no registry", "a fixed one"])
 def old_vllm(request, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm.v1.attention.backends.registry", request.param)
-    monkeypatch.setattr(ridgeline.vllm, "version", lambda package: "0.11.0")
+    monkeypatch.setattr(ridgeline.vllm._releases, "version", lambda package: "0.11.0")
 
 
 def test_it_is_silent_unless_asked_for(old_vllm, monkeypatch):
@@ -25,5 +25,5 @@ def test_it_is_silent_unless_asked_for(old_vllm, monkeypatch):
 
 def test_it_names_the_version_to_install(old_vllm, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["vllm", "serve", "model", "--attention-backend=ridgeline_mla"])
-    with pytest.warns(UserWarning, match=r"vllm is 0\.11\.0; .* Install 'vllm==0\.35\.\*'"):
+    with pytest.warns(UserWarning, match=r"vllm is 0\.11\.0; .* Install 'vllm==0\.36\.\*'"):
         ridgeline.vllm.register()

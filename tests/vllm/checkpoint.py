@@ -3,8 +3,8 @@
 import re
 
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from device import DEVICE
 from tiny_model import save_config
@@ -39,10 +39,10 @@ class Checkpoint:
     def __init__(self, folder, config, fp8=False):
         torch.manual_seed(1)
         plain = folder / "plain"
+        # Some releases of vLLM change what transformers' Auto classes give.
+        kind = getattr(transformers, config["architectures"][0])
         with torch.device(DEVICE):
-            model = AutoModelForCausalLM.from_config(
-                AutoConfig.from_pretrained(save_config(plain, config)), dtype=torch.bfloat16
-            )
+            model = kind(kind.config_class.from_pretrained(save_config(plain, config))).bfloat16()
         for name, weight in model.state_dict().items():
             spread = 0.1 if weight.dim() == 1 else 1 if "embed" in name else weight.shape[-1] ** -0.5
             # Larger queries sharpen the attention, so that it makes a difference.
@@ -56,7 +56,7 @@ class Checkpoint:
         save_file({name: each.clone() for name, each in weights.items()}, plain / "model.safetensors")
         self.path = save_config(folder / "served", config | ({"quantization_config": FP8} if fp8 else {}))
         save_file(with_draft_layer(stored, config), folder / "served" / "model.safetensors")
-        self.model = AutoModelForCausalLM.from_pretrained(
+        self.model = kind.from_pretrained(
             plain, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
         ).to(DEVICE)
 

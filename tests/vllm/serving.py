@@ -78,7 +78,8 @@ def worker(config, folder, rank=0):
 def bind_cache(layer, name, config):
     """Gives `layer` the second of two caches whose blocks alternate, full of NaN."""
     backend = layer.get_attn_backend()
-    spec = backend.customize_spec(layer.get_kv_cache_config(config).spec)
+    is_old = not hasattr(layer, "get_kv_cache_config")
+    spec = backend.customize_spec(layer.get_kv_cache_spec(config) if is_old else layer.get_kv_cache_config(config).spec)
     width, page = math.ceil(MAX_LENGTH / spec.block_size), spec.page_size_bytes
     blocks = MAX_REQUESTS * width
     memory = torch.full((2 * blocks * page,), -1, dtype=torch.int8, device=DEVICE)

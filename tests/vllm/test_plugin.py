@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import runpy
 import subprocess
 import sys
 
@@ -17,6 +18,7 @@ from vllm.v1.attention import selector
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 import ridgeline.vllm
+from ridgeline.vllm import _releases
 from serving import engine_config, serve
 from tiny_model import DENSE, save_config
 
@@ -69,7 +71,9 @@ def test_a_spawned_engine_reads_its_configuration_and_loads_no_kernels(tmp_path)
         "print(name, *sorted(module for module in sys.modules if module.startswith('ridgeline')))"
     )
     printed = python(code, input=pickle.dumps(engine_config(tmp_path)))
-    assert printed.splitlines()[-1] == "RIDGELINE_MLA ridgeline ridgeline._errors ridgeline.vllm"
+    assert (
+        printed.splitlines()[-1] == "RIDGELINE_MLA ridgeline ridgeline._errors ridgeline.vllm ridgeline.vllm._releases"
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -119,6 +123,8 @@ def test_other_gpus_are_refused(tmp_path, monkeypatch, sparse):
 @pytest.mark.parametrize(("feature", "reason"), [("use_pcp", "PCP"), ("use_hisparse", "HiSparse")])
 def test_untested_features_are_refused(name, feature, reason):
     layer = selector.AttentionSelectorConfig(576, torch.bfloat16, "auto", None, True, use_sparse="SPARSE" in name)
+    if feature not in layer._fields:
+        pytest.skip("this release lacks it")
     backend, options = AttentionBackendEnum[name].get_class(), layer._asdict() | {feature: True}
     reasons = backend.validate_configuration(device_capability=DeviceCapability(9, 0), **options)
     assert reasons == [f"{reason} not supported"]
@@ -142,9 +148,33 @@ def test_a_width_that_only_adds_up_is_refused(tmp_path, sparse):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_another_version_is_refused_when_asked_for(tmp_path, monkeypatch, sparse):
+def test_an_older_release_is_refused_when_asked_for(tmp_path, monkeypatch, sparse):
     config = engine_config(tmp_path, sparse)
-    monkeypatch.setattr(ridgeline.vllm, "version", lambda package: "0.36.0")
+    monkeypatch.setattr(_releases, "version", lambda package: "0.33.1")
     monkeypatch.delitem(sys.modules, config.attention_config.backend.get_path(include_classname=False), raising=False)
-    with pytest.raises(ValueError, match=r"vllm is 0\.36\.0; .* Install 'vllm==0\.35\.\*'"):
+    with pytest.raises(ValueError, match=r"vllm is 0\.33\.1; .* Install 'vllm==0\.36\.\*'"):
         select(config, use_sparse=sparse)
+
+
+def imported_as_if_newer(module, monkeypatch):
+    monkeypatch.setattr(_releases, "version", lambda package: "0.37.0rc1")
+    return runpy.run_module(f"ridgeline.vllm.{module}")
+
+
+@pytest.mark.parametrize("module", ["_dense", "_sparse", "_steps", "_install", "deepseek_v4"])
+def test_a_newer_release_that_changes_nothing_is_served(module, monkeypatch):
+    assert imported_as_if_newer(module, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("module", "changed"),
+    [
+        ("_dense", "model_executor.layers.attention.mla_attention.MLACommonImpl.forward_mqa"),
+        ("_steps", "v1.attention.backend.AttentionMetadataBuilder.build"),
+        ("_install", "model_executor.models.deepseek_v2.DeepseekV2DecoderLayer.forward"),
+    ],
+)
+def test_a_newer_release_is_refused_for_what_it_changes(module, changed, monkeypatch):
+    monkeypatch.setattr(f"vllm.{changed}", python)
+    with pytest.raises(ImportError, match=r"vllm is 0\.37\.0rc1, which has changed"):
+        imported_as_if_newer(module, monkeypatch)

@@ -6,9 +6,9 @@ Every vLLM process imports this module, so it loads neither PyTorch nor the kern
 import sys
 import warnings
 from functools import partial
-from importlib.metadata import version
 
-_SUPPORTED_VERSION = "0.35."
+from . import _releases
+
 _BACKENDS = {
     "RIDGELINE_MLA": f"{__name__}._dense.DenseBackend",
     "RIDGELINE_MLA_SPARSE": f"{__name__}._sparse.SparseBackend",
@@ -33,7 +33,7 @@ def register() -> None:
     except (ImportError, AttributeError):
         # This vLLM takes no new names. It will call ours unknown, so tell a user who asked for one why.
         if any(name in argument.upper() for name in _BACKENDS for argument in sys.argv[1:]):
-            warnings.warn(_version_refusal(), stacklevel=1)
+            warnings.warn(_releases.refusal(), stacklevel=1)
         return
     for name, path in _BACKENDS.items():
         if name not in Backends.__members__:
@@ -50,15 +50,3 @@ def _unpickled(name: str) -> object:
 
     register()
     return Backends[name]
-
-
-def _version_refusal() -> str:
-    return (
-        f"vllm is {version('vllm')}; Ridgeline's backends follow the classes of {_SUPPORTED_VERSION}x. "
-        f"Install 'vllm=={_SUPPORTED_VERSION}*', or choose another attention backend."
-    )
-
-
-def _require_supported_version() -> None:
-    if not version("vllm").startswith(_SUPPORTED_VERSION):
-        raise ImportError(_version_refusal())

@@ -49,7 +49,7 @@ def _joined(*linears: Foreign) -> Projection:
     """Moves their weights into one matrix, of which theirs become views."""
     parts = [_projection(each) for each in linears]
     _require(len({each.weight.dtype for each in parts}) == 1, "an indexer's wq_b in another format than q_b_proj")
-    _require(not hasattr(linears[0].weight, "_ckpt"), "weights that vLLM reloads at their first addresses")
+    _require(not hasattr(linears[0].weight, "_ckpt"), "VLLM_RELOAD_MODE")
     has_scales = parts[0].scales is not None
     _require(not has_scales or len(parts[0].weight) % _FP8_BLOCK[0] == 0, "a q_b_proj that ends within a block")
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ..layers._step import MAX_DECODE_Q_LEN
-from . import _calls, _require_supported_version
+from . import _calls, _releases
 from ._limits import HOPPER, require_plain_layer
 
-_require_supported_version()
+_releases.require_recent()
 
 from vllm import envs
 from vllm.config import VllmConfig
@@ -166,3 +166,6 @@ class DenseBackend(MLACommonBackend):
         if kv_cache_dtype in ("bfloat16", "float16") and dtype is not getattr(torch, kv_cache_dtype):
             return f"the cache is {kv_cache_dtype} and the model {dtype}. Pass --kv-cache-dtype auto"
         return None
+
+
+_releases.require_same_members(DenseBuilder, DenseImpl, DenseBackend)

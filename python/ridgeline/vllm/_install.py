@@ -1,5 +1,6 @@
 """Which parts of a model Ridgeline takes, and putting them in place."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,13 +18,16 @@ from vllm.platforms import current_platform
 from .._errors import InputError
 from ..layers import AttentionBlock, Decodes, Prompts, Step
 from ..layers._parts import LATENT, ROPE
-from . import _blocks
+from . import _blocks, _releases
 from ._blocks import Foreign
 from ._layer import Half, Layer
 from ._steps import DenseSteps, IndexSteps, SparseSteps
 
 _Block = TypeVar("_Block")
 _LAYERS = (deepseek_v2.DeepseekV2DecoderLayer, deepseek_v32.DeepseekV32DecoderLayer)
+# `Layer` does what the `forward` of these does in each of the supported releases.
+_releases.require_same_code(_LAYERS[0].forward, (0xE19BF0D1, 0xB26B1D92))
+_releases.require_same_code(_LAYERS[1].forward, (0x2482EB11, 0x33F7BBEC))
 _MODEL_TYPES = ("deepseek_v2", "deepseek_v3", "deepseek_v32", "glm_moe_dsa", "kimi_k2")
 
 
@@ -53,7 +57,7 @@ def _attention_obstacle(config: VllmConfig) -> str | None:
     return _first(
         {
             "decode context parallelism": config.parallel_config.decode_context_parallel_size > 1,
-            "HiSparse": config.attention_config.hisparse_config,
+            "HiSparse": getattr(config.attention_config, "hisparse_config", None),
             "attention without MLA": not config.model_config.use_mla,
             "attention without a causal mask": config.attention_config.use_non_causal,
             "layers that share their top-k": compute_skip_topk_layers(config.model_config.hf_text_config),
@@ -82,9 +86,11 @@ def configure(config: VllmConfig) -> None:
         kernels.ir_op_priority = current_platform.get_default_ir_op_priority(config)
     if kernels.moe_backend == "auto" and config.model_config.quantization is None and not _experts_obstacle(config):
         kernels.moe_backend = "triton"
-    is_sparse = hasattr(config.model_config.hf_text_config, "index_topk")
-    if is_sparse and config.cache_config.cache_dtype in ("fp8", "fp8_e4m3") and not _attention_obstacle(config):
-        config.cache_config.cache_dtype = "fp8_ds_mla"
+    if hasattr(config.model_config.hf_text_config, "index_topk") and not _attention_obstacle(config):
+        # Two of the weights move, and vLLM's other way of reloading needs their first addresses.
+        os.environ.setdefault("VLLM_RELOAD_MODE", "layerwise")
+        if config.cache_config.cache_dtype in ("fp8", "fp8_e4m3"):
+            config.cache_config.cache_dtype = "fp8_ds_mla"
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -60,7 +60,12 @@ class Layer:
     feed_forward: Half | None
 
     def __call__(
-        self, positions: Tensor, hidden: Tensor, residual: Tensor | None, extra: Tensor | None = None
+        self,
+        positions: Tensor,
+        hidden: Tensor,
+        residual: Tensor | None,
+        extra: Tensor | None = None,
+        input_is_sequence_parallel: Literal[False] = False,
     ) -> tuple[Tensor, Tensor]:
         """`extra` is a dense model's scaling of q. A sparse one's is the first norm's result, which is made again."""
         if self.defers_sums and residual is not None:

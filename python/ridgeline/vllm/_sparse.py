@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..layers._step import MAX_DECODE_Q_LEN
-from . import _calls, _require_supported_version
+from . import _calls, _releases
 from ._limits import HOPPER, require_plain_layer
 
-_require_supported_version()
+_releases.require_recent()
 
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.attention.sparse_mla_attention import (
@@ -139,3 +139,6 @@ class SparseBackend(AttentionBackend):
         if kv_cache_dtype in ("fp8", "fp8_e4m3"):
             return "its 8-bit cache is DeepSeek's. Pass --kv-cache-dtype fp8_ds_mla"
         return None
+
+
+_releases.require_same_members(SparseBuilder, SparseImpl, SparseBackend, own=["metadata_cls"])

@@ -18,6 +18,7 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 
 from ..layers import Decodes, Prompts
 from ..layers._step import MAX_DECODE_Q_LEN
+from . import _releases
 from ._calls import uniform_q_len
 from ._dense import DenseBackend
 from ._sparse import SparseBackend
@@ -109,3 +110,6 @@ class IndexSteps(_Steps, DeepseekV32IndexerBackend):
     @staticmethod
     def get_builder_cls() -> type[_Builder]:
         return _TableBuilder
+
+
+_releases.require_same_members(_TableBuilder, _RequestsBuilder, DenseSteps, SparseSteps, IndexSteps)

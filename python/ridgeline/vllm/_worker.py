@@ -1,8 +1,8 @@
 """vLLM's GPU worker, which changes the model's layers once it has loaded them."""
 
-from . import _require_supported_version
+from . import _releases
 
-_require_supported_version()
+_releases.require_recent()
 
 from vllm.config import VllmConfig
 from vllm.logger import init_logger

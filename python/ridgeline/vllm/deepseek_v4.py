@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._errors import InputError
-from . import _calls, _require_supported_version
+from . import _calls, _releases
 from ._limits import require_hopper
 
-_require_supported_version()
+_releases.require_recent()
 
 from vllm.config import VllmConfig
 from vllm.models.deepseek_v4.common.ops import compute_global_topk_indices_and_lens
@@ -76,3 +76,6 @@ class DeepseekV4ForCausalLM(model.DeepseekV4ForCausalLM):
             )
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         replace_attention(self)
+
+
+_releases.require_same_members(_Attention, own=["_compressed_picks"])

@@ -26,16 +26,23 @@ constexpr int kMaxConfigDepth = 64;
 struct NamedModel {
   std::string_view name;
   Model model;
+  LayerShape layer{};
 };
+
+constexpr LayerShape kV3Layer{7168, 1536, 128, 128, 256, 8, 2048, 8, 4};
 
 /// The first is the default.
 constexpr std::array kModels = {
     NamedModel{"deepseek-v2-lite", {16, 512, 64}},
-    NamedModel{"deepseek-v3", {128, 512, 64}},
-    NamedModel{"deepseek-r1", {128, 512, 64}},
-    NamedModel{"deepseek-v3.2", {.heads = 128, .latent = 512, .rope = 64, .index_topk = 2048}},
-    NamedModel{"kimi-k2", {64, 512, 64}},
-    NamedModel{"glm-5", {.heads = 64, .latent = 512, .rope = 64, .index_topk = 2048}},
+    NamedModel{"deepseek-v3", {128, 512, 64}, kV3Layer},
+    NamedModel{"deepseek-r1", {128, 512, 64}, kV3Layer},
+    NamedModel{"deepseek-v3.2",
+               {.heads = 128, .latent = 512, .rope = 64, .index_topk = 2048},
+               {7168, 1536, 128, 128, 256, 8, 2048, 8, 4, 64}},
+    NamedModel{"kimi-k2", {64, 512, 64}, {7168, 1536, 128, 128, 384, 8, 2048}},
+    NamedModel{"glm-5",
+               {.heads = 64, .latent = 512, .rope = 64, .index_topk = 2048},
+               {6144, 2048, 192, 256, 256, 8, 2048, 1, 1, 32}},
     NamedModel{"glm-4.7-flash", {20, 512, 64}},
     NamedModel{"mistral-small-4", {32, 256, 64}},
     NamedModel{"minicpm3", {40, 256, 32}},
@@ -167,26 +174,70 @@ Model read_config(const std::string& path) {
   return model;
 }
 
-}  // namespace
+LayerShape read_layer_shape(const std::string& path) {
+  const json whole = parse_config(path);
+  const json& language = language_config(whole, path);
+  if (is_deepseek_v4(language)) return {};
+  const auto size = [&](const Setting& setting) { return dimension(language, setting, 1, kMaxWidth, path); };
+  const auto size_or = [&](const Setting& setting, int otherwise) {
+    return setting.key_in(language) != nullptr ? dimension(language, setting, 0, kMaxWidth, path) : otherwise;
+  };
+  const int shared = size_or({"n_shared_experts"}, 0);
+  if (shared > 1)
+    throw InputError(
+        fmt::format("{} has {} shared experts; a layer takes one or none.", base::in_quotes(path), shared));
+  return {.hidden = size({"hidden_size", "dim"}),
+          .q_rank = size({"q_lora_rank"}),
+          .nope = size({"qk_nope_head_dim"}),
+          .v_width = size({"v_head_dim"}),
+          .experts = size({"n_routed_experts"}),
+          .top_k = size({"num_experts_per_tok", "n_activated_experts"}),
+          .expert_width = size({"moe_intermediate_size", "moe_inter_dim"}),
+          .groups = size_or({"n_group", "n_expert_groups"}, 1),
+          .top_groups = size_or({"topk_group", "n_limited_groups"}, 1),
+          .index_heads = size_or({"index_topk"}, 0) > 0 ? size({"index_n_heads"}) : 0,
+          .has_shared_expert = shared == 1};
+}
 
-Model find_model(const std::string& name) {
+/// Null if `name` is not built in.
+const NamedModel* named_model(const std::string& name) {
+  const auto* const found = std::ranges::find(kModels, base::lowercase(name), &NamedModel::name);
+  return found == kModels.end() ? nullptr : found;
+}
+
+std::string config_path(const std::string& name) {
   std::vector<std::string_view> names;
-  for (const NamedModel& known : kModels) {
-    if (known.name == base::lowercase(name)) {
-      return known.model;
-    }
-    names.push_back(known.name);
-  }
+  names.reserve(kModels.size());
+  for (const NamedModel& known : kModels) names.push_back(known.name);
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(name, ignored);
   if (!std::filesystem::exists(status)) {
     throw InputError(fmt::format("--model {} is neither a file nor a known model; give a config.json or one of {}.",
                                  base::in_quotes(name), fmt::join(names, ", ")));
   }
-  if (!std::filesystem::is_directory(status)) return read_config(name);
+  if (!std::filesystem::is_directory(status)) return name;
   const bool has_only_params = !std::filesystem::exists(name + "/config.json", ignored) &&
                                std::filesystem::exists(name + "/params.json", ignored);
-  return read_config(name + (has_only_params ? "/params.json" : "/config.json"));
+  return name + (has_only_params ? "/params.json" : "/config.json");
+}
+
+}  // namespace
+
+Model find_model(const std::string& name) {
+  const NamedModel* const known = named_model(name);
+  return known != nullptr ? known->model : read_config(config_path(name));
+}
+
+LayerShape find_layer_shape(const std::string& name) {
+  const NamedModel* const known = named_model(name);
+  const LayerShape shape = known != nullptr ? known->layer : read_layer_shape(config_path(name));
+  if (const Model model = find_model(name); shape.hidden == 0 || model.latent != 512 || model.rope != 64) {
+    throw InputError(
+        fmt::format("--model {} has no known layer. Give deepseek-v3, deepseek-v3.2, kimi-k2, glm-5, or the config of "
+                    "a model like them.",
+                    base::in_quotes(name)));
+  }
+  return shape;
 }
 
 Model model_from_flags(const FlagValues& flags) {
