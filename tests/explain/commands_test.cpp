@@ -87,7 +87,7 @@ TEST_F(Explain, PrintsAProfileAsTextAndJson) {
 TEST_F(Explain, RefusesWhatIsNotAProfile) {
   expect_refusal(ridgeline("explain"), 2, "one of TARGET, PROFILE and -- COMMAND");
   expect_refusal(ridgeline("explain a.csv -- b"), 2, "one of TARGET, PROFILE and -- COMMAND");
-  expect_refusal(ridgeline("explain mla-decod"), 2, "gemm, merge-states, mla-decode");
+  expect_refusal(ridgeline("explain mla-decod"), 2, "merge-states, mla-decode");
   expect_refusal(ridgeline("explain a.csv --heads 3"), 2, "--heads is for a TARGET");
   expect_refusal(ridgeline("explain " + path("absent.csv")), 2, "cannot read");
   expect_refusal(ridgeline("explain " + write("other.csv", "a,b\n1,2\n")), 2, "holds no launch");

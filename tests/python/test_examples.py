@@ -1,8 +1,10 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from device import DEVICE
 
@@ -19,6 +21,17 @@ def test_quick_start(capsys):
     source = (EXAMPLES / "quick_start.py").read_text()
     exec(source.replace(".cuda()", '.to("cuda")').replace('"cuda"', repr(DEVICE)), {})
     assert "[2, 1, 16, 512]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["prefill", "indexer", "experts", "layers"])
+def test_the_examples_in_the_docs(page):
+    examples = re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / "docs" / f"{page}.md").read_text(), re.DOTALL)
+    assert examples
+    for source in examples:
+        names = {}
+        with torch.device(DEVICE):
+            exec(source.replace('torch.set_default_device("cuda")', ""), names)
+        assert names["slots"].min() >= 0 if page == "indexer" else names["out"].isfinite().all()
 
 
 @pytest.mark.gpu

@@ -64,4 +64,5 @@ class Checkpoint:
     def logprobs(self, tokens):
         """[len(tokens), vocabulary]: of the token after each."""
         logits = self.model(torch.tensor([tokens], device=DEVICE), use_cache=False).logits
+        torch.cuda.empty_cache()  # Engines share the card.
         return logits[0].log_softmax(-1).cpu()

@@ -98,6 +98,16 @@ def test_each_kind_of_layer_decodes_its_own_heads_alone(tmp_path, monkeypatch):
             check_decode(layer.attn, config)
 
 
+def test_the_worker_needs_no_model_class(tmp_path):
+    from ridgeline.vllm import _install
+
+    config = engine_config(tmp_path, base=V4, block_size=256, attention_backend=None)
+    with worker(config, tmp_path), DEVICE, set_default_torch_dtype(torch.bfloat16):
+        model = initialize_model(config)
+    assert str(_install.install(model, config)).startswith("Ridgeline runs decode attention in 3 layers.")
+    assert type(model.model.layers[0].attn).__module__ == "ridgeline.vllm.deepseek_v4"
+
+
 def test_a_backend_with_other_caches_is_refused(tmp_path):
     config = v4_config(tmp_path, attention_backend="FLASHINFER_MLA_SPARSE_DSV4")
     with pytest.raises(ridgeline.InputError, match="Leave out --attention-backend"):

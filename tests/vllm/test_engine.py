@@ -32,13 +32,15 @@ MTP = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 2}}
 NGRAMS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}}
 TWO_RANKS = {"tensor_parallel_size": 2}
 SHARDED = TWO_RANKS | {"decode_context_parallel_size": 2}
+ALL_PARTS = "attention in 3 layers, the MLP in 1 layer, experts in 2 layers"
+THEIR_EXPERTS = {"enable_expert_parallel": True}
 # The two engines generate different tokens, so their errors differ by chance too.
 MARGIN = 1.15
 MARGIN_OF_ONE_PROMPT = 1.6
 
 
-def case(name, model, ours, both=None, fp8=False, gpus=1):
-    return pytest.param(model, fp8, ours, both or {}, id=name, marks=pytest.mark.gpu(count=gpus))
+def case(name, model, ours, both=None, fp8=False, gpus=1, runs=ALL_PARTS):
+    return pytest.param(model, fp8, ours, both or {}, runs, id=name, marks=pytest.mark.gpu(count=gpus))
 
 
 CASES = [
@@ -47,13 +49,15 @@ CASES = [
     case("worker-V3.2", "V3.2", WORKER),
     case("worker-V3.2-fp8-mtp", "V3.2", WORKER | MTP, {"kv_cache_dtype": "fp8"}, fp8=True),
     case("worker-GLM-5-fp8", "GLM-5", WORKER, fp8=True),
+    case("worker-V3-their-experts", "V3", WORKER, THEIR_EXPERTS, runs="attention in 3 layers, the MLP in 1 layer"),
+    case("worker-V3.2-their-attention", "V3.2", WORKER, runs="the MLP in 1 layer, experts in 2 layers"),
     case("worker-V3-two-ranks", "V3", WORKER, TWO_RANKS, fp8=True, gpus=2),
     case("worker-V3.2-two-ranks", "V3.2", WORKER, TWO_RANKS, fp8=True, gpus=2),
     case("dense-ngrams", "V3", DENSE | NGRAMS),
     case("dense-fp8", "V3", DENSE | {"block_size": 32}, {"kv_cache_dtype": "fp8"}),
     case("dense-context-parallel", "V3", DENSE, SHARDED, gpus=2),
     case("sparse", "V3.2", SPARSE),
-    case("sparse-fp8", "V3.2", SPARSE, {"kv_cache_dtype": "fp8_ds_mla"}),
+    case("sparse-fp8", "V3.2", SPARSE, {"kv_cache_dtype": "fp8"}),
     case("sparse-context-parallel", "V3.2", SPARSE, SHARDED, gpus=2),
 ]
 
@@ -126,8 +130,10 @@ def spawned_like_a_server(monkeypatch):
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
 
 
-@pytest.mark.parametrize(("model", "fp8", "ours", "both"), CASES)
-def test_it_errs_no_more_than_the_default(tmp_path, model, fp8, ours, both):
+@pytest.mark.parametrize(("model", "fp8", "ours", "both", "runs"), CASES)
+def test_it_errs_no_more_than_the_default(tmp_path, monkeypatch, model, fp8, ours, both, runs):
+    if "attention" not in runs:
+        monkeypatch.setenv("VLLM_RELOAD_MODE", "direct")
     checkpoint = Checkpoint(tmp_path, MODELS[model], fp8)
     with (
         Engine(checkpoint.path, **ENGINE, **both, **ours) as engine,
@@ -136,11 +142,11 @@ def test_it_errs_no_more_than_the_default(tmp_path, model, fp8, ours, both):
         served = [each.submit(serve) for each in (engine, default)]
         errors, default_errors = (typical_errors(checkpoint, each.result()) for each in served)
         assert is_as_close(errors, default_errors)
-        assert ours.get("attention_backend", "RIDGELINE_LAYERS") in engine.submit(backend_names).result()
         if "worker_cls" in ours:
-            line = engine.submit(parts).result()
-            assert line.startswith("Ridgeline runs attention in 3 layers, the MLP in 1 layer, experts in 2 layers.")
-        if ours == WORKER and not fp8:
+            assert engine.submit(parts).result().startswith(f"Ridgeline runs {runs}.")
+        else:
+            assert ours["attention_backend"] in engine.submit(backend_names).result()
+        if ours == WORKER and runs == ALL_PARTS and not fp8:
             lost = typical_errors(checkpoint, engine.submit(serve_losing_a_token).result())
             assert not is_as_close(lost, default_errors)
 

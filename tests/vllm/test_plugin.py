@@ -102,7 +102,6 @@ def test_overrides_fit_what_they_override(name):
         (False, {"has_sliding_window": True}, "sliding window not supported"),
         (False, {"has_sink": True}, "sinks not supported"),
         (True, {}, "Pass --attention-backend RIDGELINE_MLA"),
-        (True, {"use_sparse": True, "cache": "fp8"}, "Pass --kv-cache-dtype fp8_ds_mla"),
         (True, {"use_sparse": True, "dtype": torch.float16}, "'dtype not supported"),
     ],
 )

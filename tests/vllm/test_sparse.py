@@ -14,6 +14,7 @@ NO_ROPE = {"qk_rope_head_dim": 0}
     [
         {"block_size": 64},
         {"block_size": 64, "kv_cache_dtype": "fp8_ds_mla"},
+        {"block_size": 64, "kv_cache_dtype": "fp8"},
         {"block_size": 24},
         {"model": NO_ROPE},
         {"model": NO_ROPE, "kv_cache_dtype": "fp8_ds_mla"},

@@ -143,7 +143,13 @@ def test_a_part_that_is_not_covered_stays_with_vllm(tmp_path):
     [({"enable_lora": True}, "LoRA"), ({"dtype": "float16"}, "float16"), ({"cpu_offload_gb": 1}, "offloaded")],
 )
 def test_what_keeps_every_layer_with_vllm(tmp_path, arguments, reason):
-    assert reason in _install.obstacle(engine_config(tmp_path, **arguments))
+    config = engine_config(tmp_path, **arguments)
+    mode = config.compilation_config.mode
+    _install.configure(config)
+    assert config.compilation_config.mode == mode
+    line = str(_install.install(torch.nn.Module(), config))
+    assert line.startswith("Ridgeline runs nothing. vLLM runs everything in 2 layers (")
+    assert reason in line
 
 
 def on_rank(rank, folder, checkpoint, name):

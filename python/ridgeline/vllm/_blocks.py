@@ -16,6 +16,7 @@ from .._errors import InputError
 from .._experts import ExpertWeights
 from ..layers import AttentionBlock, ExpertsBlock, Indexer, MlpBlock, Norm, Projection
 from ..layers._parts import LATENT, ROPE
+from ._limits import PLAIN_FP8
 
 # One of vLLM's modules or configs, whose attributes no type describes.
 Foreign: TypeAlias = Any
@@ -23,7 +24,7 @@ Foreign: TypeAlias = Any
 _FP8_BLOCK = [128, 128]
 _INDEX_BYTES = 132
 _SPARSE_CACHES = ("auto", "bfloat16", "fp8_ds_mla")
-_DENSE_CACHES = (*_SPARSE_CACHES, "fp8", "fp8_e4m3")
+_DENSE_CACHES = (*_SPARSE_CACHES, *PLAIN_FP8)
 
 
 def _require(condition: object, reason: str) -> None:

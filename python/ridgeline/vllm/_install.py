@@ -21,6 +21,7 @@ from ..layers._parts import LATENT, ROPE
 from . import _blocks, _releases
 from ._blocks import Foreign
 from ._layer import Half, Layer
+from ._limits import PLAIN_FP8
 from ._steps import DenseSteps, IndexSteps, SparseSteps
 
 _Block = TypeVar("_Block")
@@ -78,6 +79,8 @@ def _experts_obstacle(config: VllmConfig) -> str | None:
 
 def configure(config: VllmConfig) -> None:
     """Before the model is built: leave Inductor nothing to compile, and have the weights stay as they are stored."""
+    if obstacle(config):
+        return
     compilation, kernels = config.compilation_config, config.kernel_config
     if not compilation.use_breakable_cudagraph:
         compilation.mode, compilation.use_breakable_cudagraph = CompilationMode.NONE, True
@@ -89,7 +92,7 @@ def configure(config: VllmConfig) -> None:
     if hasattr(config.model_config.hf_text_config, "index_topk") and not _attention_obstacle(config):
         # Two of the weights move, and vLLM's other way of reloading needs their first addresses.
         os.environ.setdefault("VLLM_RELOAD_MODE", "layerwise")
-        if config.cache_config.cache_dtype in ("fp8", "fp8_e4m3"):
+        if config.cache_config.cache_dtype in PLAIN_FP8:
             config.cache_config.cache_dtype = "fp8_ds_mla"
 
 
@@ -177,7 +180,16 @@ def _install_layer(layer: Foreign, config: VllmConfig, report: Report) -> None:
 
 def install(model: torch.nn.Module, config: VllmConfig) -> Report:
     """After the weights are loaded, and before the cache is laid out."""
-    report = Report()
+    report, layers = Report(), config.model_config.get_num_layers(config.parallel_config)
+    if config.model_config.hf_text_config.model_type == "deepseek_v4":
+        from .deepseek_v4 import replace_attention
+
+        report.ours += Counter({"decode attention": replace_attention(model)})
+        report.theirs["all else", "DeepSeek V4"] = layers
+        return report
+    if reason := obstacle(config):
+        report.theirs["everything", reason] = layers
+        return report
     for module in model.modules():
         if type(module) in _LAYERS:
             _install_layer(module, config, report)

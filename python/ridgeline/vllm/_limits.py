@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from .._errors import InputError, NoDeviceError
 
 HOPPER = (9, 0)
+# vLLM's names for a cache of e4m3 with one scale. Sparse attention takes DeepSeek's layout in its place.
+PLAIN_FP8 = ("fp8", "fp8_e4m3")
 
 
 def require_hopper(capability: Sequence[int]) -> None:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from ..layers._step import MAX_DECODE_Q_LEN
 from . import _calls, _releases
-from ._limits import HOPPER, require_plain_layer
+from ._limits import HOPPER, PLAIN_FP8, require_plain_layer
 
 _releases.require_recent()
 
-from vllm.config import VllmConfig
+from vllm.config import VllmConfig, get_current_vllm_config
 from vllm.model_executor.layers.attention.sparse_mla_attention import (
     SparseMLACommonImpl,
     SparseMLACommonMetadata,
@@ -60,9 +60,19 @@ class SparseImpl(SparseMLACommonImpl):
 
     def __init__(self, **layer: object) -> None:
         require_plain_layer(SparseBackend.get_name(), layer, _WIDTHS)
+        self._config = get_current_vllm_config()
+        if layer["kv_cache_dtype"] in PLAIN_FP8:
+            layer["kv_cache_dtype"] = self._config.cache_config.cache_dtype = "fp8_ds_mla"
         super().__init__(**layer)
         # vLLM's dense prefill gathers tokens into rows as wide as the model's, and these are 64 wider.
         self.supports_dense_mha_prefill = self.kv_cache_dtype != "fp8_ds_mla" or self.qk_rope_head_dim > 0
+
+    def process_weights_after_loading(self, act_dtype: torch.dtype) -> None:
+        """vLLM turns `fp8` into DeepSeek's layout only for backends that it knows, so the layer is told here."""
+        super().process_weights_after_loading(act_dtype)
+        for layer in self._config.compilation_config.static_forward_context.values():
+            if getattr(layer, "impl", None) is self and layer.kv_cache_dtype in PLAIN_FP8:
+                layer.kv_cache_dtype, layer._fp8_kv_needs_view = self.kv_cache_dtype, False
 
     def _forward_mqa_kernel(
         self,
@@ -87,7 +97,7 @@ class SparseImpl(SparseMLACommonImpl):
 
 class SparseBackend(AttentionBackend):
     supported_dtypes: ClassVar = [torch.bfloat16]
-    supported_kv_cache_dtypes: ClassVar = ["auto", "bfloat16", "fp8_ds_mla"]
+    supported_kv_cache_dtypes: ClassVar = ["auto", "bfloat16", "fp8_ds_mla", *PLAIN_FP8]
 
     @staticmethod
     def get_name() -> str:
@@ -136,8 +146,6 @@ class SparseBackend(AttentionBackend):
     ) -> str | None:
         if use_mla and not use_sparse:
             return "the model's attention is dense. Pass --attention-backend RIDGELINE_MLA"
-        if kv_cache_dtype in ("fp8", "fp8_e4m3"):
-            return "its 8-bit cache is DeepSeek's. Pass --kv-cache-dtype fp8_ds_mla"
         return None
 
 

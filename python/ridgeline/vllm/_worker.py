@@ -20,24 +20,12 @@ _logger = init_logger("vllm.ridgeline")
 class Worker(gpu_worker.Worker):
     def __init__(self, vllm_config: VllmConfig, *arguments: Foreign, **options: Foreign) -> None:
         require_hopper(current_platform.get_device_capability())
-        self._obstacle = _install.obstacle(vllm_config)
-        if self._obstacle is None:
-            _install.configure(vllm_config)
+        _install.configure(vllm_config)
         super().__init__(vllm_config, *arguments, **options)
 
     def load_model(self, **options: Foreign) -> None:
         super().load_model(**options)
-        report = _install.Report()
-        if self.model_config.hf_text_config.model_type == "deepseek_v4":
-            from .deepseek_v4 import replace_attention
-
-            if count := replace_attention(self.get_model()):
-                report.ours["decode attention"] = count
-            report.theirs["all else", "DeepSeek V4"] = self.model_config.get_num_layers(self.parallel_config)
-        elif self._obstacle is None:
-            report = _install.install(self.get_model(), self.vllm_config)
-        else:
-            report.theirs["everything", self._obstacle] = self.model_config.get_num_layers(self.parallel_config)
+        report = _install.install(self.get_model(), self.vllm_config)
         self._parts = str(report)
         (_logger.info_once if report.ours else _logger.warning_once)("%s", self._parts)
 

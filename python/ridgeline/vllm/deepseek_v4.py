@@ -59,8 +59,8 @@ class _Attention(flashmla.DeepseekV4FlashMLAAttention):
 
 
 def replace_attention(whole: Module) -> int:
-    """Returns how many layers there were to change."""
-    layers = [each for each in whole.modules() if type(each) is flashmla.DeepseekV4FlashMLAAttention]
+    """Returns how many layers are now Ridgeline's."""
+    layers = [each for each in whole.modules() if type(each) in (flashmla.DeepseekV4FlashMLAAttention, _Attention)]
     for layer in layers:
         layer.__class__ = _Attention
     return len(layers)
