@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from harness import chart, report
-from harness.results import OURS, Outcome, Results, Row
+from harness.results import Results
 from harness.table import Table
 
 ROOT = Path(__file__).parents[1]
@@ -25,23 +25,12 @@ def _markdown(name: str) -> str:
     return Table(**stored).markdown() if "header" in stored else report.markdown(Results.load(_path(name)))
 
 
-def _step_chart() -> str:
-    table = Table(**json.loads(_path("vllm_step").read_bytes()))
-    results = Results(table.caption.partition(",")[0], "", "", 0, ["vLLM"], [])
-    for step, theirs, ours, *_ in table.rows:
-        model, _, name = step.partition(", ")
-        times = [Outcome(who, status="ok", time_us=float(us)) for who, us in ((OURS, ours), ("vLLM", theirs))]
-        results.rows.append(Row(name, f"DeepSeek {model}", 0, 0, None, None, times))
-    return chart.svg(results, "A whole layer, by batch x context", "GPU time on one of eight ranks, without all-reduce")
-
-
 def published() -> dict[Path, str]:
     """What each page and chart should hold."""
     pages = {
         page: _TABLE.sub(lambda at: at[1] + _markdown(at[2]) + at[3], page.read_text(encoding="utf-8"))
         for page in (ROOT / "docs").glob("*.md")
     }
-    pages[ROOT / "docs" / "figures" / "vllm_step.svg"] = _step_chart()
     return pages | {
         ROOT / "docs" / "figures" / f"{name}.svg": chart.svg(Results.load(_path(name)), title)
         for name, title in _CHARTS.items()

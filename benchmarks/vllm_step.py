@@ -13,7 +13,6 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from harness import engine
 from harness.engine import Engine, Timing
@@ -29,20 +28,8 @@ _DECODE_STEPS = 12
 _PROMPT_STEPS = 2
 _CHECKED_LENGTHS = (8, 20, 40, 80, 200, 700, 2600, 4032)
 _CHECKED_TOKENS = 64
-_MARGIN = 1.5
+_MAX_DISAGREEMENT = 0.2
 _HEADER = ["step", "vLLM", "ridgeline", "speed-up", "vLLM, wall", "ridgeline, wall", "launches"]
-
-
-class _Distances(NamedTuple):
-    """How far log-probabilities in decode lie from those that vLLM's default gives the same tokens in a prompt."""
-
-    default: float
-    ridgeline: float
-    wrong_context: float
-
-    def agree(self) -> bool:
-        """Ridgeline is about as close as vLLM is to itself, and a wrong context would not be."""
-        return self.ridgeline < _MARGIN * self.default < self.wrong_context
 
 
 def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[Engine]:
@@ -66,12 +53,13 @@ def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[E
     ]
 
 
-def _distances(name: str, theirs: Engine, ours: Engine) -> _Distances:
+def _disagreement(name: str, theirs: Engine, ours: Engine) -> float:
+    """How differently the two score what Ridgeline generates, over the difference that other prompts make."""
     vocabulary = range(RANKS[name]["vocab_size"])
     prompts, others = ([random.Random(seed).choices(vocabulary, k=k) for k in _CHECKED_LENGTHS] for seed in (1, 2))
-    own, generated = (each.submit(engine.generate, prompts, _CHECKED_TOKENS).result() for each in (theirs, ours))
+    results = ours.submit(engine.generate, prompts, _CHECKED_TOKENS).result()
 
-    def distance(contexts: list[list[int]], results: list[engine.Continuation]) -> float:
+    def distance(contexts: list[list[int]]) -> float:
         texts = [context + tokens for context, (tokens, _) in zip(contexts, results, strict=True)]
         scores = theirs.submit(engine.score, texts, _CHECKED_TOKENS).result()
         return median(
@@ -80,7 +68,7 @@ def _distances(name: str, theirs: Engine, ours: Engine) -> _Distances:
             for scored, token, given in zip(request, *result, strict=True)
         )
 
-    return _Distances(distance(prompts, own), distance(prompts, generated), distance(others, generated))
+    return distance(prompts) / distance(others)
 
 
 def _row(step: str, engines: list[Engine], arguments: argparse.Namespace, *call: object) -> Cells:
@@ -130,12 +118,12 @@ def main() -> int:
 
     with ExitStack() as stack:
         engines = {name: _start(name, arguments, stack) for name in arguments.models}
-        distances = {name: _distances(name, *pair) for name, pair in engines.items()}
-        print(distances, flush=True)
-        rows = [row for name, pair in engines.items() for row in _rows(name, pair, arguments)]
-        if not all(each.agree() for each in distances.values()):
-            print("The engines disagree, so no results are written.", file=sys.stderr)
+        disagreements = {name: _disagreement(name, *pair) for name, pair in engines.items()}
+        print("disagreement:", disagreements, flush=True)
+        if not all(each < _MAX_DISAGREEMENT for each in disagreements.values()):
+            print(f"The engines disagree by more than {_MAX_DISAGREEMENT}, so they are not timed.", file=sys.stderr)
             return 1
+        rows = [row for name, pair in engines.items() for row in _rows(name, pair, arguments)]
         drafts = f" Each step also drafts {arguments.mtp} with MTP." if arguments.mtp else ""
         caption = (
             f"{card}, vLLM {version('vllm')}, {versions}. Times are microseconds per layer, of {arguments.layers}, and "

@@ -34,9 +34,7 @@ def _row(row: Row, gain: float | None, y: float, unit: float) -> list[str]:
     return shapes
 
 
-def svg(results: Results, title: str, method: str = "cold L2") -> str:
-    peers = ", ".join(results.peers) or "none"
-    baseline = peers if len(results.peers) == 1 else f"the better peer ({peers})"
+def svg(results: Results, title: str) -> str:
     ticks = math.ceil(max([1, *(speedup(results, row) or 0 for row in results.rows)]) / _TICK)
     unit = _BARS_WIDTH / (ticks * _TICK)
     y, body = _TOP, []
@@ -57,10 +55,10 @@ def svg(results: Results, title: str, method: str = "cold L2") -> str:
     shapes = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {y + _MARGIN}">',
         f'<style>{_STYLE}</style><rect width="100%" height="100%" fill="#fff"/>',
-        _text(_MARGIN, 30, f"{title}: speed-up over {baseline}", "title"),
-        _text(_MARGIN, 50, f"{results.card}, {method}. A group's figure is its geometric mean.", "note"),
+        _text(_MARGIN, 30, f"{title}: speed-up over the better peer ({', '.join(results.peers) or 'none'})", "title"),
+        _text(_MARGIN, 50, f"{results.card}, cold L2. A group's figure is its geometric mean.", "note"),
         _text(_TIME_RIGHT, _TOP, "time, us", "note", "end"),
-        _text(_FLOOR_RIGHT, _TOP, "vs floor" if any(row.floor_us for row in results.rows) else "", "note", "end"),
+        _text(_FLOOR_RIGHT, _TOP, "vs floor", "note", "end"),
         *(rule(value) + _text(_BARS_LEFT + value * unit, y - 4, f"{value:g}x", "note", "middle") for value in values),
         *body,
         rule(1, "parity"),

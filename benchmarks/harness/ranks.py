@@ -19,7 +19,9 @@ _V3: dict[str, Any] = {
     "topk_method": "noaux_tc",
     "scoring_func": "sigmoid",
     "norm_topk_prob": True,
-    "routed_scaling_factor": 2.5,
+    # A quarter of the models' own. Rounding sends some tokens to other experts, and random experts have nothing in
+    # common. At full weight that grows from layer to layer, until two correct engines no longer agree.
+    "routed_scaling_factor": 0.625,
     "num_attention_heads": 16,
     "num_key_value_heads": 16,
     "num_nextn_predict_layers": 1,

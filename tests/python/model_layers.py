@@ -150,7 +150,8 @@ class Model:
 
     def exact_feed_forward(self, index, total):
         layer = self.model.layers[index]
-        return layer.mlp(layer.post_attention_layernorm(total.double()[None]))[0]
+        # The block routes by the norm in bf16, and that rounding can change a token's experts.
+        return layer.mlp(layer.post_attention_layernorm(total.double()[None]).bfloat16().double())[0]
 
 
 def stacked(first, second):
