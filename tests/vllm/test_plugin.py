@@ -71,9 +71,8 @@ def test_a_spawned_engine_reads_its_configuration_and_loads_no_kernels(tmp_path)
         "print(name, *sorted(module for module in sys.modules if module.startswith('ridgeline')))"
     )
     printed = python(code, input=pickle.dumps(engine_config(tmp_path)))
-    assert (
-        printed.splitlines()[-1] == "RIDGELINE_MLA ridgeline ridgeline._errors ridgeline.vllm ridgeline.vllm._releases"
-    )
+    modules = "ridgeline ridgeline._errors ridgeline.vllm ridgeline.vllm._fixed_lists ridgeline.vllm._releases"
+    assert printed.splitlines()[-1] == f"RIDGELINE_MLA {modules}"
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -160,7 +159,7 @@ def imported_as_if_newer(module, monkeypatch):
     return runpy.run_module(f"ridgeline.vllm.{module}")
 
 
-@pytest.mark.parametrize("module", ["_dense", "_sparse", "_steps", "_install", "deepseek_v4"])
+@pytest.mark.parametrize("module", ["_dense", "_sparse", "_steps", "_install"])
 def test_a_newer_release_that_changes_nothing_is_served(module, monkeypatch):
     assert imported_as_if_newer(module, monkeypatch)
 

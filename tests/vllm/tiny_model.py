@@ -85,6 +85,27 @@ V4 = {
     "o_groups": 2,
     "max_position_embeddings": 4096,
 }
+# A window alone; a cache of one token for two, and a layer that shares it; a cache of every token.
+V4_1 = {key: value for key, value in V4.items() if key != "layer_types"} | {
+    "architectures": ["DeepseekV41ForCausalLM"],
+    "model_type": "deepseek_v41",
+    "num_hidden_layers": 4,
+    "compress_ratios": [0, 2, 2, 1],
+    "kv_source_layer_ids": [1, 3],
+    "index_source_layer_ids": [1, 3],
+    "num_key_value_heads": 1,
+    "head_dim": 512,
+    "qk_rope_head_dim": 64,
+    "q_lora_rank": 256,
+    "o_lora_rank": 256,
+    "sliding_window": 128,
+    "index_topk": 32,
+    "index_n_heads": 32,
+    "index_head_dim": 128,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 10000,
+    "compress_rope_theta": 160000,
+}
 V4_OVERRIDE = {"DeepseekV4ForCausalLM": "ridgeline.vllm.deepseek_v4:DeepseekV4ForCausalLM"}
 WITH_DRAFT = {"speculative_config": {"method": "mtp", "num_speculative_tokens": 3}}
 

@@ -7,7 +7,7 @@ import sys
 import warnings
 from functools import partial
 
-from . import _releases
+from . import _fixed_lists, _releases
 
 _BACKENDS = {
     "RIDGELINE_MLA": f"{__name__}._dense.DenseBackend",
@@ -26,6 +26,11 @@ def __getattr__(name: str) -> type:
 
 def register() -> None:
     """Make the backends' names known to `--attention-backend`. vLLM never picks them by itself."""
+    if _add_backends():
+        _fixed_lists.heed_backends()
+
+
+def _add_backends() -> bool:
     try:
         from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backends
 
@@ -34,11 +39,12 @@ def register() -> None:
         # This vLLM takes no new names. It will call ours unknown, so tell a user who asked for one why.
         if any(name in argument.upper() for name in _BACKENDS for argument in sys.argv[1:]):
             warnings.warn(_releases.refusal(), stacklevel=1)
-        return
+        return False
     for name, path in _BACKENDS.items():
         if name not in Backends.__members__:
             # A spawned engine unpickles its configuration before it loads plugins.
             add(name, path).__reduce_ex__ = partial(_pickled, name)
+    return True
 
 
 def _pickled(name: str, protocol: int) -> tuple[object, ...]:
@@ -48,5 +54,5 @@ def _pickled(name: str, protocol: int) -> tuple[object, ...]:
 def _unpickled(name: str) -> object:
     from vllm.v1.attention.backends.registry import AttentionBackendEnum as Backends
 
-    register()
+    _add_backends()
     return Backends[name]

@@ -135,3 +135,26 @@ def windowed(
         out=out[:, :heads],
         **extra,
     )
+
+
+def gathered(
+    *,
+    q: Tensor,
+    kv: Tensor,
+    indices: Tensor,
+    sm_scale: float,
+    attn_sink: Tensor,
+    topk_length: Tensor,
+    out: Tensor,
+    heads: int,
+) -> None:
+    """The same over tokens that vLLM has gathered in bf16, with the keywords of `flash_mla_sparse_fwd`."""
+    ridgeline.mla_sparse(
+        q[:, :heads],
+        kv.unsqueeze(1),
+        indices.flatten(1),
+        lengths=topk_length,
+        sink=attn_sink[:heads],
+        softmax_scale=sm_scale,
+        out=out[:, :heads],
+    )

@@ -18,7 +18,7 @@ from vllm.platforms import current_platform
 from .._errors import InputError
 from ..layers import AttentionBlock, Decodes, Prompts, Step
 from ..layers._parts import LATENT, ROPE
-from . import _blocks, _releases
+from . import _blocks, _releases, _windowed
 from ._blocks import Foreign
 from ._layer import Half, Layer
 from ._limits import PLAIN_FP8
@@ -181,10 +181,8 @@ def _install_layer(layer: Foreign, config: VllmConfig, report: Report) -> None:
 def install(model: torch.nn.Module, config: VllmConfig) -> Report:
     """After the weights are loaded, and before the cache is laid out."""
     report, layers = Report(), config.model_config.get_num_layers(config.parallel_config)
-    if config.model_config.hf_text_config.model_type == "deepseek_v4":
-        from .deepseek_v4 import replace_attention
-
-        report.ours += Counter({"decode attention": replace_attention(model)})
+    if windowed := _windowed.replace_attention(model):
+        report.ours["attention"] = windowed
         report.theirs["all else", "DeepSeek V4"] = layers
         return report
     if reason := obstacle(config):
