@@ -48,8 +48,7 @@ extern "C" CUresult cuTensorMapEncodeTiled(CUtensorMap* tensorMap, CUtensorMapDa
             map.stride_bytes[axis] < u64{1} << 40;
   }
   if (!valid) return CUDA_ERROR_INVALID_VALUE;
-  static_assert(sizeof map <= sizeof(CUtensorMap));
-  store(tensorMap, map);
+  store(tensorMap, map.encode());
   return CUDA_SUCCESS;
 }
 

@@ -84,11 +84,12 @@ class FarSide {
   [[nodiscard]] TensorMap map(Warp& warp, u32 lane) const {
     const u64 address = address_.of(warp, lane);
     check_alignment(address, 64);
-    const auto map = load<TensorMap>(warp.grid().global(warp, address, sizeof(TensorMap), false));
-    if (map.mark != TensorMap::kMark) fault("there is no tensor map at %#lx", address);
-    if (map.rank != coordinates_.size())
-      fault("%zu coordinates for a tensor of rank %u", coordinates_.size(), map.rank);
-    return map;
+    using Encoded = TensorMap::Encoded;
+    const auto map = TensorMap::decode(load<Encoded>(warp.grid().global(warp, address, sizeof(Encoded), false)));
+    if (!map) fault("there is no tensor map at %#lx", address);
+    if (map->rank != coordinates_.size())
+      fault("%zu coordinates for a tensor of rank %u", coordinates_.size(), map->rank);
+    return *map;
   }
 
   [[nodiscard]] Pieces pieces(Warp& warp, u32 lane, u32 offset, bool writes) const {

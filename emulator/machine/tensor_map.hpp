@@ -1,14 +1,17 @@
-// What the emulator keeps in the 128 bytes of a CUtensorMap.
+// A tensor map, and its form in a CUtensorMap.
 #pragma once
+
+#include <optional>
 
 #include "emulator/basics.hpp"
 
 namespace ridgeline::emulator {
 
 struct TensorMap {
-  static constexpr u32 kMark = 0x70616d74;
   static constexpr u32 kMostDimensions = 5;
   enum class Element : u8 { unsigned_int, signed_int, ieee, bfloat };
+  /// The first half of a CUtensorMap; the rest means nothing.
+  using Encoded = std::array<u32, 16>;
 
   u64 base = 0;
   std::array<u64, kMostDimensions> extents{1, 1, 1, 1, 1};
@@ -19,7 +22,10 @@ struct TensorMap {
   u8 swizzle_bytes = 16;
   Element element = Element::unsigned_int;
   bool fills_with_nan = false;
-  u32 mark = kMark;
+
+  [[nodiscard]] Encoded encode() const;
+  /// Nothing if the bytes are no map.
+  static std::optional<TensorMap> decode(const Encoded& encoded);
 };
 
 }  // namespace ridgeline::emulator

@@ -90,9 +90,15 @@ plan::Launch launch_of(const Json& kernel, const arch::Architecture& architectur
   }
   cubin.ptx = kernel.at("ptx");
   compile::export_ptx(cubin);
-  return {.variant = {.header = {}, .kernel = kernel.at("name")},
-          .shape = shape,
-          .foreign = std::make_shared<compile::Cubin>(std::move(cubin))};
+  plan::Launch launch{.variant = {.header = {}, .kernel = kernel.at("name")},
+                      .shape = shape,
+                      .has_loaders = record.has_roles,
+                      .foreign = std::make_shared<compile::Cubin>(std::move(cubin))};
+  if (const Json& hints = kernel.at("hints"); !hints.is_null()) {
+    launch.tile_hints.emplace();
+    for (const auto& [name, advice] : hints.items()) launch.tile_hints->push_back({name, advice});
+  }
+  return launch;
 }
 
 class FileOp final : public plan::Op, plan::Foreign {

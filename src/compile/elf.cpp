@@ -15,7 +15,14 @@ namespace ridgeline::compile {
 namespace {
 
 /// The EIATTR_ values that `cuobjdump -elf` shows by name.
-enum class Attribute : std::uint8_t { block = 0x10, stack = 0x12, registers = 0x2f, cluster = 0x3d, barriers = 0x4c };
+enum class Attribute : std::uint8_t {
+  block = 0x10,
+  stack = 0x12,
+  registers = 0x2f,
+  cluster = 0x3d,
+  barriers = 0x4c,
+  setmaxnreg = 0x54
+};
 
 std::string_view part_of(std::string_view bytes, std::size_t start, std::size_t size) {
   if (start > bytes.size() || size > bytes.size() - start) throw Error("the cubin is damaged");
@@ -102,6 +109,7 @@ KernelRecord read_kernel(std::string_view cubin, std::string_view mangled_name,
   if (report.registers == 0) throw Error(fmt::format("the cubin has no kernel {}", mangled_name));
   sections.visit_records(fmt::format(".nv.info.{}", mangled_name), [&](Attribute attribute, std::string_view value) {
     if (attribute == Attribute::barriers) report.barriers = value_at<std::uint8_t>(value, 0);
+    if (attribute == Attribute::setmaxnreg) record.has_roles = true;
     if (attribute == Attribute::block) record.block = value_at<decltype(record.block)>(value, 0);
     if (attribute == Attribute::cluster) record.cluster = value_at<decltype(record.cluster)>(value, 0);
   });

@@ -14,6 +14,7 @@ struct KernelRecord {
   Report report;
   std::array<std::uint32_t, 3> block{};    ///< the one that the kernel requires, or zeros
   std::array<std::uint32_t, 3> cluster{};  ///< the same
+  bool has_roles = false;                  ///< Its warpgroups trade registers, as a producer and its consumers do.
 };
 
 /// The bytes of the cubin that starts at `start`.

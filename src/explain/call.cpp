@@ -1,6 +1,7 @@
 #include "explain/call.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -96,37 +97,75 @@ Launch counted_launch(const Call& call, const Counted& counted, std::int64_t id,
   return launch;
 }
 
-/// What one kernel writes and the next reads back is traffic that the algorithm does not need.
+/// Bytes that a kernel reads or writes, each once. What it writes may still be in L2 when it ends.
+double touched_bytes(const Counters& counters) {
+  const double stored = counters[store_sectors] * counters[store_bytes_per_sector];
+  return std::max(counters[dram_bytes_per_us] * counters[duration_us], counters[dram_read_bytes] + stored);
+}
+
+/// Whether it makes one pass over its bytes, so that its instructions and waits go with them.
+bool streams(const Counters& counters, const Model& model) {
+  constexpr double kMostReuse = 4;
+  const double requested = std::max(counters[global_sectors] * kSectorBytes, model.l2_bytes);
+  return !model.uses_tensor && requested <= kMostReuse * touched_bytes(counters);
+}
+
+/// What one kernel writes and the next reads back, or two of them read, is traffic that the algorithm does not need.
 void advise_fusion(const Call& call, std::vector<Kernel>& kernels) {
-  double total_us = 0;
   double moved = 0;
   double largest = 0;
-  PerUnit busy_us(0);
+  std::size_t launches = 0;
   for (const Kernel& kernel : kernels) {
-    const double bytes = kernel.typical.counters[dram_bytes_per_us] * kernel.total_us;
-    total_us += kernel.total_us;
-    moved += bytes;
-    largest = std::max(largest, bytes);
-    for (const Unit unit : kUnits) busy_us[unit] += kernel.diagnosis.busy[unit] * kernel.total_us;
+    launches += kernel.ids.size();
+    const double each = touched_bytes(kernel.typical.counters);
+    moved += each * static_cast<double>(kernel.ids.size());
+    largest = std::max(largest, each);
   }
   // One kernel's own repeats are not for fusion to remove.
   const double left = share(std::max(call.work.bytes, largest), moved);
   if (moved == 0 || left == 1) return;
-  double fused_us = total_us - (1 - left) * busy_us[Unit::dram] / kAttainable;
-  busy_us[Unit::dram] *= left;
-  busy_us[Unit::l2] *= left;
-  for (const Unit unit : kUnits) fused_us = std::max(fused_us, busy_us[unit] / kAttainable);
+
+  double total_us = 0;
+  double fused_us = 0;
+  double longest_us = 0;
+  PerUnit busy_us(0);
+  for (const Kernel& kernel : kernels) {
+    const Model model = build_model(kernel.typical.counters);
+    const double shrinking = streams(kernel.typical.counters, model) ? 1 : model.busy[Unit::dram] / kAttainable;
+    total_us += kernel.total_us;
+    fused_us += kernel.total_us * (1 - (1 - left) * shrinking);
+    longest_us = std::max(longest_us, kernel.min_us);
+    for (const Unit unit : kUnits) busy_us[unit] += model.busy[unit] * kernel.total_us;
+  }
+  fused_us = std::max({fused_us, longest_us, busy_us[Unit::tensor] / kAttainable,
+                       busy_us[Unit::arithmetic] / kAttainable, busy_us[Unit::dram] * left / kAttainable});
   if (total_us <= kWorthwhile * fused_us) return;
 
   Diagnosis& first = kernels.front().diagnosis;
   first.advice.push_back({Remedy::fusion, total_us / fused_us, std::nullopt,
-                          fmt::format("the call's {} kernels together move {:.1f} times the bytes that the algorithm "
-                                      "needs through DRAM; the estimate is for the whole call",
-                                      kernels.size(), moved / std::max(call.work.bytes, 1.0)),
+                          fmt::format("the call's {} launches together move {:.1f} times the bytes that the algorithm "
+                                      "needs; the estimate is for the whole call",
+                                      launches, moved / std::max(call.work.bytes, 1.0)),
                           std::string(kFusionCost)});
   rank(first.advice);
   if (first.at_roof) first.verdict += ", with traffic that the call could avoid";
   first.at_roof = false;
+}
+
+/// With one block on an SM, only the block's own schedule can hide its waits, and a tile language chooses that.
+void judge_schedule(const Call& call, const PlannedLaunch& planned, Kernel& kernel) {
+  constexpr double kFewEligible = 0.5;
+  const std::optional<double> issuing = kernel.typical.counters.find(issue_busy_while_active);
+  if (!planned.tile_hints || !planned.block || !issuing || *issuing >= kFewEligible || kernel.diagnosis.at_roof) return;
+  if (kernel.diagnosis.bottleneck == Bottleneck::launch) return;
+  if (arch::occupancy(*call.card.architecture, *planned.block).blocks_per_sm != 1) return;
+  const std::string way_on =
+      planned.tile_hints->empty()
+          ? "No tile-level hint is left, so only explicit scheduling can help: warp roles and a ring of tiles, in CuTe "
+            "DSL or CUDA"
+          : fmt::format("Tile-level hints left to try: {}", fmt::join(*planned.tile_hints, "; "));
+  kernel.diagnosis.findings.push_back(fmt::format(
+      "an SM holds one block, and no warp is eligible in {:.0f}% of the cycles. {}", 100 * (1 - *issuing), way_on));
 }
 
 /// The algorithm's work over the call's time is the least that DRAM and the pipes can have done.
@@ -195,6 +234,7 @@ std::vector<Kernel> diagnose_call(const Call& call, std::span<const Counted> cou
     if (planned == call.launches.end()) continue;
     for (const std::string& flaw : compile::flaws(planned->report))
       diagnosis.findings.push_back("the compiler reports " + flaw);
+    judge_schedule(call, *planned, kernel);
   }
   return kernels;
 }

@@ -24,6 +24,8 @@ struct PlannedLaunch {
   compile::Report report{};
   bool has_loaders = false;
   bool is_foreign = false;  ///< Kernels that are not listed may run beside it, so it is known by its grid too.
+  /// Set for a kernel in a tile language: the hints that are left to try.
+  std::optional<std::vector<std::string>> tile_hints{};
 };
 
 struct Call {

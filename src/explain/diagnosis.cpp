@@ -33,6 +33,7 @@ Bottleneck bottleneck_of(const Model& model) {
   return static_cast<Bottleneck>(model.busiest);
 }
 
+/// All that apply, however little they gain.
 std::vector<Advice> advise(const Counters& counters, const Model& model) {
   std::vector<Advice> advice;
   for (Proposal& proposal : propose(counters, model)) {
@@ -40,8 +41,18 @@ std::vector<Advice> advise(const Counters& counters, const Model& model) {
     advice.push_back({proposal.remedy, speedup, capped ? std::optional(next) : std::nullopt,
                       std::move(proposal.evidence), std::move(proposal.cost), proposal.changes_result});
   }
-  rank(advice);
   return advice;
+}
+
+/// Far from every roof, several small losses may add up, and the largest is the place to start.
+std::optional<std::string> best_lead(const std::vector<Advice>& advice, const Model& model) {
+  constexpr double kFar = 1.5;
+  constexpr double kNoticeable = 1.03;
+  const auto best = std::ranges::max_element(advice, {}, &Advice::speedup);
+  if (best == advice.end() || best->speedup > kWorthwhile || best->speedup < kNoticeable || headroom(model) < kFar)
+    return std::nullopt;
+  return fmt::format("it is {:.1f}x from a roof, with no one large cause. Start with {}, for about {:.2f}x: {}",
+                     headroom(model), to_string(best->remedy), best->speedup, best->evidence);
 }
 
 std::string longest_wait(const Waits& waits) {
@@ -202,14 +213,16 @@ void rank(std::vector<Advice>& advice) {
 Diagnosis diagnose(const Counters& counters) {
   const Model model = build_model(counters);
   Diagnosis diagnosis{.bottleneck = bottleneck_of(model), .busy = model.busy, .busiest = model.busiest};
+  diagnosis.findings = findings_of(counters, model);
   // Without any roof there is nothing to cap an estimate.
   if (diagnosis.bottleneck != Bottleneck::launch && model.busy[model.busiest] > 0) {
     diagnosis.advice = advise(counters, model);
+    if (auto lead = best_lead(diagnosis.advice, model)) diagnosis.findings.push_back(std::move(*lead));
+    rank(diagnosis.advice);
     diagnosis.at_roof = diagnosis.advice.empty() && headroom(model) <= kWorthwhile && works_usefully(counters, model);
   }
   diagnosis.verdict = verdict_of(diagnosis, model);
   add_intensity(counters, model, diagnosis);
-  diagnosis.findings = findings_of(counters, model);
   diagnosis.missing = missing_from(counters, model);
   return diagnosis;
 }

@@ -385,6 +385,34 @@ Offer coarsening(const Counters& counters, const Model& model) {
   return proposal;
 }
 
+/// For coalesced loads of a word or less. Wider ones take fewer instructions, and keep more bytes in flight.
+Offer vectorization(const Counters& counters, const Model& model) {
+  constexpr double kWidest = 16;
+  constexpr double kWavefrontBytes = 128;
+  const double requests = counters[load_requests];
+  if (requests == 0 || model.uncoalesced > kHalf / 2 || reuse_of(counters, model) >= 2) return {};
+  const double lanes = std::max(counters.find(active_lanes).value_or(kLanes), kLanes * kHalf);
+  const double width =
+      std::exp2(std::round(std::log2(counters[load_sectors] * counters[load_bytes_per_sector] / requests / lanes)));
+  if (width < 1 || width > sizeof(float)) return {};
+
+  Proposal proposal{Remedy::vectorization,
+                    fmt::format("a load brings each thread {:.0f} B where it could bring {:.0f}, and warps wait for "
+                                "memory {} of their time",
+                                width, kWidest, percent(model.waits.memory)),
+                    register_cost("rows must be aligned to 16 B, and the values take", counters)};
+  Change& change = proposal.change;
+  const double times = kWidest / width;
+  // Each access has about one more instruction for its address.
+  const double accesses = share(2 * (requests + counters[store_requests]), counters[instructions]);
+  change.work[Unit::issue] = change.waits.arithmetic = cut(accesses, times);
+  change.work[Unit::l1] = cut(1 - model.shared_part, kWavefrontBytes / (width * kLanes));
+  // Words that are independent are often in flight together already, so only half of the factor counts.
+  const double plain = std::max(1 - model.uncoalesced - model.local - model.atomic, 0.0);
+  change.overlap = 1 / cut(plain * share(model.waits.memory, 1 - model.waits.barrier), times / 2);
+  return proposal;
+}
+
 Offer overlap(const Counters& counters, const Model& model) {
   constexpr double kBusy = 0.65;
   const bool are_idle = std::max(model.busy[Unit::dram], model.busy[Unit::tensor]) < kBusy;
@@ -458,7 +486,8 @@ std::vector<Proposal> propose(const Counters& counters, const Model& model) {
   if (model.hot_spot) return proposals;
   consider(grid_size);
   // These rest on units being idle, which a missing counter does not show.
-  if (model.all_roofs_known) consider(l2_persistence, tiling, occupancy, overlap, coarsening, tensor_cores);
+  if (model.all_roofs_known)
+    consider(l2_persistence, tiling, occupancy, overlap, coarsening, vectorization, tensor_cores);
   return proposals;
 }
 

@@ -12,10 +12,10 @@
 namespace ridgeline::explain {
 namespace {
 
-constexpr std::array<std::string_view, 14> kNames = {
+constexpr std::array<std::string_view, 15> kNames = {
     "occupancy",           "coalescing",     "divergence",     "tiling",    "privatization",
     "coarsening",          "bank-conflicts", "local-memory",   "grid-size", "async-copy",
-    "warp-specialization", "tensor-cores",   "l2-persistence", "fusion"};
+    "warp-specialization", "tensor-cores",   "l2-persistence", "fusion",    "vectorization"};
 
 constexpr std::string_view kPages =
 #include "remedies.md.inc"

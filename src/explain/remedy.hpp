@@ -21,7 +21,8 @@ enum class Remedy : std::uint8_t {
   warp_specialization,
   tensor_cores,
   l2_persistence,
-  fusion
+  fusion,
+  vectorization
 };
 
 std::span<const std::string_view> remedy_names();

@@ -19,6 +19,12 @@ class HostFunction;
 
 namespace ridgeline::plan {
 
+/// A setting with which a tile language's compiler may schedule a kernel better.
+struct TileHint {
+  std::string name;  ///< as a tiling would have it
+  std::string advice;
+};
+
 struct Launch {
   compile::Variant variant;
   gpu::LaunchShape shape;
@@ -26,6 +32,8 @@ struct Launch {
   std::optional<Arguments> arguments{};  ///< Set if a user chose them, so they must be checked.
   /// Set if another language compiles and launches the kernel. `variant` then has only its name.
   std::shared_ptr<const compile::Cubin> foreign{};
+  /// Set if its language schedules it: the hints that the kernel does not use.
+  std::optional<std::vector<TileHint>> tile_hints{};
 };
 
 /// Why the launch's arguments do not fit the parameters of its `cubin`; nothing if they do.

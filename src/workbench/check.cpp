@@ -109,8 +109,7 @@ std::optional<std::string> cannot_emulate(const plan::Plan& plan) {
   for (const plan::Launch& launch : plan.launches) {
     if (launch.variant.is_host_function)
       return "the emulator cannot run a host function; give the spec the kernel's own launch";
-    if (launch.foreign && launch.foreign->ptx.empty())
-      return "of the kernels written in Python, the emulator runs only Triton's";
+    if (launch.foreign && launch.foreign->ptx.empty()) return "the emulator runs PTX, which cuTile does not give";
   }
   return std::nullopt;
 }

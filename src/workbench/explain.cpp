@@ -41,6 +41,22 @@ std::vector<Kernel> diagnose_report(const measure::NcuReport& report, std::strin
   return kernels;
 }
 
+/// A search has already tried each hint that the tilings vary.
+std::optional<std::vector<std::string>> hints_left(const plan::Op& op, const Choice& choice,
+                                                   const plan::Launch& launch) {
+  if (!launch.tile_hints) return std::nullopt;
+  const std::vector<plan::Tiling> searched =
+      choice.origin == Origin::tuned ? op.tilings() : std::vector<plan::Tiling>{};
+  std::vector<std::string> left;
+  for (const auto& [name, advice] : *launch.tile_hints) {
+    const auto differs = [&, &name = name](const plan::Tiling& other) {
+      return other.find(name) != choice.tiling.find(name);
+    };
+    if (std::ranges::none_of(searched, differs)) left.push_back(advice);
+  }
+  return left;
+}
+
 explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan& plan) {
   const Subject& subject = run.plan.subject;
   explain::Call call{subject.card, subject.work, op.buffers(), {}, {}};
@@ -51,7 +67,8 @@ explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan
     call.launches.push_back({.name = launch.variant.kernel,
                              .blocks = launch.shape.grid.count(),
                              .has_loaders = launch.has_loaders,
-                             .is_foreign = launch.foreign != nullptr});
+                             .is_foreign = launch.foreign != nullptr,
+                             .tile_hints = hints_left(op, run.plan.choice.value(), launch)});
     if (const auto resources = launch.variant.is_host_function ? std::nullopt : builds.resources(launch)) {
       call.launches.back().block = resources->block;
       call.launches.back().report = resources->report;

@@ -287,6 +287,43 @@ TEST(Call, AKernelWithLoadersIsNotToldToGetSome) {
   EXPECT_THAT(diagnosis().findings, Contains(HasSubstr("has loader warps")));
 }
 
+TEST(Call, ALoneBlockOfATileLanguageGetsItsHintsOrIsToldToScheduleItself) {
+  Counted starved = as_counted(5);
+  for (auto& [name, value] : starved) {
+    if (name.starts_with("gpu__dram_throughput") || name.starts_with("dram__") || name.starts_with("lts__throughput"))
+      value /= 4;
+  }
+  Call call = call_like(5);
+  const auto findings = [&] { return diagnose_call(call, std::vector{starved}).at(0).diagnosis.findings; };
+  const auto says_nothing = ::testing::Not(Contains(HasSubstr("one block")));
+  EXPECT_THAT(findings(), says_nothing);
+  auto& hints = call.launches.front().tile_hints.emplace();
+  EXPECT_THAT(findings(), Contains(HasSubstr("only explicit scheduling can help")));
+  EXPECT_THAT(diagnosed(call, 5).diagnosis.findings, says_nothing) << "it is at its roof";
+  hints = {"num_stages=3", "num_warps=8"};
+  EXPECT_THAT(findings(), Contains(::testing::EndsWith("left to try: num_stages=3; num_warps=8")));
+  call.launches.front().block = {.threads = call.launches.front().block->threads, .registers = 32};
+  EXPECT_THAT(findings(), says_nothing);
+}
+
+TEST(Call, PassesThatWaitForMemoryAreToBeFusedThoughDramIsIdle) {
+  Counted waiting = as_counted(2);
+  for (auto& [name, value] : waiting) {
+    const Counter counter = find_metric(name)->counter;
+    if (counter == duration_us || counter == cycles || counter == active_cycles) value *= 5;
+    if (counter == dram_busy || counter == l2_busy || counter == sm_busy || counter == dram_bytes_per_us) value /= 5;
+  }
+  Call call = call_like(2);
+  call.work.bytes *= 1.5;
+  const auto advice = [&] { return diagnose_call(call, std::vector(3, waiting)).at(0).diagnosis.advice; };
+  const auto fusion = ::testing::Field(&Advice::remedy, Remedy::fusion);
+  EXPECT_THAT(advice(), Contains(AllOf(fusion, ::testing::Field(&Advice::speedup, ::testing::DoubleNear(2, 0.1)))));
+
+  // Kernels that use each byte many times would keep their work.
+  for (auto& [name, value] : waiting) value *= find_metric(name)->counter == l2_sectors ? 20 : 1;
+  EXPECT_THAT(advice(), ::testing::Not(Contains(fusion)));
+}
+
 TEST(Call, TwoPassesOverDramAreToBeFused) {
   Call call = call_like(2);
   call.launches.push_back(call.launches.front());

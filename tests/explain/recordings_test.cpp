@@ -31,6 +31,18 @@ TEST(Recordings, ATileRaisesTheRequestedIntensityOfAProduct) {
 
 TEST(Recordings, ConstantsAreNoFlops) { EXPECT_EQ(diagnosis_of("patterns.csv", "histogram_slow").flops, 0); }
 
+TEST(Recordings, NarrowLoadsAreNamedWithTheirWidth) {
+  EXPECT_THAT(diagnosis_of("first.csv", "invert<vectorization>").advice.at(0).evidence,
+              ::testing::HasSubstr("each thread 1 B"));
+  EXPECT_THAT(diagnosis_of("first.csv", "invert<fixed>").advice, IsEmpty());
+}
+
+TEST(Recordings, AKernelFarFromEveryRoofGetsALeadThoughNoRemedyGainsMuch) {
+  const Diagnosis diagnosis = diagnosis_of("patterns.csv", "projection_fast");
+  EXPECT_THAT(diagnosis.advice, IsEmpty());
+  EXPECT_THAT(diagnosis.findings, ::testing::Contains(::testing::HasSubstr("no one large cause")));
+}
+
 // Its notes add the excess sectors and the longest wait.
 TEST(Recordings, WhatTheDetailsPageHoldsIsEnough) {
   using enum Counter;

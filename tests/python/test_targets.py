@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from device import ON_GPU
 from ridgeline import workbench
 
 PROGRAMS = Path(ridgeline.__file__).parents[2] / "bin"
+MLA = Path(__file__).parents[2] / "examples/mla"
 MODULES = {"triton": "triton", "cute": "cutlass", "cutile": "cuda.tile"}
 KERNEL = """import torch, triton, triton.language as tl
 
@@ -82,8 +84,7 @@ def test_each_language_runs_and_is_tuned_and_explained(command, language):
 
 
 def test_cute_gives_its_dynamic_shared_memory_and_the_feature_that_it_needs(command):
-    require("cute")
-    command("new", None, "--language", "cute", target="mine")
+    cute_start(command)
     start = Path("mine.py").read_text()
     Path("mine.py").write_text(start.replace("stream=stream", "smem=100 * 1024, stream=stream"))
     assert command("plan", None, "--device", "h100", target="mine.py")["tiling"]["blocks_per_sm"] == 2
@@ -97,6 +98,68 @@ def test_cute_gives_its_dynamic_shared_memory_and_the_feature_that_it_needs(comm
     Path("mine.py").write_text(start.replace("blocks =", atom))
     assert "needs tcgen05" in command("run", None, "--log", "log.md", target="mine.py", status=3)["reason"]
     assert "needs tcgen05" in Path("log.md").read_text()
+
+
+def cute_start(command, *edits):
+    require("cute")
+    command("new", None, "--language", "cute", target="mine")
+    source = Path("mine.py").read_text()
+    for old, new in edits:
+        assert old in source
+        source = source.replace(old, new)
+    Path("mine.py").write_text(source)
+
+
+THROUGH_TVM_FFI = [
+    ("from_dlpack(tensor)", "from_dlpack(tensor, enable_tvm_ffi=True)"),
+    ("*arguments, threads, items)", '*arguments, threads, items, options="--enable-tvm-ffi")'),
+    ("(*arguments)", "(x, y, out, *arguments[3:])"),
+]
+
+
+@pytest.mark.parametrize("edits", [[], THROUGH_TVM_FFI], ids=["plain", "through TVM FFI"])
+def test_cute_is_checked(command, edits):
+    cute_start(command, *edits)
+    assert command("check", None, "--set", "n=1001", "--schedules", "1", target="mine.py")["error"] < 1e-6
+
+
+def test_a_fault_in_cute_has_its_python_line(command):
+    cute_start(command, ("i < cute.size(x)", "i <= cute.size(x)"))
+    assert "mine.py:21" in command("check", None, "--set", "n=1001", target="mine.py", status=1)["reason"]
+
+
+def check_mla(command, version, problem, status=0):
+    flags = [word for name, value in problem.items() for word in ("--set", f"{name}={value}")]
+    return command("check", None, *flags, "--schedules", "1", target=version, status=status)
+
+
+# Two blocks of rows and a ring that wraps; then splits with no tile, and with no token that the first rows may see.
+@pytest.mark.parametrize(
+    "problem",
+    [{"batch": 2, "tokens": 400, "q_len": 5, "splits": 1}, {"batch": 1, "tokens": 66, "q_len": 4, "splits": 4}],
+    ids=["long", "short"],
+)
+@pytest.mark.parametrize("version", ["v1_triton", "v2_cute", "v3_pipelined"])
+def test_the_worked_example_is_right(command, version, problem):
+    require("cute")
+    assert check_mla(command, str(MLA / f"{version}.py"), problem)["error"] < 3e-3
+
+
+def test_the_worked_example_needs_its_wait(command):
+    require("cute")
+    shutil.copytree(MLA, "mla")
+    mutant = Path("mla/v3_pipelined.py")
+    mutant.write_text(mutant.read_text().replace("if tile > 0:", "if False:"))
+    reason = check_mla(command, str(mutant), {"batch": 1, "tokens": 400, "splits": 1}, status=1)["reason"]
+    assert "steps.py" in reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("q_len", [1, 16])
+@pytest.mark.parametrize("version", ["v1_triton", "v2_cute", "v3_pipelined"])
+def test_the_worked_example_runs(command, version, q_len):
+    require("cute")
+    assert command("run", None, "--set", f"q_len={q_len}", target=str(MLA / f"{version}.py"))["error"] < 3e-3
 
 
 def test_a_tiling_may_be_refused_fail_to_compile_or_crash(command):

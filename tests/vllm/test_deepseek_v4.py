@@ -127,8 +127,7 @@ def test_each_kind_of_v4_1_layer_attends_over_its_sources_cache(tmp_path, reques
         with DEVICE, set_default_torch_dtype(torch.bfloat16):
             picks = torch.zeros(MAX_TOKENS, V4_1["index_topk"], dtype=torch.int32)
             layers = torch.nn.ModuleList(
-                theirs(config, prefix=f"model.layers.{index}.attn", topk_indices_buffer=picks)
-                for index in range(4)
+                theirs(config, prefix=f"model.layers.{index}.attn", topk_indices_buffer=picks) for index in range(4)
             )
         assert _windowed.replace_attention(layers) == 4
         sources = [None, layers[1], layers[1], layers[3]]

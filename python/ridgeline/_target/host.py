@@ -87,6 +87,7 @@ def main(program: list[str], words: list[str]) -> NoReturn:
     """`program` starts this again."""
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("CUTE_DSL_LINEINFO", "1")  # For the source lines of `check` and `explain`.
     sys.stdout = sys.stderr  # What the file prints is no part of the result.
     with ExitStack() as cleanup:
         status = ask("command", {"program": program, "words": words}, _Host(cleanup).serve)

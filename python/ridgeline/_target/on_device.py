@@ -24,7 +24,7 @@ class OnDevice:
         self._is_emulated = card["name"] == _EMULATOR
         if self._is_emulated:
             posing.pose_as(card, emulates=True)
-            languages.emulate(request["emulator"], cleanup.enter_context(TemporaryDirectory()))
+            languages.emulate(card, request["emulator"], cleanup.enter_context(TemporaryDirectory()))
         elif not torch.cuda.is_available():
             raise InputError(f"PyTorch {torch.__version__} cannot use this machine's GPU; install a build that can.")
         torch.set_grad_enabled(False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
@@ -57,10 +58,10 @@ class _OnTheCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:  # noqa: ANN401
+        if _emulator and func in (torch.Tensor.data_ptr, torch.Tensor.__dlpack__):
+            _lend(args[0])
         if func in _ANSWERS:
             return _ANSWERS[func](*args, **kwargs or {})
-        if _emulator and func is torch.Tensor.data_ptr:
-            _lend(args[0])
         if func is torch.device:
             return func(*args, **kwargs or {})
         if func is torch.as_tensor and isinstance(args[0], SimpleNamespace):
@@ -132,6 +133,11 @@ def pose_as(card: Message, emulates: bool = False) -> None:
         default_stream=lambda *_, **__: _stream_of(0),
     )
     vars(torch._C).update(_cuda_getCurrentRawStream=lambda _: _streams[-1])
+    # TVM FFI, which CuTe DSL calls kernels through, would ask for a tensor's device in C++.
+    os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
+    with contextlib.suppress(AttributeError):
+        del torch.Tensor.__dlpack_c_exchange_api__
+    vars(torch.utils.dlpack).update(to_dlpack=torch.Tensor.__dlpack__)
     vars(torch).update(set_default_device=lambda _: None)
     if emulates:
         _emulator.append(ctypes.CDLL("libcuda.so.1"))

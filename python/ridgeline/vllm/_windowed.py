@@ -78,6 +78,7 @@ def replace_attention(model: Module) -> int:
         for layer in model.modules():
             if isinstance(layer, module.DeepseekV4FlashMLAAttention):
                 if type(layer).__module__ != __name__:
-                    layer.__class__ = _subclass(module, type(layer), layer.n_local_heads)
+                    theirs: type = type(layer)
+                    layer.__class__ = _subclass(module, theirs, layer.n_local_heads)
                 count += 1
     return count

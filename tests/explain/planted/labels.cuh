@@ -8,6 +8,7 @@ struct async_copy;
 struct bank_conflicts;
 struct coalescing;
 struct coarsening;
+struct vectorization;
 struct divergence;
 struct grid_size;
 struct local_memory;

@@ -7,7 +7,7 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -56,10 +56,13 @@ class _AfterImport(importlib.abc.MetaPathFinder):
 
 
 def kernel(name: str, symbol: str, cubin: bytes, grid: Sequence[int], block: Sequence[int] | None = None,
-           shared_bytes: int = 0, ptx: str = "") -> Message:  # fmt: skip
-    """Without a `block`, the cubin has it, and `grid` counts clusters. With `ptx`, the emulator can run the kernel."""
+           shared_bytes: int = 0, ptx: str = "", hints: Mapping[str, str] | None = None) -> Message:  # fmt: skip
+    """Without a `block`, the cubin has it, and `grid` counts clusters. With `ptx`, the emulator can run the kernel.
+
+    A tile language gives `hints`: advice on each setting of its compiler that the kernel does not use, by its name.
+    """
     shape = {"grid": [*map(int, grid), 1, 1][:3], "block": block and [*block], "shared_bytes": shared_bytes}
-    return {"name": name, "symbol": symbol, "cubin": cubin.hex(), "ptx": ptx} | shape
+    return {"name": name, "symbol": symbol, "cubin": cubin.hex(), "ptx": ptx, "hints": hints} | shape
 
 
 def record(card: Message, emulator: str) -> list[Message]:
@@ -69,10 +72,10 @@ def record(card: Message, emulator: str) -> list[Message]:
     return launches
 
 
-def emulate(emulator: str, folder: str) -> None:
-    """From now on Triton launches on the emulator. It builds its launchers against a link in the empty `folder`."""
+def emulate(card: Message, emulator: str, folder: str) -> None:
+    """From now on Triton and CuTe DSL launch on the emulator, through a link in the empty `folder`."""
     (Path(folder) / "libcuda.so.1").symlink_to(emulator)
-    _AfterImport(["triton"], lambda adapter: adapter.emulate(folder))
+    _AfterImport(["triton", "cutlass"], lambda adapter: adapter.emulate(card, folder))
 
 
 def summary(error: BaseException) -> str | None:

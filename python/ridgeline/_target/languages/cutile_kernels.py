@@ -1,6 +1,7 @@
 """cuTile, through its export of cubins."""
 
 import ctypes
+import inspect
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,12 @@ from torch.utils._pytree import tree_map_only
 
 from ..._workbench import Message, reason_of
 from . import kernel
+
+_HINTS = {
+    "occupancy": "occupancy=2, for a second block",
+    "num_ctas": "num_ctas=2, to share tiles in a cluster",
+    "num_worker_warps": "num_worker_warps=8, for a second warpgroup",
+}
 
 
 class _Array:
@@ -27,6 +34,13 @@ class _Array:
         return self._tensor.__dlpack_device__()
 
 
+def _hints(function: Any) -> dict[str, str]:  # noqa: ANN401
+    hints = {name: advice for name, advice in _HINTS.items() if getattr(function._compiler_options, name, 0) is None}
+    if "latency" not in inspect.getsource(function._pyfunc):
+        hints["latency"] = "latency=10 on the loads, so that they start earlier"
+    return hints
+
+
 def record(card: Message, emulator: str, launches: list[Message]) -> None:
     newest = max(name for name in dir(CallingConvention) if name.startswith("cutile_python_v"))
 
@@ -36,7 +50,8 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
         signature = KernelSignature.from_kernel_args(function, arrays, getattr(CallingConvention, newest)())
         cubin = io.BytesIO()
         export_kernel(function, [signature], cubin, gpu_code=f"sm_{card['limits']['sm']}", output_format="cubin")
-        launches.append(kernel(function._pyfunc.__name__, str(signature.symbol), cubin.getvalue(), grid))
+        name, symbol = function._pyfunc.__name__, str(signature.symbol)
+        launches.append(kernel(name, symbol, cubin.getvalue(), grid, hints=_hints(function)))
 
     vars(tile)["launch"] = launch
 

@@ -17,10 +17,26 @@ from . import kernel
 _WARP_THREADS = 32
 _MAX_THREADS = 1024
 _BYTES_PER_SPILL = 4
+_ENOUGH_STAGES = 4
+_TWO_WARPGROUPS = 8
 
 
 def _no_autotuning(*_: object, **__: object) -> NoReturn:
     raise Error("Triton's autotuner needs a GPU; name its kernel as TILINGS, and call it only from launch")
+
+
+def _hints(metadata: Any, ptx: str, shared_bytes: int) -> dict[str, str]:  # noqa: ANN401
+    stages, has_roles = max(metadata.num_stages, 1), "setmaxnreg" in ptx
+    hints = {}
+    if metadata.shared // stages * (stages + 1) <= shared_bytes and stages < _ENOUGH_STAGES:
+        hints["num_stages"] = f"num_stages={stages + 1}, which should fit"
+    if metadata.num_warps < _TWO_WARPGROUPS and not has_roles:
+        hints["num_warps"] = f"num_warps={_TWO_WARPGROUPS}, for a second warpgroup"
+    if "cp.async.bulk.tensor" not in ptx:
+        hints["descriptors"] = "tensor descriptors in place of pointers, so that TMA loads the tiles"
+    if not has_roles:
+        hints["warp_specialize"] = "tl.range(..., warp_specialize=True); on Hopper, with tl.make_tensor_descriptor"
+    return hints
 
 
 def record(card: Message, emulator: str, launches: list[Message]) -> None:
@@ -39,8 +55,9 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
         def launch(x: int, y: int, z: int, stream: int, cubin: bytes, *_: object) -> None:
             grid, block = (x * metadata.num_ctas, y, z), (metadata.num_warps * _WARP_THREADS, 1, 1)
             if x * y * z > 0:
-                name = metadata.name
-                launches.append(kernel(name, name, cubin, grid, block, metadata.shared, ptx_by_hash[metadata.hash]))
+                name, ptx = metadata.name, ptx_by_hash[metadata.hash]
+                hints = _hints(metadata, ptx, limits["shared_bytes_per_block"])
+                launches.append(kernel(name, name, cubin, grid, block, metadata.shared, ptx, hints))
 
         return launch
 
@@ -61,7 +78,7 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
     triton.runtime.driver.set_active(driver)
 
 
-def emulate(driver_folder: str) -> None:
+def emulate(card: Message, driver_folder: str) -> None:
     triton.knobs.nvidia.libcuda_path = driver_folder
     driver = CudaDriver()
     driver.get_benchmarker = lambda: _no_autotuning
