@@ -133,7 +133,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int len, CUdevice /*dev*/) {
-  std::snprintf(name, len, "Emulated Hopper");
+  std::snprintf(name, len, "%s", gpu::kEmulatorName);
   return CUDA_SUCCESS;
 }
 

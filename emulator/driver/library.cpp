@@ -22,16 +22,33 @@ std::string demangled(const std::string& name) {
   return std::string(words.substr(0, words.rfind('(')));
 }
 
+/// Uncompressed. A fatbin has a header of 16 bytes, and each entry starts with a kind, a header's size and a size.
+std::string_view fatbin_entry(const char* fatbin, u16 kind) {
+  const char* const end = fatbin + 16 + load<u64>(fatbin + 8);
+  for (const char* entry = fatbin + 16; entry < end;) {
+    const std::string_view contents(entry + load<u32>(entry + 4), load<u64>(entry + 8));
+    if (load<u16>(entry) == kind) return contents;
+    entry = contents.end();
+  }
+  fault("the emulator loads a fatbin only if it has both PTX and a cubin");
+}
+
 }  // namespace
 
 Library::Library(const void* image) : ptx_(static_cast<const char*>(image)) {
-  if (ptx_.starts_with(ELFMAG)) {
+  constexpr u16 kPtx = 1;
+  constexpr u16 kCubin = 2;
+  if (ptx_.starts_with("\x50\xed\x55\xba")) {
+    cubin_ = fatbin_entry(static_cast<const char*>(image), kCubin);
+    const std::string_view padded = fatbin_entry(static_cast<const char*>(image), kPtx);
+    ptx_ = padded.substr(0, padded.find('\0'));
+  } else if (ptx_.starts_with(ELFMAG)) {
     cubin_ = compile::cubin_at(image);
     file_ = base::environment("RIDGELINE_PTX") + "/" + base::digest(cubin_) + ".ptx";
     ptx_ = base::read_file(file_).value_or("");
     if (ptx_.empty()) fault("%s, the cubin's PTX, is missing; set RIDGELINE_PTX to a folder", file_.c_str());
   } else if (!ptx_.starts_with(".version")) {
-    fault("the emulator loads only cubins, and PTX that starts with .version");
+    fault("the emulator loads only cubins, fatbins, and PTX that starts with .version");
   }
   syntax_ = parse_ptx(ptx_);
   for (const auto& [name, variable] : syntax_.variables) {

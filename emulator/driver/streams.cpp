@@ -1,7 +1,7 @@
 // Streams, events, graphs, and the copies that go into them.
 #include <chrono>
 #include <map>
-#include <optional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -12,10 +12,14 @@ namespace ridgeline::emulator {
 namespace {
 
 using Graph = std::vector<Work>;
-using Event = std::chrono::steady_clock::time_point;
+
+struct Event {
+  std::chrono::steady_clock::time_point time;
+  std::shared_ptr<Graph> capture;  ///< that of the stream that recorded it
+};
 
 struct Stream {
-  std::optional<Graph> capture;
+  std::shared_ptr<Graph> capture;  ///< A stream that has waited for a captured event shares it.
   bool capture_is_relaxed = false;
   u64 last_launch = 0;
   CUaccessPolicyWindow window{};
@@ -138,7 +142,7 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
   if (hStream == nullptr || hStream == CU_STREAM_LEGACY) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   Stream& stream = streams()[hStream];
   if (stream.capture) return CUDA_ERROR_ILLEGAL_STATE;
-  stream.capture.emplace();
+  stream.capture = std::make_shared<Graph>();
   stream.capture_is_relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
   strict_captures += stream.capture_is_relaxed ? 0 : 1;
   return CUDA_SUCCESS;
@@ -149,7 +153,11 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph* phGraph) {
   Stream& stream = streams()[hStream];
   if (!stream.capture) return CUDA_ERROR_ILLEGAL_STATE;
   strict_captures -= stream.capture_is_relaxed ? 0 : 1;
-  *phGraph = reinterpret_cast<CUgraph>(new Graph(*std::exchange(stream.capture, std::nullopt)));
+  const std::shared_ptr<Graph> capture = stream.capture;
+  for (auto& [handle, each] : streams()) {
+    if (each.capture == capture) each.capture.reset();
+  }
+  *phGraph = reinterpret_cast<CUgraph>(new Graph(*capture));
   return CUDA_SUCCESS;
 }
 
@@ -195,7 +203,15 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   const auto lock = lock_driver();
-  if (!streams()[hStream].capture) *reinterpret_cast<Event*>(hEvent) = std::chrono::steady_clock::now();
+  Event& event = *reinterpret_cast<Event*>(hEvent);
+  event.capture = streams()[hStream].capture;
+  if (!event.capture) event.time = std::chrono::steady_clock::now();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned /*Flags*/) {
+  const auto lock = lock_driver();
+  if (const auto& capture = reinterpret_cast<Event*>(hEvent)->capture) streams()[hStream].capture = capture;
   return CUDA_SUCCESS;
 }
 
@@ -210,7 +226,7 @@ CUresult cuEventElapsedTime(float* pMilliseconds, CUevent hStart, CUevent hEnd) 
   static std::once_flag warned;
   std::call_once(warned,
                  [] { std::fputs("emulator: these times are the CPU's, and say nothing about a GPU\n", stderr); });
-  const auto elapsed = *reinterpret_cast<Event*>(hEnd) - *reinterpret_cast<Event*>(hStart);
+  const auto elapsed = reinterpret_cast<Event*>(hEnd)->time - reinterpret_cast<Event*>(hStart)->time;
   *pMilliseconds = std::chrono::duration<float, std::milli>(elapsed).count();
   return CUDA_SUCCESS;
 }

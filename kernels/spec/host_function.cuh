@@ -10,35 +10,54 @@
 
 namespace ridgeline::spec {
 
+/// Chooses a function by its parameters, whatever it returns.
+template <class Signature>
+struct Overload;
+template <class... Parameters>
+struct Overload<void(Parameters...)> {
+  template <class Result>
+  static auto of(Result (*function)(Parameters...)) {
+    return function;
+  }
+};
+
+/// Has `later` wait for what `earlier` holds now. That also takes `later` into a capture, and out of it again.
+inline void order(cudaStream_t earlier, cudaStream_t later) {
+  cudaEvent_t event = nullptr;
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  cudaEventRecord(event, earlier);
+  cudaStreamWaitEvent(later, event, 0);
+  cudaEventDestroy(event);
+}
+
 template <class Result, class... Parameters>
 class HostFunction {
  public:
   explicit HostFunction(Result (*function)(Parameters...)) : function_(function) {}
 
-  /// 0 from the stream on.
-  static std::size_t parameter_bytes(std::size_t index) {
-    const std::size_t bytes[] = {sizeof(Parameters)...};
-    return index < kArguments ? bytes[index] : 0;
-  }
-
   /// Null, or what went wrong.
   const char* call(const void* const* arguments, cudaStream_t stream) const {
-    const bool succeeded = unpack(arguments, stream, std::make_index_sequence<kArguments>{});
-    if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) return cudaGetErrorString(error);
+    // A launch is compiled with a default stream for each thread, which unlike the legacy one can be captured.
+    if (!kTakesStream) order(stream, nullptr);
+    const bool succeeded = unpack(arguments, stream, std::index_sequence_for<Parameters...>{});
+    const cudaError_t own = cudaGetLastError();
+    if (!kTakesStream) order(nullptr, stream);
+    if (const cudaError_t error = own != cudaSuccess ? own : cudaGetLastError(); error != cudaSuccess)
+      return cudaGetErrorString(error);
     return succeeded ? nullptr : "it returned a status that is not 0";
   }
 
  private:
-  template <std::size_t kIndex>
-  using Parameter = std::decay_t<std::tuple_element_t<kIndex, std::tuple<Parameters...>>>;
-
-  static constexpr std::size_t kArguments = sizeof...(Parameters) - 1;
-  static_assert(std::is_same_v<Parameter<kArguments>, cudaStream_t>,
-                "the function's last parameter must be a cudaStream_t");
+  static constexpr std::size_t kCount = sizeof...(Parameters);
+  using Last = std::tuple_element_t<kCount, std::tuple<int, std::decay_t<Parameters>...>>;
+  static constexpr bool kTakesStream = std::is_same_v<Last, cudaStream_t>;
 
   template <std::size_t... kIndex>
   bool unpack(const void* const* arguments, cudaStream_t stream, std::index_sequence<kIndex...>) const {
-    const auto run = [&] { return function_(*static_cast<const Parameter<kIndex>*>(arguments[kIndex])..., stream); };
+    const auto address = [&](std::size_t index) -> const void* {
+      return kTakesStream && index + 1 == kCount ? &stream : arguments[index];
+    };
+    const auto run = [&] { return function_(*static_cast<const std::decay_t<Parameters>*>(address(kIndex))...); };
     if constexpr (std::is_void_v<Result>) {
       return run(), true;
     } else {
@@ -60,11 +79,8 @@ inline const char* find_symbol(const void* symbol, void** address, std::size_t* 
 
 #define RIDGELINE_EXPORT extern "C" __attribute__((visibility("default")))
 #define RIDGELINE_HOST_FUNCTION(...)                                                               \
-  RIDGELINE_EXPORT std::size_t ridgeline_parameter_bytes(std::size_t index) {                      \
-    return ridgeline::spec::HostFunction(&__VA_ARGS__).parameter_bytes(index);                     \
-  }                                                                                                \
   RIDGELINE_EXPORT const char* ridgeline_call(const void* const* arguments, cudaStream_t stream) { \
-    return ridgeline::spec::HostFunction(&__VA_ARGS__).call(arguments, stream);                    \
+    return ridgeline::spec::HostFunction(__VA_ARGS__).call(arguments, stream);                     \
   }
 #define RIDGELINE_SYMBOLS(...)                                                                                \
   RIDGELINE_EXPORT const char* ridgeline_find_symbol(std::size_t index, void** address, std::size_t* bytes) { \

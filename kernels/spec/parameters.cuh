@@ -6,6 +6,7 @@
 
 #if __cplusplus >= 201103L
 
+struct CUstream_st;
 struct __half;
 struct __nv_bfloat16;
 struct __nv_fp8_e4m3;
@@ -35,6 +36,7 @@ struct RidgelineKind<RidgelineType*> {
     enum : unsigned { ridgeline_letter = letter }; \
   };
 #define RIDGELINE_INTEGER(type) RIDGELINE_KIND(signed type, 'i') RIDGELINE_KIND(unsigned type, 'i')
+RIDGELINE_KIND(CUstream_st, 's')
 RIDGELINE_KIND(bool, 'i')
 RIDGELINE_KIND(char, 'i')
 RIDGELINE_INTEGER(char)

@@ -29,9 +29,9 @@ std::string entry_points(const Variant& variant) {
   std::string symbols;
   for (const std::string& symbol : variant.symbols) symbols += fmt::format("&{}, ", symbol);
   if (variant.is_host_function) {
-    return fmt::format("RIDGELINE_HOST_FUNCTION({})\nRIDGELINE_SYMBOLS({}nullptr)\n", variant.kernel, symbols);
+    return fmt::format("RIDGELINE_HOST_FUNCTION({})\nRIDGELINE_SYMBOLS({}nullptr)\n", address_of(variant), symbols);
   }
-  std::string text = fmt::format("__device__ const void* ridgeline_name_0 = (const void*){};\n", variant.kernel);
+  std::string text = fmt::format("__device__ const void* ridgeline_name_0 = (const void*){};\n", address_of(variant));
   for (std::size_t index = 0; index < variant.symbols.size(); ++index) {
     text += fmt::format("__device__ const void* ridgeline_name_{} = &{};\n", index + 1, variant.symbols[index]);
   }
@@ -134,6 +134,20 @@ class NvccJob {
   std::vector<std::pair<std::string, std::string>> links_;  ///< each with its folder, and both with a final slash
 };
 
+/// The fatbin gets plain PTX beside the cubin. What only `main` calls is dropped, so the runtime need not have it.
+std::vector<std::string> link_for_emulator(const NvccJob& job, const arch::Architecture& architecture) {
+  const std::string target = architecture.target();
+  const fs::path runtime = job.file("runtime.cpp");
+  fs::create_symlink(base::resource_folder() / "kernels" / kEmulatedRuntime, runtime);
+  return {runtime,
+          "--cudart=none",
+          "--cudadevrt=none",
+          "--no-compress",
+          fmt::format("--generate-code=arch=compute{0},code=compute{0}", target.substr(target.find('_'))),
+          "--compiler-options=-ffunction-sections,-fdata-sections",
+          "--linker-options=--gc-sections,-Bsymbolic"};
+}
+
 /// Only a run could tell which kernels the function launches, and the largest is the likeliest.
 void report_largest_kernel(Cubin& library) {
   constexpr std::string_view kLead = "Compiling entry function '";
@@ -200,6 +214,7 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
   std::vector<std::string> options{"-o", job.file("variant.out"), "--ptxas-options=-v"};
   if (variant.is_host_function) {
     options.insert(options.end(), {"--shared", "--linker-options=--exclude-libs,ALL"});
+    if (is_for_emulator(variant)) std::ranges::move(link_for_emulator(job, architecture), std::back_inserter(options));
   } else {
     options.insert(options.end(), {"--cubin", "--keep", "--keep-dir=" + job.file("").string()});
   }
@@ -248,7 +263,11 @@ std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architec
 HostFunction::HostFunction(std::span<const std::byte> library)
     : file_({reinterpret_cast<const char*>(library.data()), library.size()}) {
   void* const handle = dlopen(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw Error(fmt::format("cannot load the host function: {}", dlerror()));
+  if (handle == nullptr) {
+    const std::string_view why = dlerror();
+    throw Error(fmt::format("cannot load the host function: {}",
+                            why.substr(why.starts_with("/proc/") ? why.find(' ') + 1 : 0)));
+  }
   find_symbol_ = reinterpret_cast<decltype(find_symbol_)>(dlsym(handle, "ridgeline_find_symbol"));
   call_ = reinterpret_cast<decltype(call_)>(dlsym(handle, "ridgeline_call"));
 }

@@ -18,6 +18,7 @@ namespace ridgeline::compile {
 
 /// The header that nvcc compiles beside the variant's own.
 inline constexpr const char* kHostFunctionHeader = "spec/host_function.cuh";
+inline constexpr const char* kEmulatedRuntime = "spec/emulated_runtime.cpp";
 
 /// The nvcc in $CUDA_HOME, else /usr/local/cuda, else on $PATH.
 std::string nvcc_path();

@@ -74,7 +74,7 @@ class Program {
 
 Cubin run_nvrtc(const Variant& variant, const Overlay& overlay, std::span<const std::string> options) {
   Program program(include_line(variant.header), overlay);
-  program.add_name(variant.kernel);
+  program.add_name(address_of(variant));
   for (const std::string& symbol : variant.symbols) program.add_name("&" + symbol);
 
   const nvrtcResult result = program.compile(options);
@@ -87,7 +87,7 @@ Cubin run_nvrtc(const Variant& variant, const Overlay& overlay, std::span<const 
   }
   cubin.image = program.image();
   cubin.ptx = program.ptx();
-  cubin.mangled_name = program.mangled(variant.kernel);
+  cubin.mangled_name = program.mangled(address_of(variant));
   for (const std::string& symbol : variant.symbols) cubin.mangled_symbols.push_back(program.mangled("&" + symbol));
   cubin.report = parse_report(cubin.log, cubin.mangled_name);
   return cubin;

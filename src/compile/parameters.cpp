@@ -12,7 +12,7 @@ std::string parameter_listing(const Variant& variant) {
   if (!variant.is_from_spec) return {};
   return fmt::format("{}{}RIDGELINE_LIST_PARAMETERS({})\n",
                      variant.is_host_function ? "#define RIDGELINE_ON_HOST\n" : "", include_line("spec/parameters.cuh"),
-                     variant.kernel);
+                     address_of(variant));
 }
 
 // After the mark, each parameter has four bytes, and four zeros end the list.
@@ -31,7 +31,8 @@ std::optional<std::vector<Parameter>> parameters_of(const Variant& variant, cons
        rest.remove_prefix(kCodeBytes)) {
     parameters.push_back({Parameter::Kind{rest[0]}, Parameter::Kind{rest[1]}, byte(2) | byte(3) << kByteBits});
   }
-  if (variant.is_host_function && !parameters.empty()) parameters.pop_back();
+  if (variant.is_host_function && !parameters.empty() && parameters.back().pointee == Parameter::Kind::stream)
+    parameters.pop_back();
   return parameters;
 }
 

@@ -23,6 +23,7 @@ struct Parameter {
     bf16 = 'b',
     e4m3 = '4',
     e5m2 = '5',
+    stream = 's',  ///< what a cudaStream_t points to
   };
 
   Kind kind = Kind::unknown;

@@ -29,6 +29,7 @@ Includes includes_of(const Variant& variant) {
   const Flags flags = sort_flags(variant);
   std::string source = include_line(variant.header);
   if (variant.is_host_function) source += include_line(kHostFunctionHeader);
+  if (is_for_emulator(variant)) source += include_line(kEmulatedRuntime);
   for (const std::string& file : flags.pre_includes) source += include_line(file);
   for (const std::string& define : variant.defines) source += fmt::format("#define {}\n", define);
   for (const std::string& macro : flags.macros) source += fmt::format("#define {}\n", macro.substr(2));

@@ -24,6 +24,24 @@ bool names_standard(const Variant& variant) {
       variant.flags, [](const std::string& flag) { return flag.starts_with("-std") || flag.starts_with("--std"); });
 }
 
+std::string address_of(const Variant& variant) {
+  const std::string& kernel = variant.kernel;
+  if (!kernel.ends_with(')')) return kernel;
+  std::size_t open = kernel.size() - 1;
+  for (int depth = 1; depth > 0 && open > 0;) {
+    const char letter = kernel[--open];
+    depth += letter == ')' ? 1 : letter == '(' ? -1 : 0;
+  }
+  const std::string name = kernel.substr(0, open);
+  const std::string types = kernel.substr(open);
+  return variant.is_host_function ? "ridgeline::spec::Overload<void" + types + ">::of(" + name + ")"
+                                  : "static_cast<void (*)" + types + ">(" + name + ")";
+}
+
+bool is_for_emulator(const Variant& variant) {
+  return variant.is_host_function && std::ranges::count(variant.defines, kForEmulator) > 0;
+}
+
 std::string to_string(const Variant& variant) {
   std::string line;
   append(line, "", variant.header);

@@ -26,6 +26,13 @@ bool is_built_in(const Variant& variant);
 /// Whether a flag chooses the C++ standard.
 bool names_standard(const Variant& variant);
 
+/// An expression for the kernel's address. A name that ends in the parameters' types chooses among overloads.
+std::string address_of(const Variant& variant);
+
+/// Whether it is a host function to be linked with the emulator's stand-in for the CUDA runtime.
+bool is_for_emulator(const Variant& variant);
+inline constexpr const char* kForEmulator = "RIDGELINE_EMULATED";  ///< among its defines
+
 /// One line that differs between any two variants that differ.
 std::string to_string(const Variant& variant);
 

@@ -9,6 +9,8 @@ namespace ridgeline::gpu {
 /// Starts the text of a fault that is the emulator's own, and not the kernel's.
 inline constexpr std::string_view kEmulatorLacks = "the emulator ";
 
+inline constexpr const char* kEmulatorName = "Emulated Hopper";
+
 class EmulatorWatcher {
  public:
   virtual ~EmulatorWatcher() = default;

@@ -10,6 +10,7 @@
 #include "compile/compiler.hpp"
 #include "compile/nvcc.hpp"
 #include "gpu/device.hpp"
+#include "gpu/emulator_watcher.hpp"
 #include "plan/store.hpp"
 
 namespace ridgeline::plan {
@@ -40,7 +41,9 @@ std::string identity(const compile::Variant& variant, const arch::Architecture& 
 const Slot& loaded_slot(const compile::Variant& variant) {
   const gpu::Device& device = gpu::current_device();
   const arch::Architecture& architecture = *device.card.architecture;
-  const compile::Variant wanted = with_debug_setting(variant);
+  compile::Variant wanted = with_debug_setting(variant);
+  if (wanted.is_host_function && device.card.full_name == gpu::kEmulatorName)
+    wanted.defines.emplace_back(compile::kForEmulator);
 
   Slot& slot = find_slot(device.ordinal, identity(wanted, architecture));
   const std::lock_guard lock(slot.mutex);

@@ -47,8 +47,10 @@ __global__ void ridgeline_probe() {{}}
   } catch (const compile::CompileError& error) {
     const std::string_view cause = compile::first_error(error.log()).value_or(error.what());
     if (const std::string own = folder / "probe.cu"; cause.starts_with(own)) {
-      throw InputError(fmt::format("the compiler does not take {} for one kernel, so write its spec yourself:{}",
-                                   instance, cause.substr(cause.find(':', own.size()) + 1)));
+      throw InputError(
+          fmt::format("the compiler does not take {} for one kernel, so write its spec yourself, with the "
+                      "parameters' types after the name of an overload:{}",
+                      instance, cause.substr(cause.find(':', own.size()) + 1)));
     }
     const bool lacks_file = base::contains(cause, "No such file") || base::contains(cause, "cannot open");
     throw InputError(fmt::format(

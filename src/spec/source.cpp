@@ -115,7 +115,7 @@ void check_source(const Spec& spec, const Step& step, const Node& source, const 
   if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF")) {
     source.fail(base::in_quotes(step.source) + " is UTF-16, which the compiler cannot read; save it as UTF-8");
   }
-  const std::string_view name = base::trim(std::string_view(step.kernel).substr(0, step.kernel.find('<')));
+  const std::string_view name = base::trim(std::string_view(step.kernel).substr(0, step.kernel.find_first_of("<(")));
   const bool is_macro = std::ranges::find(spec.macros, name, &Macro::name) != spec.macros.end();
   if (!is_identifier(name) || is_macro || may_borrow_names(spec, step, *text)) return;
   const std::vector<std::string_view> words = words_of(*text);

@@ -68,6 +68,7 @@ struct Step {
   std::optional<Expression> shared{};
   std::vector<Argument> arguments{};
   std::vector<std::size_t> constants{};  ///< the arrays whose symbols its source has
+  bool is_captured = true;               ///< A reference is not.
 };
 
 struct Macro {

@@ -259,6 +259,7 @@ compile::Variant bare_variant(const Spec& spec, const Step& step) {
                            .is_host_function = step.is_host_function,
                            .is_from_spec = true,
                            .folder = spec.folder};
+  if (step.is_host_function && step.is_captured) variant.flags.emplace_back("-DCUDA_API_PER_THREAD_DEFAULT_STREAM=1");
   if (!step.is_host_function) variant.include_dirs.push_back(compile::standard_headers());
   for (const std::size_t array : step.constants) variant.symbols.push_back(spec.arrays[array].symbol);
   return variant;

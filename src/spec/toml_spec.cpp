@@ -192,6 +192,7 @@ class TomlReader {
       }
     }
     spec_.references = steps(nodes);
+    for (Step& reference : spec_.references) reference.is_captured = false;
   }
 
   void read_work() {

@@ -107,11 +107,16 @@ void run_schedules(const plan::Op& op, const plan::Plan& plan, int schedules, Wa
 std::optional<std::string> cannot_emulate(const plan::Plan& plan) {
   if (plan.launches.empty()) return "it launches no kernel that the emulator can run";
   for (const plan::Launch& launch : plan.launches) {
-    if (launch.variant.is_host_function)
-      return "the emulator cannot run a host function; give the spec the kernel's own launch";
     if (launch.foreign && launch.foreign->ptx.empty()) return "the emulator runs PTX, which cuTile does not give";
   }
   return std::nullopt;
+}
+
+std::optional<std::string_view> missing_function(const Error& error) {
+  constexpr std::string_view kLead = "undefined symbol: ";
+  const std::string_view text = error.what();
+  const std::size_t at = text.find(std::string(kLead) + "cu");
+  return at == std::string_view::npos ? std::nullopt : std::optional(text.substr(at + kLead.size()));
 }
 
 void explain_failure(const Error& error, const Watch& watch, CheckResult& result) {
@@ -120,6 +125,9 @@ void explain_failure(const Error& error, const Watch& watch, CheckResult& result
     result.reason =
         fmt::format("the time limit came after {}, with no fault so far; give a smaller problem, or --time-limit",
                     watch.stopped_at());
+  } else if (const auto function = missing_function(error)) {
+    result.status = Status::skipped;
+    result.reason = fmt::format("{}lacks {}, which a host function calls", gpu::kEmulatorLacks, *function);
   } else {
     result.status = watch.fault().starts_with(gpu::kEmulatorLacks) ? Status::skipped : Status::wrong;
     result.reason = watch.fault().empty() ? error.what() : watch.fault();
@@ -160,7 +168,8 @@ CheckResult check_op(const plan::Op& op, const CheckOptions& options, const Log&
     run_schedules(op, *chosen.plan, options.schedules, watch, log, result);
   } catch (const InputError& error) {
     // The time limit and the emulator's gaps are no mistakes of a reference.
-    if (watch.stopped_at().empty() && !watch.fault().starts_with(gpu::kEmulatorLacks)) throw;
+    if (watch.stopped_at().empty() && !watch.fault().starts_with(gpu::kEmulatorLacks) && !missing_function(error))
+      throw;
     explain_failure(error, watch, result);
   } catch (const Error& error) {
     explain_failure(error, watch, result);

@@ -83,6 +83,25 @@ TEST_F(Check, WhatItCannotFinishIsSkippedAndNotPassed) {
   EXPECT_THAT(endless.out, HasSubstr("the time limit came"));
 }
 
+TEST_F(Check, RunsAHostFunctionOrNamesTheCallThatItLacks) {
+  const auto launcher = [&](std::string_view first) {
+    folder.write("k.cu", fmt::format(R"(__global__ void clear(float* out) {{
+  out[threadIdx.x] = 0;
+}}
+void launch(float* out) {{ {}; clear<<<1, 33>>>(out); }})",
+                                     first));
+    return check(folder.write("k.toml", R"(format = 1
+source = "k.cu"
+launch = [{ function = "launch", args = ["b"] }]
+buffers.b = { type = "f32", shape = [32], role = "out" })"));
+  };
+  const testing::Finished beyond = launcher("cudaGetLastError()");
+  EXPECT_EQ(beyond.status, 1) << beyond.out;
+  const testing::Finished lacking = launcher("cudaDeviceReset()");
+  EXPECT_EQ(lacking.status, 3);
+  EXPECT_THAT(lacking.out, HasSubstr("lacks cudaDeviceReset"));
+}
+
 TEST_F(Check, PassesBuiltInTargetsAndAnExample) {
   for (const char* target : {"gemm", "merge-states", "examples/specs/transpose.toml"}) {
     const testing::Finished finished = check(fmt::format("{} --schedules 1", target));

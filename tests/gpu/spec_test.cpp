@@ -332,6 +332,49 @@ TEST_F(GpuSpecs, AHostFunctionMustKeepToItsStream) {
   EXPECT_THAT(run("run --no-check --tiling STRAYS=2 " + path, 1).at("reason"), HasSubstr("never writes y"));
 }
 
+TEST_F(GpuSpecs, AHostFunctionNeedsNoStream) {
+  const std::string path = write(R"cuda(
+    #include <cstdio>
+    __global__ void add(const float* x, float* sum) { atomicAdd(sum, x[threadIdx.x]); }
+    __global__ void twice(float* sum) { *sum *= 2; }
+    int total(const double*, double*);
+    int total(const float* x, float* sum) {
+      cudaMemsetAsync(sum, 0, sizeof *sum);
+      add<<<1, 64>>>(x, sum);
+      return cudaGetLastError();
+    }
+    int main() {
+      cudaDeviceReset();
+      std::puts("done");
+    })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    buffers.x = { type = "f32", shape = [64], role = "in", fill = "iota" }
+    buffers.sum = { type = "f32", shape = [1], role = "out", tolerance = 0 }
+    launch = [{ function = "total(const float*, float*)", args = ["x", "sum"] },
+              { kernel = "twice", grid = [1], block = [1], args = ["sum"] }]
+    reference = [{ function = "total(const float*, float*)", args = ["x", "sum"] },
+                 { kernel = "twice", grid = [1], block = [1], args = ["sum"] }])toml");
+  EXPECT_EQ(run("run " + path).at("error"), 0);
+}
+
+TEST_F(GpuSpecs, AnOverloadIsChosenByItsParameters) {
+  const std::string path = write(R"cuda(
+    template <int kValue> __global__ void set(int* y) { *y = -1; }
+    template <int kValue> __global__ void set(float* y) { *y = kValue; }
+    __global__ void seven(int* y) { *y = -1; }
+    __global__ void seven(float* y) { *y = 7; })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    problem.value = 7
+    buffers.y = { type = "f32", shape = [1], role = "out", tolerance = 0 }
+    launch = [{ kernel = "set<(value)>(float*)", grid = [1], block = [1], args = ["y"] }]
+    reference = [{ kernel = "seven(float*)", grid = [1], block = [1], args = ["y"] }])toml");
+  EXPECT_EQ(run("run " + path).at("error"), 0);
+}
+
 TEST_F(GpuSpecs, AChangeToALargeInputIsFound) {
   const std::string path = write("__global__ void spoil(long long* x, float* y) { x[4'200'000] += 1; *y = 1; }", R"toml(
     format = 1

@@ -368,3 +368,18 @@ def test_the_verbs_are_functions(command):
     Path("k.py").write_text(KERNEL + "def reference(x): return x")
     with pytest.raises(ridgeline.Error, match="the result"):
         workbench.check(Path("k.py"), schedules=1)
+
+
+@pytest.mark.gpu
+def test_an_extension_may_launch_on_the_default_stream(command):
+    more = '''
+from torch.utils.cpp_extension import load_inline
+source = """
+__global__ void twice(float* x) { x[blockIdx.x] *= 2; }
+void in_place(torch::Tensor x) { twice<<<x.numel(), 1>>>(x.data_ptr<float>()); }"""
+extension = load_inline("twice", "void in_place(torch::Tensor x);", source, functions=["in_place"])
+def launch(x):
+    extension.in_place(y := -x)
+    return -y
+'''
+    assert command("run", more)["error"] == 0

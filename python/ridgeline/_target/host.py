@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._errors import InputError
 from .._workbench import Message, ask
+from .default_stream import redirect_extensions
 from .manifest import problem_class
 from .rehearsals import Rehearsals
 
@@ -88,6 +89,7 @@ def main(program: list[str], words: list[str]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")  # For the source lines of `check` and `explain`.
+    redirect_extensions()
     sys.stdout = sys.stderr  # What the file prints is no part of the result.
     with ExitStack() as cleanup:
         status = ask("command", {"program": program, "words": words}, _Host(cleanup).serve)

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 from .._buffers import decoy, halves, view
 from .._errors import Error, InputError
 from .._workbench import Message
-from . import languages, posing
+from . import default_stream, languages, posing
 from .definition import load
 from .errors import as_input_error, traceback_of
 from .layout import Arguments, form_of, is_buffer, is_packed, new_tensors, span_of, tensors_in, within
@@ -79,7 +79,7 @@ class OnDevice:
             allocated.append((within(torch.empty_like(span_of(value)), value), address))
             return allocated[-1][0]
 
-        with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
+        with default_stream.current(stream, self._is_emulated):
             values = tree_map(place, self._arguments.values)
             if tiling is None:
                 assert self._file.reference is not None
