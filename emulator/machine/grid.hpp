@@ -169,10 +169,10 @@ class Grid {
   std::vector<std::shared_ptr<Transfer>> last_transfers_;
   std::array<const Allocation*, 2> recent_{};
   std::vector<std::string> obstacles_;
-  u64 clock_ = 0;
+  static inline u64 clock_ = 0;  ///< It runs on from one launch to the next, as the card's timer does.
   u64 next_due_ = 0;
   u64 next_report_ = 0;
-  u64 last_progress_ = 0;
+  u64 last_progress_ = clock_;
   u32 stalls_ = 0;
 };
 

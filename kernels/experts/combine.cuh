@@ -10,6 +10,7 @@ namespace ridgeline::moe {
 /// The grid's x counts tokens. A thread takes a chunk of y: as `store_y` left it, four values and the four 8 further
 /// on.
 __global__ void __launch_bounds__(kCombineThreads) combine(const __grid_constant__ CombineParams params) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kAtOnce = 9;  // The usual eight choices and the shared expert.
   const Routing& routing = params.routing;
   const i32 top_k = routing.top_k.value;

@@ -58,6 +58,7 @@ RIDGELINE_DEVICE void up_tile(const FewParams& params, const Matrices& w1, i32 t
 /// The grid's x counts pairs, and then the shared expert's tokens.
 template <Tiling T, Tiling S>
 __global__ void __launch_bounds__(max_gemv_threads(T)) few_up(const __grid_constant__ FewParams params) {
+  RIDGELINE_MARK_KERNEL();
   const Routing& routing = params.routing;
   const i32 pair = blockIdx.x;
   warm_constants(params);
@@ -97,6 +98,7 @@ RIDGELINE_DEVICE void down_terms(const FewParams& params, const Matrices& w2, i3
 /// The grid's x counts tokens. The shared expert has warps of its own, after the others'.
 template <Tiling T, Tiling S>
 __global__ void __launch_bounds__(max_gemv_threads(T)) few_down(const __grid_constant__ FewParams params) {
+  RIDGELINE_MARK_KERNEL();
   const Routing& routing = params.routing;
   const i32 token = blockIdx.x;
   const i32 top_k = routing.top_k.value;

@@ -178,6 +178,7 @@ RIDGELINE_DEVICE void consume_tiles(const GroupedParams& params, Shared<T> share
 template <Tiling T, Products P>
 __global__ void __launch_bounds__(T.threads(), T.blocks_per_sm())
     grouped(const __grid_constant__ GroupedParams params, const __grid_constant__ WeightMaps<TensorMap> maps) {
+  RIDGELINE_MARK_KERNEL();
   const Shared<T> shared = Shared<T>::of_block();
   if (threadIdx.x == 0) shared.ring().init(T.loader_threads() / kWarp, T.consumers() * kGroupWarps);
   if (threadIdx.x == kWarp && P != Products::down) prefetch_descriptor(maps.routed[0]);
@@ -188,9 +189,11 @@ __global__ void __launch_bounds__(T.threads(), T.blocks_per_sm())
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
   if (warp >= T.consumers() * kGroupWarps) {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.loader_registers()>();
+    RIDGELINE_MARK_ROLE("loader");
     GroupedLoader<T, P>(params, maps, shared, warp == T.consumers() * kGroupWarps).run();
   } else {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.consumer_registers()>();
+    RIDGELINE_MARK_ROLE("consumer");
     consume_tiles<T, P>(params, shared, warp);
   }
 }

@@ -103,6 +103,7 @@ RIDGELINE_DEVICE i32 best_experts(u32 (&keys)[Count], i32 top_k) {
 /// There are up to 32 * `Count` experts.
 template <int Count>
 __global__ void __launch_bounds__(kRouteWarps* kWarp) route(const __grid_constant__ RouteParams params) {
+  RIDGELINE_MARK_KERNEL();
   __shared__ float all_scores[kRouteWarps][Count * kWarp];
   __shared__ float all_choices[kRouteWarps][Count * kWarp];
   float* const scores = all_scores[threadIdx.x / kWarp];

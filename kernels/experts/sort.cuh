@@ -127,6 +127,7 @@ RIDGELINE_DEVICE void permute_blocks(const Prologue& pass, u32 first, u32 step) 
 
 template <Preparation P>
 __global__ void __launch_bounds__(kSortThreads, 1) sort(const __grid_constant__ SortParams params) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kHalves = kSortThreads / kBlockLanes;
   warm_constants(params);
   if (blockIdx.x < params.sorters) return sort_pairs(params);

@@ -18,6 +18,7 @@ namespace ridgeline::matmul {
 template <Tiling T, class Last = AddResidual>
 __global__ void __launch_bounds__(T.threads(), T.blocks_per_sm())
     multiply(const __grid_constant__ Params params, const __grid_constant__ TensorMaps maps) {
+  RIDGELINE_MARK_KERNEL();
   if constexpr (T.fp32_out) {
     kernel<Mainloop16Bit<T>, TileScheduler<T>, WordEpilogue<T, float>>(params, maps);
   } else if constexpr (T.weights == Weights::plain) {

@@ -97,6 +97,7 @@ RIDGELINE_DEVICE void store_output(const Params& params, i32 row, i32 column, fl
 template <Tiling T, bool HasNorm, class Last = AddResidual>
 __global__ void __launch_bounds__(max_gemv_threads(T))
     gemv(const __grid_constant__ Params params, const __grid_constant__ GemvOperands operands) {
+  RIDGELINE_MARK_KERNEL();
   const i32 column = blockIdx.x * T.columns();
   const u32 row_bytes = operands.chunks * kChunkBytes;
   const auto within = [&](u32 chunk) { return min<u32>(chunk, operands.chunks - 1); };

@@ -34,6 +34,7 @@ RIDGELINE_DEVICE void prefetch_first_stages(const auto& loader, KRange range) {
 /// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
+  RIDGELINE_MARK_ROLE("loader");
   const KRange range = loader.scheduler.k_range();
   const u32 bytes = Mainloop::stage_bytes(loader);
   prefetch_first_stages<Mainloop>(loader, range);
@@ -58,6 +59,7 @@ RIDGELINE_DEVICE void consume_tile(Role& consumer, Tile tile, cute::int_sequence
   const typename Epilogue::Elementwise outputs[] = {{consumer.params, m64_tiles_at<T>(tile, I)}...};
   typename Mainloop::Accumulators acc = {};
   Mainloop::multiply(acc, consumer, tile);
+  RIDGELINE_MARK_SPAN("epilogue");
   if constexpr (T.can_split()) {
     if (consumer.scheduler.is_split()) {
       return reduce_and_store<T>(split_k<T>(consumer.params, consumer.shared, consumer.scheduler.rank(), tile), acc,
@@ -69,6 +71,7 @@ RIDGELINE_DEVICE void consume_tile(Role& consumer, Tile tile, cute::int_sequence
 
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
+  RIDGELINE_MARK_ROLE("consumer");
   consumer.scheduler.for_each_tile(
       [&](Tile tile) { consume_tile<T, Mainloop, Epilogue>(consumer, tile, cute::make_int_sequence<T.m64_tiles>{}); });
   Epilogue::drain();

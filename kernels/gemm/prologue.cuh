@@ -69,6 +69,7 @@ RIDGELINE_DEVICE void quantise_blocks(const Prologue& pass, u32 first, u32 step)
 
 template <bool Bf16, int Turns>
 __global__ void __launch_bounds__(kRowThreads) quantise(const __grid_constant__ Prologue pass) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kHalves = kRowThreads / kBlockLanes;
   warm_constants(pass);
   quantise_blocks<Bf16, Turns>(pass, blockIdx.x * Turns * kHalves + threadIdx.x / kBlockLanes, kHalves);
@@ -77,6 +78,7 @@ __global__ void __launch_bounds__(kRowThreads) quantise(const __grid_constant__ 
 /// A block takes a row, and keeps its sum in shared memory.
 template <bool Bf16>
 __global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_constant__ Prologue pass) {
+  RIDGELINE_MARK_KERNEL();
   extern __shared__ uint4 sums[];
   __shared__ float terms[kMaxNormThreads / kWarp];
   const Norm& norm = pass.norm;

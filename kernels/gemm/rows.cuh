@@ -23,6 +23,7 @@ RIDGELINE_DEVICE u32 bits_within(i32 width, i32 index) { return 0xff00U >> clamp
 /// `Element` is u16 for values, or u8 for bits.
 template <class Element>
 __global__ void __launch_bounds__(kRowThreads) restage(const __grid_constant__ RowPass pass) {
+  RIDGELINE_MARK_KERNEL();
   constexpr bool kBits = sizeof(Element) == 1;
   constexpr int kCount = kChunkBytes / sizeof(Element);
   const i32 elements = kBits ? ceil_div(pass.width, 8) : pass.width;
@@ -49,6 +50,7 @@ __global__ void __launch_bounds__(kRowThreads) restage(const __grid_constant__ R
 
 /// Copies scales so that those of one block of K lie side by side. A thread takes a scale.
 __global__ void __launch_bounds__(kRowThreads) transpose_scales(const __grid_constant__ RowPass pass) {
+  RIDGELINE_MARK_KERNEL();
   for_each_in_rows(pass, pass.width, [&](i32 block, i32 row) {
     static_cast<float*>(pass.to)[block * pass.to_stride + row] =
         static_cast<const float*>(pass.from)[block * pass.from_stride + row * pass.column_stride];
@@ -57,6 +59,7 @@ __global__ void __launch_bounds__(kRowThreads) transpose_scales(const __grid_con
 
 /// Counts the set bits of aligned rows whose last byte has no stray bits. A warp takes a row.
 __global__ void __launch_bounds__(kRowThreads) count_bits(const __grid_constant__ RowPass pass) {
+  RIDGELINE_MARK_KERNEL();
   for_each_in_rows(pass, kWarp, [&](i32 row, i32 lane) {
     const u8* const from = static_cast<const u8*>(pass.from) + row * pass.from_stride;
     const i32 bytes = ceil_div(pass.width, 8);
@@ -76,6 +79,7 @@ __global__ void __launch_bounds__(kRowThreads) count_bits(const __grid_constant_
 /// A value is read as the integer `Bits`, and is above 0 if that is from 1 to `Largest`: beyond lie NaN and negatives.
 template <class Bits, u32 Largest>
 __global__ void __launch_bounds__(kRowThreads) pack_bits(const __grid_constant__ RowPass pass) {
+  RIDGELINE_MARK_KERNEL();
   struct alignas(min<int>(8 * sizeof(Bits), kChunkBytes)) Eight {
     Bits values[8];
   };

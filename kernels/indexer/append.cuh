@@ -6,6 +6,7 @@
 namespace ridgeline::indexer {
 
 __global__ void __launch_bounds__(kQuantiseThreads) append(const __grid_constant__ AppendParams params) {
+  RIDGELINE_MARK_KERNEL();
   const i64 own = (i64{blockIdx.x} * kQuantiseThreads + threadIdx.x) / kRowLanes;
   const i64 token = min<i64>(own, params.tokens - 1);
   wait_for_earlier_kernels();

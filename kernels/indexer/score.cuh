@@ -209,6 +209,7 @@ RIDGELINE_DEVICE void prefetch_table(const ScoreParams& params) {
 template <ScoreTiling T>
 __global__ void __launch_bounds__(T.threads(), 1)
     score(const __grid_constant__ ScoreParams params, const __grid_constant__ ScoreMaps<TensorMap> maps) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kConsumerWarps = kConsumers * kGroupWarps;
   const Shared<T> shared{dynamic_shared_memory()};
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
@@ -225,9 +226,13 @@ __global__ void __launch_bounds__(T.threads(), 1)
 
   if (warp >= kConsumerWarps) {
     if constexpr (T.trades_registers()) set_registers<168, 24>();
-    if (warp == kConsumerWarps) Loader<T>(params, maps, shared).run();
+    if (warp == kConsumerWarps) {
+      RIDGELINE_MARK_ROLE("loader");
+      Loader<T>(params, maps, shared).run();
+    }
   } else {
     if constexpr (T.trades_registers()) set_registers<168, 240>();
+    RIDGELINE_MARK_ROLE("scorer");
     Scorer<T>(params, shared, warp / kGroupWarps).run();
   }
 }

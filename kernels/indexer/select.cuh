@@ -172,6 +172,7 @@ class Selector {
 template <int Threads>
 __global__ void __launch_bounds__(Threads, kMaxSelectThreads / Threads)
     select(const __grid_constant__ SelectParams params) {
+  RIDGELINE_MARK_KERNEL();
   Selector<Threads>(params, dynamic_shared_memory()).run();
 }
 

@@ -119,6 +119,7 @@ RIDGELINE_DEVICE void multiply_head(const HeadProduct& product) {
 
 template <int N>
 __global__ void __launch_bounds__(kGroupThreads) project_values(const __grid_constant__ HeadProduct product) {
+  RIDGELINE_MARK_KERNEL();
   multiply_head<N, kLatent, false>(product);
 }
 

@@ -71,6 +71,7 @@ RIDGELINE_DEVICE void prepare_token(const PrepareParams& params, i32 token) {
 /// With a `Nope` of 0, it absorbs nothing.
 template <int Nope>
 __global__ void __launch_bounds__(kGroupThreads) prepare(const __grid_constant__ PrepareParams params) {
+  RIDGELINE_MARK_KERNEL();
   warm_constants(params);
   const i32 block = static_cast<i32>(blockIdx.x) - params.absorb.blocks();
   if constexpr (Nope > 0) {

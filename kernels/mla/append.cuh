@@ -3,6 +3,7 @@
 
 #include "attention/formats.hpp"
 #include "mla/state_chunk.cuh"
+#include "sm90/timeline.cuh"
 
 namespace ridgeline::mla::state {
 
@@ -108,6 +109,7 @@ __device__ inline void store_row(const AppendParams& params, const SourceRow& so
 }
 
 __global__ void __launch_bounds__(kBlockThreads) append(const __grid_constant__ AppendParams params) {
+  RIDGELINE_MARK_KERNEL();
   for (long long row = first_row(); row < params.rows; row += row_step()) {
     const long long token = row / params.kv_heads;
     const long long head = row % params.kv_heads;

@@ -24,6 +24,7 @@ RIDGELINE_DEVICE void init_barriers(Shared<T> shared) {
 template <Tiling T>
 __global__ void __launch_bounds__(T.threads(), 1)
     decode(const __grid_constant__ ParamsOf<T> params, const __grid_constant__ TensorMap map) {
+  RIDGELINE_MARK_KERNEL();
   extern __shared__ __align__(kAtomBytes) char memory[];
   const Shared<T> shared{memory};
 
@@ -40,15 +41,19 @@ __global__ void __launch_bounds__(T.threads(), 1)
   if (!T.wide() || group < 2) find_work_range(params, shared, group);
   if (group == 0 || (T.loaders() > 1 && group == 2)) {
     if constexpr (T.trades_registers()) set_registers<kLaunch, T.loader_registers()>();
+    RIDGELINE_MARK_ROLE("loader");
     Loader<T>(params, shared).run(map);
   } else if constexpr (!T.wide()) {
     if constexpr (T.trades_registers()) set_registers<kLaunch, Tiling::kConsumerRegisters>();
+    RIDGELINE_MARK_ROLE("consumer");
     run_consumer(params, shared);
   } else if (group == 1) {
     set_registers<kLaunch, T.qk_registers()>();
+    RIDGELINE_MARK_ROLE("scores");
     QkWarpgroup<T>(params, shared).run();
   } else {
     set_registers<kLaunch, T.pv_registers()>();
+    RIDGELINE_MARK_ROLE("values");
     PvWarpgroup<T>(params, shared, group - 2).run();
   }
   if constexpr (T.cluster > 1) {

@@ -193,6 +193,7 @@ RIDGELINE_DEVICE bool take_turn(const P& params, const MergeJob& job, u32 turn) 
 template <int Latent, bool FixedSplits, bool Sparse = false>
 __global__ void __launch_bounds__(kMergeThreads, FixedSplits ? 2 : kMmaRows / kMergeRows)
     merge(const __grid_constant__ typename ParamsFor<Sparse>::Type params) {
+  RIDGELINE_MARK_KERNEL();
   constexpr u32 kWarps = kMergeThreads / kWarp;
   warm_constants(params);
   wait_for_earlier_kernels();

@@ -30,6 +30,7 @@ struct MergeParams {
 
 #if defined(__CUDACC__)
 #include "mla/state_chunk.cuh"
+#include "sm90/timeline.cuh"
 
 namespace ridgeline::mla::state {
 
@@ -78,6 +79,7 @@ __device__ inline void merge_row(const MergeParams& params, const RowIndex& row)
 }
 
 __global__ void __launch_bounds__(kBlockThreads) merge_states(const __grid_constant__ MergeParams params) {
+  RIDGELINE_MARK_KERNEL();
   for (long long row = first_row(); row < params.rows; row += row_step()) {
     const long long token = row / params.heads;
     merge_row(params, {token / params.q_len, token % params.q_len, row % params.heads});

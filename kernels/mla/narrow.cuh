@@ -64,6 +64,7 @@ class Consumer {
 
   /// Writes the rows, by way of the query buffer, where they are turned the right way round.
   RIDGELINE_DEVICE void finish() {
+    RIDGELINE_MARK_SPAN("epilogue");
     const Destination<T> destination{params_, split_};
     const auto [result, own_factor] = reduce_rows(destination);
     float factor[kRowsPerThread];

@@ -228,6 +228,7 @@ class PvWarpgroup {
       const float normalise[2] = {shared_->normalise[index % kSplitsInFlight][accumulator_row(0)],
                                   shared_->normalise[index % kSplitsInFlight][accumulator_row(1)]};
       release();
+      RIDGELINE_MARK_SPAN("epilogue");
 #pragma unroll
       for (int which = 0; which < 2; ++which) write_row(acc, which, {params_, split}, normalise[which]);
     }
@@ -240,7 +241,10 @@ class PvWarpgroup {
   static constexpr int kEntries = kColumns / 2;
   using Accumulators = Accumulator<kColumns>[kBlocks];
 
-  RIDGELINE_DEVICE void wait_scored() const { shared_->scored[at_.slot()].wait(at_.parity()); }
+  RIDGELINE_DEVICE void wait_scored() const {
+    RIDGELINE_MARK_SPAN("waits for the scores");
+    shared_->scored[at_.slot()].wait_unmarked(at_.parity());
+  }
   RIDGELINE_DEVICE void release() {
     shared_->ring.release(at_);
     ++at_;

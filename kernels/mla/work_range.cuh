@@ -35,6 +35,7 @@ struct Prefix {
 /// memory. The second finds the start, and has time to spare for a note to the merge about it.
 template <Tiling T>
 RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> shared, int group) {
+  RIDGELINE_MARK_SPAN("finds its work");
   constexpr int kGroups = 1 + T.loaders();
   if (T.loaders() > 1 && group == 2) return wait_for_other_groups<kGroups>(kRangeBarrier);
   const int side = 1 - group;

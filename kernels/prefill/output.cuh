@@ -19,6 +19,7 @@ class Output {
         row_sum_{reduce_in_quad(softmax.row_sum[0], Add{}), reduce_in_quad(softmax.row_sum[1], Add{})} {}
 
   RIDGELINE_DEVICE void finish(const Params& params, const WorkTile& work, Shared<T> shared, int warp) {
+    RIDGELINE_MARK_SPAN("epilogue");
     const i32 first_row = work.row + warp * kWarpRows;
     if (uniform(first_row) + kWarpRows <= 0) return;
     if (uniform(work.splits) > 1 && !join_splits(params, work, warp)) return;

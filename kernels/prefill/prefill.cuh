@@ -18,6 +18,7 @@ namespace ridgeline::prefill {
 template <Tiling T>
 __global__ void __launch_bounds__(kThreads, 1)
     attend(const __grid_constant__ Params params, const __grid_constant__ Maps<TensorMap> maps) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kLaunchRegisters = 168;
   constexpr int kProducerRegisters = 24;
   constexpr int kConsumerRegisters = (3 * kLaunchRegisters - kProducerRegisters) / kConsumers;
@@ -32,16 +33,21 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (role >= 0) {
     set_registers<kLaunchRegisters, kProducerRegisters>();
     if (role == 0) {
+      RIDGELINE_MARK_ROLE("scheduler");
       schedule(params, shared, limit);
     } else if (role == 1) {
+      RIDGELINE_MARK_ROLE("query loader");
       load_queries(maps, shared);
     } else if (role == 2) {
+      RIDGELINE_MARK_ROLE("key loader");
       load_keys(params, maps, shared);
     } else {
+      RIDGELINE_MARK_ROLE("value loader");
       load_values(params, maps, shared);
     }
   } else {
     set_registers<kLaunchRegisters, kConsumerRegisters>();
+    RIDGELINE_MARK_ROLE("consumer");
     Consumer<T>(params, shared, warp).run();
   }
 }

@@ -12,6 +12,7 @@ RIDGELINE_DEVICE void clear(Counters counters) {
 }
 
 __global__ void __launch_bounds__(kMaskWarps* kWarp) clear_counters(const Counters counters) {
+  RIDGELINE_MARK_KERNEL();
   wait_for_earlier_kernels();
   clear(counters);
 }
@@ -19,6 +20,7 @@ __global__ void __launch_bounds__(kMaskWarps* kWarp) clear_counters(const Counte
 /// Also turns each token's list of keys into its row of the mask, which hides all that the token may not see. A warp
 /// takes a token, and builds the row in shared memory, a stretch of tiles at a time.
 __global__ void __launch_bounds__(kMaskWarps* kWarp) make_mask(const __grid_constant__ MaskParams params) {
+  RIDGELINE_MARK_KERNEL();
   constexpr int kStretch = 128;
   constexpr int kInFlight = 16;
   __shared__ uint4 stretches[kMaskWarps][kStretch];

@@ -41,11 +41,17 @@ class Ring {
     }
   }
 
-  RIDGELINE_DEVICE void wait_free(At at) const { slot_free_[at.slot()].wait(at.parity() ^ 1); }
+  RIDGELINE_DEVICE void wait_free(At at) const {
+    RIDGELINE_MARK_SPAN("waits for a free slot");
+    slot_free_[at.slot()].wait_unmarked(at.parity() ^ 1);
+  }
   [[nodiscard]] RIDGELINE_DEVICE Barrier& full(At at) { return slot_full_[at.slot()]; }
 
   [[nodiscard]] RIDGELINE_DEVICE bool is_full(At at) const { return slot_full_[at.slot()].has_passed(at.parity()); }
-  RIDGELINE_DEVICE void wait_full(At at) const { slot_full_[at.slot()].wait(at.parity()); }
+  RIDGELINE_DEVICE void wait_full(At at) const {
+    RIDGELINE_MARK_SPAN("waits for a full slot");
+    slot_full_[at.slot()].wait_unmarked(at.parity());
+  }
   RIDGELINE_DEVICE void release(At at) { slot_free_[at.slot()].template arrive_in_cluster<Cluster>(); }
 
  private:

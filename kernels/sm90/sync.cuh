@@ -7,6 +7,7 @@
 #include <cutlass/arch/barrier.h>
 
 #include "sm90/portable.hpp"
+#include "sm90/timeline.cuh"
 
 namespace ridgeline::sm90 {
 
@@ -41,7 +42,10 @@ RIDGELINE_DEVICE void fence_for_async_readers() { asm volatile("fence.proxy.asyn
 
 // Named barriers have an `id` from 1 to 15; `__syncthreads` uses 0.
 
-RIDGELINE_DEVICE void sync_group(int id) { asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kGroupThreads) : "memory"); }
+RIDGELINE_DEVICE void sync_group(int id) {
+  RIDGELINE_MARK_SPAN("waits for its warpgroup");
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kGroupThreads) : "memory");
+}
 
 /// `sync_group`, which also says whether any thread of the warpgroup has `flag` set.
 RIDGELINE_DEVICE bool any_in_group(int id, bool flag) {
@@ -59,12 +63,14 @@ RIDGELINE_DEVICE void signal_other_groups(int id) {
 }
 template <int Groups>
 RIDGELINE_DEVICE void wait_for_other_groups(int id) {
+  RIDGELINE_MARK_SPAN("waits for another warpgroup");
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(Groups * kGroupThreads) : "memory");
 }
 
 /// Under programmatic dependent launch: returns once earlier kernels have ended and their writes are visible, and only
 /// then lets the next kernel become resident. That one may read the results of the kernel two back without waiting.
 RIDGELINE_DEVICE void wait_for_earlier_kernels() {
+  RIDGELINE_MARK_SPAN("waits for earlier kernels");
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 }
 
@@ -153,6 +159,12 @@ class Barrier {
   }
 
   RIDGELINE_DEVICE void wait(u32 parity) const {
+    RIDGELINE_MARK_SPAN("waits at an mbarrier");
+    wait_unmarked(parity);
+  }
+
+  /// For a caller that has a better name for the wait.
+  RIDGELINE_DEVICE void wait_unmarked(u32 parity) const {
     compiler_fence();
 #if defined(RIDGELINE_DEBUG)
     constexpr i64 kPatienceCycles = i64{1} << 33;
@@ -182,6 +194,7 @@ class Barrier {
 /// Ends a kernel's set-up: every block of the cluster can then use every other's barriers.
 template <int Cluster>
 RIDGELINE_DEVICE void publish_barriers() {
+  RIDGELINE_MARK_SPAN("waits for the set-up");
   cutlass::arch::fence_barrier_init();
   if constexpr (Cluster > 1) {
     cute::cluster_sync();

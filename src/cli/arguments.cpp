@@ -44,6 +44,8 @@ constexpr std::array kTuneFlags = {
 constexpr std::array kExplainFlags = {
     Flag{"--remedy", "NAME", "Print a remedy's page instead"},
     Flag{"--kernel", "REGEX", "Of a COMMAND, profile only the kernels whose names match"},
+    Flag{"--timeline", "", "Of a TARGET, also show when each launch runs and what its warps wait for"},
+    Flag{"--perfetto", "FILE.json", "The same, and write its trace there (else in the cache's folder)"},
     kTiling,
     kNoCheck,
     kLog,

@@ -16,6 +16,7 @@
 #include "measure/sanitizer.hpp"
 #include "report/explain.hpp"
 #include "report/report.hpp"
+#include "report/timeline.hpp"
 #include "ridgeline/error.hpp"
 #include "spec/shrinking.hpp"
 #include "spec/spec_op.hpp"
@@ -280,8 +281,13 @@ int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan:
     workbench::serve_stalls(op);
     return kDone;
   }
+  const bool wants_timeline = outputs.wants("--perfetto");
   const auto result = workbench::explain_op(
-      op, {run_options(arguments.options), again(context.host.program, context, "--worker")}, log);
+      op, {run_options(arguments.options), again(context.host.program, context, "--worker"), wants_timeline}, log);
+  if (!result.timeline.empty()) {
+    outputs.write("--perfetto", report::to_perfetto(result.timeline));
+    if (!outputs.failed()) log(fmt::format("ui.perfetto.dev opens the trace in {}", outputs.path("--perfetto")));
+  }
   return finish(arguments, outputs, result, result.run.status);
 }
 
@@ -290,7 +296,7 @@ int explain_command(const Arguments& arguments, Outputs& outputs, const Context&
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
   targets::FlagValues for_a_target = arguments.problem;
-  for (const char* flag : {"--tiling", "--no-check"}) {
+  for (const char* flag : {"--tiling", "--no-check", "--timeline", "--perfetto"}) {
     if (arguments.options.contains(flag)) for_a_target[flag];
   }
   const bool has_problem = !for_a_target.empty();

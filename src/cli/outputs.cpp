@@ -12,8 +12,10 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "report/report.hpp"
+#include "report/timeline.hpp"
 #include "ridgeline/error.hpp"
 
 namespace ridgeline::cli {
@@ -33,6 +35,8 @@ bool is_text(const fs::path& file) { return start_of(file).find('\0') == std::st
 bool is_our_page(const fs::path& file) { return start_of(file).starts_with(report::kPageStart); }
 
 bool is_our_header(const fs::path& file) { return start_of(file).starts_with(std::string(report::kHeaderStart) + '.'); }
+
+bool is_our_trace(const fs::path& file) { return start_of(file).starts_with(report::kPerfettoStart); }
 
 /// Other tuners write T4 too, but without `checked`.
 bool is_our_t4(const fs::path& file) {
@@ -56,7 +60,8 @@ struct Kind {
 constexpr std::array kKinds = {Kind{"--log", ".md", false, OutputFile::Mode::append, is_text},
                                Kind{"--report", ".html", false, OutputFile::Mode::replace, is_our_page},
                                Kind{"--results", "", true, OutputFile::Mode::replace, is_our_t4},
-                               Kind{"--export", "", true, OutputFile::Mode::replace, is_our_header}};
+                               Kind{"--export", "", true, OutputFile::Mode::replace, is_our_header},
+                               Kind{"--perfetto", ".json", true, OutputFile::Mode::replace, is_our_trace}};
 
 void check_contents(const Kind& kind, const fs::path& file) {
   if (!fs::exists(file) || fs::is_empty(file) || kind.may_change(file)) return;
@@ -86,9 +91,11 @@ std::string complaint(std::string_view flag, const std::string& path, std::strin
 Outputs::Outputs(const Arguments& arguments) {
   // A worker has its parent's arguments, and writes nothing.
   if (arguments.options.contains("--worker") || arguments.options.contains("--sanitized")) return;
+  auto options = arguments.options;
+  if (options.contains("--timeline")) options.try_emplace("--perfetto", base::cache_folder() / "timeline.json");
   for (const Kind& kind : kKinds) {
-    const auto given = arguments.options.find(kind.flag);
-    if (given == arguments.options.end()) continue;
+    const auto given = options.find(kind.flag);
+    if (given == options.end()) continue;
     const std::string& path = given->second;
     try {
       OutputFile file(path);

@@ -1,4 +1,4 @@
-// The files that --log, --report, --results and --export name.
+// The files that --log, --report, --results, --export and --perfetto name.
 #pragma once
 
 #include <map>
@@ -20,6 +20,7 @@ class Outputs {
 
   [[nodiscard]] bool empty() const { return files_.empty(); }
   [[nodiscard]] bool wants(std::string_view flag) const { return files_.contains(flag); }
+  [[nodiscard]] const std::string& path(std::string_view flag) const { return files_.at(flag).path; }
   [[nodiscard]] bool takes_standard_output() const;
 
   /// A failure is printed on standard error and not thrown, so that the other outputs are still written.

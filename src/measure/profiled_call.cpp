@@ -3,6 +3,7 @@
 #include "gpu/device.hpp"
 #include "measure/memory.hpp"
 #include "measure/probe.hpp"
+#include "measure/stopwatch.hpp"
 
 namespace ridgeline::measure {
 
@@ -49,9 +50,20 @@ void ProfiledCall::reset() const {
   stream_.synchronize();
 }
 
-void ProfiledCall::launch() const {
+void ProfiledCall::enqueue() const {
   op_->launch(*prepared_, addresses_, {workspace_.data(), workspace_.bytes()}, stream_.get());
+}
+
+void ProfiledCall::launch() const {
+  enqueue();
   stream_.synchronize();
+}
+
+gpu::Graph ProfiledCall::capture() const {
+  return gpu::Graph::capture(stream_.get(), [this] {
+    enqueue_ordinary_kernel(stream_.get());
+    enqueue();
+  });
 }
 
 }  // namespace ridgeline::measure

@@ -18,6 +18,9 @@ class ProfiledCall {
   /// Restores the buffers that a launch consumes, and leaves none of the op's data in L2.
   void reset() const;
   void launch() const;
+  /// An ordinary kernel and then the call, to be replayed on `stream`.
+  [[nodiscard]] gpu::Graph capture() const;
+  [[nodiscard]] Stream stream() const { return stream_.get(); }
 
   [[nodiscard]] Replay replay() const {
     return {[this] { reset(); }, [this] { launch(); }};
@@ -25,6 +28,8 @@ class ProfiledCall {
   [[nodiscard]] plan::Addresses addresses() const { return addresses_; }
 
  private:
+  void enqueue() const;
+
   const plan::Op* op_;
   const plan::Prepared* prepared_;
   gpu::OwnedStream stream_;

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "report/timeline.hpp"
+
 namespace ridgeline::report {
 namespace {
 
@@ -137,6 +139,37 @@ std::string bars_svg(std::span<const Bar> bars) {
     y += kRow;
   }
   return svg + "</svg>";
+}
+
+std::string lanes_svg(const Lanes& lanes) {
+  constexpr double kRow = 20;
+  constexpr double kStart = 200;
+  constexpr int kCells = static_cast<int>(kWidth - kStart);
+  constexpr int kHueStep = 137;  // the golden angle, which keeps any number of colours apart
+  if (lanes.lanes.empty()) return {};
+  std::string svg;
+  double y = 0;
+  const auto add_box = [&](int kind, double x, double width) {
+    const std::string colour = kind == 0 ? "var(--soft)" : fmt::format("hsl({} 70% 55%)", 20 + (kind - 1) * kHueStep);
+    svg += fmt::format("<rect style=\"fill: {}\" x=\"{}\" y=\"{}\" width=\"{}\" height=\"{}\"/>\n", colour, x, y, width,
+                       kRow - kGap);
+  };
+  for (const Lanes::Lane& lane : lanes.lanes) {
+    const std::vector<int> cells = cells_of(lane, kCells);
+    for (auto first = cells.begin(); first != cells.end();) {
+      const auto last = std::find_if(first, cells.end(), [&](int kind) { return kind != *first; });
+      if (*first != kNothing)
+        add_box(*first, kStart + static_cast<double>(first - cells.begin()), static_cast<double>(last - first));
+      first = last;
+    }
+    svg += label(kStart - kGap, y + kRow / 2 + 1, "end", lane.label);
+    y += kRow;
+  }
+  for (int kind = 1; kind < std::ssize(lanes.legend); ++kind, y += kRow) {
+    add_box(kind, kStart, kRow - kGap);
+    svg += label(kStart + kRow, y + kRow / 2 + 1, "start", lanes.legend[kind]);
+  }
+  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"Timeline\">\n{}</svg>", kWidth, y, svg);
 }
 
 std::string roofline_svg(const Plot& plot) {

@@ -11,6 +11,9 @@ namespace ridgeline::report {
 /// Empty if there are none.
 std::string bars_svg(std::span<const Bar> bars);
 
+/// The same.
+std::string lanes_svg(const Lanes& lanes);
+
 /// The plot must have a point or an intensity.
 std::string roofline_svg(const Plot& plot);
 

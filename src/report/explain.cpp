@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "report/record.hpp"
 #include "report/report.hpp"
+#include "report/timeline.hpp"
 #include "workbench/roofs.hpp"
 
 namespace ridgeline::report {
@@ -223,6 +224,7 @@ std::vector<Fact> call_facts(const workbench::OpExplanation& result) {
   std::vector<Fact> facts = {{"roofs", roofs_line(result)}};
   if (result.counted) facts.push_back({"traffic", traffic_line(result)});
   if (!result.no_counters.empty()) facts.push_back({"counters", "none: " + result.no_counters});
+  if (!result.no_timeline.empty()) facts.push_back({"timeline", "none: " + result.no_timeline});
   add_missing(result.kernels, facts);
   return facts;
 }
@@ -270,6 +272,7 @@ std::string trend_line(const workbench::Difference& difference) {
 std::string section_text(const Section& section) {
   std::string text = section.heading.empty() ? "" : '\n' + one_line(section.heading, kLongestName) + '\n';
   for (const auto& [label, fact] : section.facts) text += fmt::format("  {:<9} {}\n", label, one_line(fact));
+  text += lanes_text(section.lanes);
   return section.table.empty() ? text : text + '\n' + table(section.table);
 }
 
@@ -292,12 +295,14 @@ Record to_record(const workbench::OpExplanation& result) {
   record.title = "explain  " + result.run.plan.subject.op;
   std::ranges::move(call_facts(result), std::back_inserter(record.sections.front().facts));
   add_kernels(result.kernels, record);
+  std::ranges::move(timeline_sections(result.timeline), std::back_inserter(record.sections));
   return record;
 }
 
 std::string to_text(const workbench::OpExplanation& result) {
   std::string text = to_text(result.run) + section_text({"", call_facts(result)});
   for (const Section& section : kernel_sections(result.kernels)) text += section_text(section);
+  for (const Section& section : timeline_sections(result.timeline)) text += section_text(section);
   return text;
 }
 

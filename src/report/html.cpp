@@ -90,7 +90,7 @@ std::string section_html(const Section& section, std::size_t number) {
   for (const auto& [name, text] : section.facts)
     html += fmt::format("<dt>{0}<dd class=\"{0}\">{1}\n", html_text(name),
                         name == "try" ? advice_html(text) : html_text(text));
-  return html + "</dl>\n" + bars_svg(section.bars) + table_html(section.table);
+  return html + "</dl>\n" + bars_svg(section.bars) + lanes_svg(section.lanes) + table_html(section.table);
 }
 
 /// The remedies' pages use only paragraphs, a list, bold, code and links. The links are to files that a reader lacks.

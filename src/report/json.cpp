@@ -52,6 +52,18 @@ Json subject_json(const workbench::Subject& subject) {
           {"has_reference", subject.has_reference}};
 }
 
+Json timeline_json(const explain::LaunchTimeline& launch) {
+  Json warps = Json::array();
+  for (const explain::WarpTimeline* const warp : typical_warps(launch)) {
+    warps.push_back({{"warp", warp->index},
+                     {"role", warp->role},
+                     {"begin_us", warp->time.begin},
+                     {"end_us", warp->time.end},
+                     {"shares", shares_of(*warp)}});
+  }
+  return {{"name", launch.name}, {"begin_us", launch.time.begin}, {"end_us", launch.time.end}, {"warps", warps}};
+}
+
 Json tiling_json(const workbench::PlannedTiling& planned) {
   Json object = {{"params", params(planned.tiling)}, {"valid", !planned.refusal}, {"reason", or_null(planned.refusal)}};
   if (planned.plan) {
@@ -278,6 +290,10 @@ std::string to_json(const workbench::OpExplanation& result) {
                  {"no_counters", or_null(result.no_counters)},
                  {"probed", roofs_json(result.probed)},
                  {"kernels", array_of(result.kernels, kernel_json)}});
+  if (!result.timeline.empty() || !result.no_timeline.empty()) {
+    object.update(
+        {{"timeline", array_of(result.timeline, timeline_json)}, {"no_timeline", or_null(result.no_timeline)}});
+  }
   // The profiler distorts times, so they are left out.
   for (Json& kernel : object["kernels"]) {
     for (const char* key : {"time_us", "min_us", "max_us", "total_us"}) kernel[key] = nullptr;

@@ -133,7 +133,7 @@ Record to_record(const workbench::TuneResult& result) {
 std::string to_log_entry(const Record& record, std::string_view date) {
   constexpr std::size_t kLongestHeading = 200;
   std::string text = fmt::format("\n## {}  {}\n", date, markdown_text(record.title));
-  for (const auto& [heading, facts, bars, rows] : record.sections) {
+  for (const auto& [heading, facts, bars, rows, lanes] : record.sections) {
     text += heading.empty() ? "\n" : fmt::format("\n### {}\n\n", markdown_text(one_line(heading, kLongestHeading)));
     for (const auto& [label, fact] : facts) {
       text += (label.empty() ? "  - " : "- " + label + ": ") + markdown_text(fact) + '\n';

@@ -24,11 +24,28 @@ struct Bar {
   double share = 0;  ///< of the bar's full length
 };
 
+/// Rows that share an axis of time.
+struct Lanes {
+  struct Piece {
+    int kind = 0;     ///< an index in `legend`
+    double from = 0;  ///< this and the next are shares of the axis
+    double to = 0;
+  };
+  struct Lane {
+    std::string label;
+    std::vector<Piece> pieces;
+  };
+
+  std::vector<std::string> legend{};
+  std::vector<Lane> lanes{};
+};
+
 struct Section {
   std::string heading;
   std::vector<Fact> facts;
   std::vector<Bar> bars{};   ///< only on a page
   std::vector<Row> table{};  ///< a row of titles first
+  Lanes lanes{};             ///< not in a log
 };
 
 struct Plot {

@@ -15,6 +15,7 @@
 #include "measure/ncu.hpp"
 #include "measure/profiled_call.hpp"
 #include "measure/sampling.hpp"
+#include "measure/timeline.hpp"
 #include "measure/worker.hpp"
 #include "workbench/roofs.hpp"
 
@@ -135,6 +136,15 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
   const PlannedTiling& chosen = *std::ranges::find(planned.tilings, planned.choice->tiling, &PlannedTiling::tiling);
   if (!chosen.plan) return result;
   result.probed = stored_roofs(planned.subject.card);
+
+  if (result.run.timing && options.wants_timeline) {
+    log("recording a timeline");
+    try {
+      result.timeline = measure::record_timeline(op, *chosen.plan);
+    } catch (const Error& error) {
+      result.no_timeline = error.what();
+    }
+  }
 
   std::vector<explain::Counted> counted;
   if (result.run.timing) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "explain/diagnosis.hpp"
+#include "explain/timeline.hpp"
 #include "explain/trace.hpp"
 #include "measure/probe.hpp"
 #include "workbench/run.hpp"
@@ -37,6 +38,7 @@ struct ExplainOptions {
   RunOptions run{};
   /// A program that calls `serve_stalls` on the same op. Without one, no source lines are looked for.
   std::vector<std::string> sampler{};
+  bool wants_timeline = false;
 };
 
 /// The only time in it is the run's: those in the kernels' counters are the profiler's.
@@ -46,6 +48,8 @@ struct OpExplanation {
   bool counted = false;
   std::string no_counters{};  ///< why an op that ran has none, and how to get them
   std::optional<measure::Roofs> probed{};
+  std::vector<explain::LaunchTimeline> timeline{};
+  std::string no_timeline{};  ///< why an op that ran has none, though it was asked for
 };
 
 /// Checks and times the op as `run_op` does, and then counts. Without a GPU it gives what the compiler knows.

@@ -1,7 +1,10 @@
 // Every op against its target's reference, directly and from a graph.
 #include "support/conformance.hpp"
 
+#include <set>
+
 #include "measure/check.hpp"
+#include "measure/timeline.hpp"
 #include "support/gpu.hpp"
 
 namespace ridgeline::testing {
@@ -25,6 +28,21 @@ class Conforming : public GpuTest {
 
 TEST_F(Conforming, DefaultTilings) { check_problems(0); }
 TEST_F(Conforming, SampledTilings) { check_problems(2); }
+
+TEST_F(Conforming, EachLaunchIsOnTheTimelineAndLoadersAreNamed) {
+  std::set<std::string> seen;
+  for (const auto& target : small_problems()) {
+    if (!seen.insert(target->name()).second) continue;
+    const plan::Plan plan = target->plan(target->default_tiling(card()), card());
+    const std::vector<explain::LaunchTimeline> timeline = measure::record_timeline(*target, plan);
+    for (const plan::Launch& launch : plan.launches) {
+      const auto found = std::ranges::find(timeline, launch.variant.kernel, &explain::LaunchTimeline::name);
+      ASSERT_NE(found, timeline.end()) << launch.variant.kernel;
+      const auto loads = [](const explain::WarpTimeline& warp) { return warp.role.ends_with("loader"); };
+      EXPECT_TRUE(!launch.has_loaders || std::ranges::any_of(found->warps, loads)) << launch.variant.kernel;
+    }
+  }
+}
 
 }  // namespace
 }  // namespace ridgeline::testing

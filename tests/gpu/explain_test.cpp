@@ -102,6 +102,44 @@ launch = [{ kernel = "pick", grid = [1], block = [1], args = ["a", "b"] }])toml"
   EXPECT_THAT(kernel.at("findings").dump(), HasSubstr("32 bytes of stack"));
 }
 
+TEST_F(ExplainSmall, ATimelineShowsWhoWaitsForWhomAndEachLaunch) {
+  testing::TemporaryFolder folder;
+  folder.write("k.cu", R"cuda(#include "sm90/timeline.cuh"
+__global__ void hand_over(int* out) {
+  RIDGELINE_MARK_KERNEL();
+  if (threadIdx.x < 32) {
+    RIDGELINE_MARK_ROLE("slow");
+    for (const long long start = clock64(); clock64() - start < 100000;) out[0] = 1;
+  }
+  RIDGELINE_MARK_SPAN("waits for the slow one");
+  __syncthreads();
+}
+__global__ void unmarked(int* out) { out[0] = 1; })cuda");
+  const auto explain = [&](const std::string& launches) {
+    const std::string spec = folder.write("k.toml", R"toml(format = 1
+source = "k.cu"
+buffers.b = { type = "i32", shape = [1], role = "out" }
+launch = [)toml" + launches + "]");
+    const std::string trace = folder.path() / "trace.json";
+    const testing::Finished finished =
+        testing::run_program("ridgeline", "explain --json --perfetto " + trace + ' ' + spec);
+    EXPECT_EQ(finished.status, 0) << finished.out << finished.err;
+    return finished.json();
+  };
+  const std::string marked = R"({ kernel = "hand_over", grid = [1], block = [64], args = ["b"] },)";
+  const std::string unmarked = R"({ kernel = "unmarked", grid = [1], block = [1], args = ["b"] },)";
+
+  const json timeline = explain(marked + unmarked + marked).at("timeline");
+  ASSERT_EQ(timeline.size(), 2U);
+  EXPECT_GE(timeline[1].at("begin_us"), timeline[0].at("end_us"));
+  const json& warps = timeline[0].at("warps");
+  ASSERT_EQ(warps.size(), 2U);
+  EXPECT_EQ(warps[0].at("role"), "slow");
+  EXPECT_LT(warps[0].at("shares").value("waits for the slow one", 0.0), 0.5);
+  EXPECT_THAT(base::read_file(folder.path() / "trace.json").value_or(""), HasSubstr("waits for the slow one"));
+  EXPECT_THAT(explain(unmarked).at("no_timeline").get<std::string>(), HasSubstr("RIDGELINE_MARK_KERNEL"));
+}
+
 class GpuExplain : public testing::GpuTest {
  protected:
   static json explained(const std::string& arguments) {

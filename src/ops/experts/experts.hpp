@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/experts/choice.hpp"
+#include "ops/gemm/rows.hpp"
 #include "runtime/runtime.hpp"
 
 namespace ridgeline::ops::experts {
@@ -23,6 +24,7 @@ struct Ready {
   ExpertsTiling shared;
   std::vector<gpu::Kernel> kernels;
   int sm_count = 0;
+  gemm::PreparedPasses passes{};
 };
 
 struct ExpertsOp {

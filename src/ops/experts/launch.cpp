@@ -349,12 +349,14 @@ struct Planner {
 
 struct Launcher {
   std::span<const gpu::Kernel> kernels;
+  const gemm::PreparedPasses* passes;
   Stream stream;
+  std::size_t passed = 0;
 
   void kernel(int index, const gpu::LaunchShape& shape, const auto&... params) const {
     gpu::launch(kernels[index < 0 ? std::ssize(kernels) + index : index], shape, stream, params...);
   }
-  void pass(const gemm::Pass& pass) const { pass.enqueue(stream); }
+  void pass(const gemm::Pass& pass) { passes->enqueue(passed++, pass, stream); }
   static gpu::TensorMap map(const auto&... arguments) { return weights_map(arguments...); }
 };
 
@@ -394,12 +396,13 @@ plan::Plan ExpertsOp::plan(const Call& call, const plan::Tiling& named, const ar
 Ready ExpertsOp::ready(const Call& call, const plan::Prepared& prepared) {
   Ready ready = unloaded(call, prepared.plan.tiling, gpu::current_device().card);
   ready.kernels = prepared.kernels;
-  ready.kernels.resize(variants_of(class_of(call), ready.tiling).size());  // Passes load their own.
+  ready.kernels.resize(variants_of(class_of(call), ready.tiling).size());
+  ready.passes = {prepared, ready.kernels.size()};
   return ready;
 }
 
 void ExpertsOp::launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream) {
-  Launcher launcher{ready.kernels, stream};
+  Launcher launcher{ready.kernels, &ready.passes, stream};
   Chain(call, ready, allocate(workspace_bytes(call)).data, launcher).run();
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compile/lookups.hpp"
+#include "ops/gemm/rows.hpp"
 #include "ops/gemm/tiling.hpp"
 #include "runtime/runtime.hpp"
 
@@ -16,6 +17,7 @@ struct Ready {
   GemmTiling tiling;
   gpu::Kernel kernel;
   int sm_count = 0;
+  PreparedPasses passes{};
   std::shared_ptr<const compile::Watch> includes{};  ///< of a user's epilogue
 
   [[nodiscard]] bool is_stale() const { return includes && includes->has_changed(); }

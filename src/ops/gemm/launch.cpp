@@ -157,10 +157,10 @@ plan::Plan GemmOp::plan(const Call& call, const plan::Tiling& named, const arch:
 Ready GemmOp::ready(const Call& call, const plan::Prepared& prepared) {
   const arch::Card& card = gpu::current_device().card;
   const GemmTiling tiling = GemmTiling::of(GemmClass::of(call), prepared.plan.tiling);
-  if (!call.has_user_epilogue()) return {tiling, prepared.kernels.front(), card.sm_count};
+  if (!call.has_user_epilogue()) return {tiling, prepared.kernels.front(), card.sm_count, {prepared, 1}};
   // An include may have been edited since the plan, so the kernel and the watch on its sources are taken together.
   const CompiledEpilogue compiled = compile_epilogue(call.epilogue, tiling, *card.architecture);
-  return {tiling, plan::load(compiled.variant), card.sm_count, compiled.includes};
+  return {tiling, plan::load(compiled.variant), card.sm_count, {prepared, 1}, compiled.includes};
 }
 
 void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream) {
@@ -196,7 +196,8 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .a_scales = block_scales(staging.a_scales),
                               .b_scales = block_scales(call.b_scales)};
   const auto enqueue = [&](const auto& operands) {
-    for (const Pass& pass : staging.passes) pass.enqueue(stream);
+    for (std::size_t index = 0; index < staging.passes.size(); ++index)
+      ready.passes.enqueue(index, staging.passes[index], stream);
     gpu::launch(ready.kernel, shape_of(call, tiling, params.schedule), stream, params, operands);
   };
   if (tiling.kernel.is_gemv()) {

@@ -44,14 +44,27 @@ device::RowPass params_for(const Rows& from, std::int32_t width, void* to, std::
   return {from.data, from.stride, to, to_stride, static_cast<std::int32_t>(from.count), width, nullptr};
 }
 
+void enqueue_with(gpu::Kernel kernel, const Pass& pass, Stream stream) {
+  std::visit([&](const auto& own) { gpu::launch(kernel, pass.shape, stream, own); }, pass.params);
+}
+
 }  // namespace
 
 plan::Launch Pass::launch() const { return {variant_of(kernel), shape}; }
 
 void Pass::enqueue(Stream stream) const {
   const auto load = [&](const arch::Card& /*card*/) { return plan::load(variant_of(kernel)); };
-  const gpu::Kernel loaded = runtime::once_per_device(kernel, load);
-  std::visit([&](const auto& own) { gpu::launch(loaded, shape, stream, own); }, params);
+  enqueue_with(runtime::once_per_device(kernel, load), *this, stream);
+}
+
+PreparedPasses::PreparedPasses(const plan::Prepared& prepared, std::size_t first) {
+  for (std::size_t index = first; index < prepared.kernels.size(); ++index)
+    kernels_.emplace_back(prepared.plan.launches[index].variant.kernel, prepared.kernels[index]);
+}
+
+void PreparedPasses::enqueue(std::size_t index, const Pass& pass, Stream stream) const {
+  if (index >= kernels_.size() || !kernels_[index].first.ends_with(pass.kernel)) return pass.enqueue(stream);
+  enqueue_with(kernels_[index].second, pass, stream);
 }
 
 compile::Variant restage_variant(int element_bytes) { return variant_of(restage_kernel(element_bytes)); }

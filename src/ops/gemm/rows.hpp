@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <utility>
 #include <variant>
+#include <vector>
 
 #include "gemm/params.hpp"
 #include "ops/gemm/call.hpp"
@@ -17,6 +20,20 @@ struct Pass {
 
   [[nodiscard]] plan::Launch launch() const;
   void enqueue(Stream stream) const;
+};
+
+/// The passes of a prepared plan, whose kernels the workbench may have compiled with markers or line numbers.
+class PreparedPasses {
+ public:
+  PreparedPasses() = default;
+  /// They are the launches from `first` on.
+  PreparedPasses(const plan::Prepared& prepared, std::size_t first);
+
+  /// The call's pass number `index`. Another call of the plan's class may have other passes, which load their own.
+  void enqueue(std::size_t index, const Pass& pass, Stream stream) const;
+
+ private:
+  std::vector<std::pair<std::string, gpu::Kernel>> kernels_;
 };
 
 compile::Variant restage_variant(int element_bytes);
