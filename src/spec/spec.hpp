@@ -69,6 +69,8 @@ struct Step {
   std::vector<Argument> arguments{};
   std::vector<std::size_t> constants{};  ///< the arrays whose symbols its source has
   bool is_captured = true;               ///< A reference is not.
+  /// If set, the source is Ridgeline's, and gets these in place of the spec's flags, folders and macros.
+  std::optional<std::vector<std::string>> own_flags{};
 };
 
 struct Macro {

@@ -259,6 +259,10 @@ compile::Variant bare_variant(const Spec& spec, const Step& step) {
                            .is_host_function = step.is_host_function,
                            .is_from_spec = true,
                            .folder = spec.folder};
+  if (step.own_flags) {
+    variant.flags = *step.own_flags;
+    variant.include_dirs.clear();
+  }
   if (step.is_host_function && step.is_captured) variant.flags.emplace_back("-DCUDA_API_PER_THREAD_DEFAULT_STREAM=1");
   if (!step.is_host_function) variant.include_dirs.push_back(compile::standard_headers());
   for (const std::size_t array : step.constants) variant.symbols.push_back(spec.arrays[array].symbol);
@@ -273,9 +277,10 @@ plan::Plan plan_steps(const Spec& spec, std::span<const Step> steps, const plan:
   for (const Step& step : steps) {
     plan::Launch& launch = plan.launches.emplace_back(plan::Launch{bare_variant(spec, step), {}});
     if (const Refusal refusal = limits.step_refusal(step, launch.shape)) throw InputError(*refusal);
-    launch.variant.kernel = instantiate(step.kernel, spec.scope, variables);
     plan::Arguments& arguments = launch.arguments.emplace(plan::Arguments{step.place, {}});
     for (const Argument& argument : step.arguments) arguments.list.push_back(as_passed(spec, argument, variables));
+    if (step.own_flags) continue;
+    launch.variant.kernel = instantiate(step.kernel, spec.scope, variables);
     for (const Macro& macro : spec.macros)
       launch.variant.defines.push_back(macro.name + "=" + macro.value.value(variables).source_text());
   }

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "ridgeline/error.hpp"
+#include "spec/cublas_reference.hpp"
 #include "spec/reading.hpp"
 #include "spec/source.hpp"
 #include "spec/toml_buffers.hpp"
@@ -182,16 +183,20 @@ class TomlReader {
     for (const Node& node : nodes) {
       if (node.kind == Node::Kind::text)
         node.fail(R"(a reference names its library, as in reference.numpy = "b = a.T")");
-      for (const char* const library : {"numpy", "torch"}) {
+      for (const std::string library : {"numpy", "torch", "cublas"}) {
         const Node* const code = node.find(library);
         if (code == nullptr) continue;
         if (nodes.size() > 1 || node.entries().size() > 1)
-          code->fail("a reference in Python must be all of the reference");
-        spec_.python_reference = {code->place, library, code->text()};
-        return;
+          code->fail(
+              fmt::format("a reference in {} must be all of the reference", library == "cublas" ? "cuBLAS" : "Python"));
+        if (library != "cublas") {
+          spec_.python_reference = {code->place, library, code->text()};
+          return;
+        }
+        spec_.references = {cublas_reference(*code, spec_)};
       }
     }
-    spec_.references = steps(nodes);
+    if (spec_.references.empty()) spec_.references = steps(nodes);
     for (Step& reference : spec_.references) reference.is_captured = false;
   }
 

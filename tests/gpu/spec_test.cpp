@@ -359,6 +359,36 @@ TEST_F(GpuSpecs, AHostFunctionNeedsNoStream) {
   EXPECT_EQ(run("run " + path).at("error"), 0);
 }
 
+TEST_F(GpuSpecs, CublasIsAReferenceInOneLine) {
+  // The macros have the names of the reference's own variables.
+  const auto error_with = [&](std::string_view formula, std::string_view shapes, int status = 0) {
+    const std::string path = write(R"cuda(
+      #include <cuda_fp16.h>
+      __global__ void multiply(const half* a, const half* b, float* c) {
+        const int row = blockIdx.x, column = threadIdx.x;
+        float sum = 0;
+        for (int i = 0; i < k; ++i)
+          sum += float(a[turned ? i * m + row : row * k + i]) * float(b[turned ? column * k + i : i * n + column]);
+        c[row * n + column] = 0.5f * sum + c[row * n + column];
+      })cuda",
+                                   fmt::format(R"toml(
+      format = 1
+      source = "kernel.cu"
+      macros = ["m", "n", "k", "turned"]
+      problem = {{ m = 3, n = 5, k = 7, turned = 0, alpha = 0.5 }}
+      buffers.a = {{ type = "f16", shape = ["k if turned else m", "m if turned else k"], role = "in" }}
+      buffers.b = {{ type = "f16", shape = ["n if turned else k", "k if turned else n"], role = "in" }}
+      buffers.c = {{ type = "f32", shape = ["m", "n"], role = "inout" }}
+      launch = [{{ kernel = "multiply", grid = ["m"], block = ["n"], args = ["a", "b", "c"] }}]
+      reference.cublas = "{}")toml",
+                                               formula));
+    return run(fmt::format("run {} --set {}", path, shapes), status);
+  };
+  EXPECT_LT(error_with("c = alpha * a @ b + c", "turned=0").at("error"), 1e-6);
+  EXPECT_LT(error_with("c = 0.5*a.T @ b.T + 1.0*c", "turned=1").at("error"), 1e-6);
+  EXPECT_EQ(error_with("c = alpha * a @ b", "turned=0", 1).at("status"), "wrong");
+}
+
 TEST_F(GpuSpecs, AnOverloadIsChosenByItsParameters) {
   const std::string path = write(R"cuda(
     template <int kValue> __global__ void set(int* y) { *y = -1; }

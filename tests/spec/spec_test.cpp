@@ -11,6 +11,7 @@
 #include "compile/nvcc.hpp"
 #include "spec/node.hpp"
 #include "spec/spec_op.hpp"
+#include "spec/steps.hpp"
 #include "support/sandbox.hpp"
 
 namespace ridgeline::spec {
@@ -373,6 +374,35 @@ TEST_F(Specs, StandardHeadersWork) {
       printf("%f %f", std::max(pair[0], -INFINITY), sqrtf(std::move(pair[1])) + sqrt(M_PI));
     })cuda");
   EXPECT_NO_THROW(compile::compile(first_launch(kSpec).variant, *h100.architecture));
+}
+
+TEST_F(Specs, ACublasReferenceCompilesOrItsMistakeIsNamed) {
+  const auto read = [&](const std::string& formula) {
+    folder.write("product.cu", "__global__ void k() {}");
+    return read_spec(folder.write("product.toml", R"toml(format = 1
+source = "product.cu"
+buffers.a = { type = "bf16", shape = [2, 3], role = "in" }
+buffers.b = { type = "bf16", shape = [4, 3], role = "in" }
+buffers.wide = { type = "f32", shape = [4, 3], role = "in" }
+buffers.row = { type = "bf16", shape = [3], role = "in" }
+buffers.c = { type = "f32", shape = [2, 4], role = "out" }
+launch = [{ kernel = "k", grid = [1], block = [1] }]
+reference.cublas = ')toml" + formula + "'"),
+                     "");
+  };
+  for (const auto& [formula, cause] : {std::pair("c = a @ b", "2 x 3 times 4 x 3 does not give 2 x 4"),
+                                       {"c = a @ b.T + c", "needs the role inout"},
+                                       {"c = a @ wide.T", "two of f64"},
+                                       {"c = a @ row", "two extents"},
+                                       {"c = a @ bb.T", "bb"},
+                                       {"c = c @ b", "over one of its factors"},
+                                       {"c = gamma * a @ b.T", "gamma"},
+                                       {"a @ b.T", "write one product"}}) {
+    EXPECT_THAT(testing::thrown_message<InputError>([&] { return read(formula); }), ::testing::HasSubstr(cause));
+  }
+  const Spec spec = read("c = -2 * a @ b.T");
+  const compile::Variant variant = bare_variant(spec, spec.references.at(0));
+  EXPECT_EQ(compile::parameters_of(variant, compile::compile(variant, *h100.architecture)).value().size(), 8U);
 }
 
 TEST_F(Specs, AHostFunctionIsCompiledAndCalled) {
