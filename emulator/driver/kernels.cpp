@@ -143,6 +143,11 @@ CUresult cuKernelGetFunction(CUfunction* pFunc, CUkernel kernel) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuFuncGetName(const char** name, CUfunction hfunc) {
+  *name = kernel_of(hfunc).symbol.c_str();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuKernelGetAttribute(int* pi, CUfunction_attribute attrib, CUkernel kernel, CUdevice /*dev*/) {
   const Kernel& state = kernel_of(kernel);
   const std::map<CUfunction_attribute, u64> attributes = {
@@ -207,10 +212,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** ker
   }
   const auto* const value = attribute(*config, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   const bool dependent = value != nullptr && value->programmaticStreamSerializationAllowed != 0;
-  return enqueue(config->hStream, [=](u64 previous_launch) mutable {
+  const auto work = [=](u64 previous_launch) mutable {
     launch.overlaps_launch = dependent ? previous_launch : 0;
     return run(launch, arguments);
-  });
+  };
+  return enqueue(config->hStream, work,
+                 {f, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY,
+                  config->blockDimZ, config->sharedMemBytes, nullptr, nullptr, nullptr, nullptr});
 }
 
 }  // extern "C"

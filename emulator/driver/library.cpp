@@ -1,26 +1,16 @@
 #include "emulator/driver/library.hpp"
 
-#include <cxxabi.h>
 #include <elf.h>
 
 #include <algorithm>
 #include <span>
 
 #include "base/files.hpp"
+#include "base/text.hpp"
 #include "compile/elf.hpp"
 
 namespace ridgeline::emulator {
 namespace {
-
-/// Without its parameters.
-std::string demangled(const std::string& name) {
-  const std::unique_ptr<char, decltype(&std::free)> plain(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
-                                                          std::free);
-  if (plain == nullptr || !name.starts_with("_Z")) return name;
-  std::string_view words = plain.get();
-  if (words.starts_with("void ")) words.remove_prefix(std::string_view("void ").size());
-  return std::string(words.substr(0, words.rfind('(')));
-}
 
 /// Uncompressed. A fatbin has a header of 16 bytes, and each entry starts with a kind, a header's size and a size.
 std::string_view fatbin_entry(const char* fatbin, u16 kind) {
@@ -87,9 +77,10 @@ Kernel* Library::kernel(const std::string& name) {
   Kernel& kernel = kernels_[name];
   if (kernel.function != nullptr) return &kernel;
   kernel.function = &found->second;
+  kernel.symbol = name;
   kernel.registers = cubin_.empty() ? kRegistersOfPtx
                                     : compile::read_kernel(cubin_, name, arch::find_architecture(90)).report.registers;
-  kernel.program.title = demangled(name);
+  kernel.program.title = base::function_name(name);
   kernel.program.ptx_file = file_;
   decode_kernel(syntax_, globals_, found->second, kernel.program);
   kernel.most_dynamic_shared_bytes = kDefaultSharedBytes - kernel.program.static_shared_bytes;

@@ -10,6 +10,7 @@ namespace ridgeline::emulator {
 
 struct Kernel {
   const Function* function = nullptr;
+  std::string symbol;
   Program program;
   u32 registers = 0;
   u32 most_dynamic_shared_bytes = 0;
@@ -18,7 +19,7 @@ struct Kernel {
 
 class Library {
  public:
-  /// `image` is PTX, or a cubin, whose PTX is found in $RIDGELINE_PTX by its digest.
+  /// `image` is PTX, a fatbin with both, or a cubin, whose PTX is found in $RIDGELINE_PTX by its digest.
   explicit Library(const void* image);
   ~Library();
   Library(const Library&) = delete;

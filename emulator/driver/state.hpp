@@ -28,7 +28,7 @@ using Work = std::function<u64(u64 previous_launch)>;
 
 /// Does the work, or records it in a capture. A fault is kept for the next call that waits, and no work is done
 /// until then.
-CUresult enqueue(CUstream stream, Work work);
+CUresult enqueue(CUstream stream, Work work, const CUDA_KERNEL_NODE_PARAMS& kernel = {});
 
 /// Whether a capture forbids this thread to allocate and to load code.
 bool capture_forbids();

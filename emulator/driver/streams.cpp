@@ -11,7 +11,11 @@
 namespace ridgeline::emulator {
 namespace {
 
-using Graph = std::vector<Work>;
+struct GraphNode {
+  Work work;
+  CUDA_KERNEL_NODE_PARAMS kernel;  ///< zeros for other work
+};
+using Graph = std::vector<GraphNode>;
 
 struct Event {
   std::chrono::steady_clock::time_point time;
@@ -44,10 +48,10 @@ bool fits(CUdeviceptr address, std::size_t bytes) {
 
 }  // namespace
 
-CUresult enqueue(CUstream stream, Work work) {
+CUresult enqueue(CUstream stream, Work work, const CUDA_KERNEL_NODE_PARAMS& kernel) {
   Stream& state = streams()[stream];
   if (state.capture) {
-    state.capture->push_back(std::move(work));
+    state.capture->push_back({std::move(work), kernel});
   } else if (pending_fault == CUDA_SUCCESS) {
     try {
       state.last_launch = work(state.last_launch);
@@ -180,7 +184,26 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* phGraphExec, CUgraph hGraph, u
 CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
   const auto lock = lock_driver();
   streams()[hStream].last_launch = 0;
-  for (const Work& work : *reinterpret_cast<Graph*>(hGraphExec)) enqueue(hStream, work);
+  for (const auto& [work, kernel] : *reinterpret_cast<Graph*>(hGraphExec)) enqueue(hStream, work, kernel);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode* nodes, std::size_t* numNodes) {
+  Graph& graph = *reinterpret_cast<Graph*>(hGraph);
+  *numNodes = nodes == nullptr ? graph.size() : std::min(*numNodes, graph.size());
+  for (std::size_t index = 0; nodes != nullptr && index < *numNodes; ++index)
+    nodes[index] = reinterpret_cast<CUgraphNode>(&graph[index]);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode hNode, CUgraphNodeType* type) {
+  const bool is_kernel = reinterpret_cast<GraphNode*>(hNode)->kernel.func != nullptr;
+  *type = is_kernel ? CU_GRAPH_NODE_TYPE_KERNEL : CU_GRAPH_NODE_TYPE_HOST;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeGetParams(CUgraphNode hNode, CUDA_KERNEL_NODE_PARAMS* nodeParams) {
+  *nodeParams = reinterpret_cast<GraphNode*>(hNode)->kernel;
   return CUDA_SUCCESS;
 }
 

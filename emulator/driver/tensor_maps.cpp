@@ -12,34 +12,25 @@ extern "C" CUresult cuTensorMapEncodeTiled(CUtensorMap* tensorMap, CUtensorMapDa
                                            const cuuint32_t* elementStrides, CUtensorMapInterleave interleave,
                                            CUtensorMapSwizzle swizzle, CUtensorMapL2promotion /*l2Promotion*/,
                                            CUtensorMapFloatOOBfill oobFill) {
-  using enum TensorMap::Element;
-  constexpr std::array<std::pair<TensorMap::Element, u8>, 10> kElements{{{unsigned_int, 1},
-                                                                         {unsigned_int, 2},
-                                                                         {unsigned_int, 4},
-                                                                         {signed_int, 4},
-                                                                         {unsigned_int, 8},
-                                                                         {signed_int, 8},
-                                                                         {ieee, 2},
-                                                                         {ieee, 4},
-                                                                         {ieee, 8},
-                                                                         {bfloat, 2}}};
   if (tensorRank < 1 || tensorRank > TensorMap::kMostDimensions) return CUDA_ERROR_INVALID_VALUE;
-  if (tensorDataType >= kElements.size() || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
+  if (tensorDataType > CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 || interleave != CU_TENSOR_MAP_INTERLEAVE_NONE ||
       swizzle > CU_TENSOR_MAP_SWIZZLE_128B ||
       std::any_of(elementStrides + 1, elementStrides + tensorRank, [](u32 stride) { return stride != 1; })) {
     return CUDA_ERROR_NOT_SUPPORTED;
   }
 
+  const auto [element, bytes] =
+      TensorMap::kTypes.at(tensorDataType + (tensorDataType > CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? 1 : 0));
   TensorMap map{.base = std::bit_cast<u64>(globalAddress),
                 .rank = static_cast<u8>(tensorRank),
-                .element_bytes = kElements.at(tensorDataType).second,
+                .element_bytes = bytes,
                 .swizzle_bytes = static_cast<u8>(16 << swizzle),
-                .element = kElements.at(tensorDataType).first,
+                .element = element,
                 .fills_with_nan = oobFill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE};
   const u32 row_bytes = boxDim[0] * map.element_bytes;
   bool valid = std::bit_cast<u64>(tensorMap) % 64 == 0 && map.base % 16 == 0 && row_bytes % 16 == 0 &&
                (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || row_bytes <= map.swizzle_bytes) &&
-               (!map.fills_with_nan || map.element >= ieee);
+               (!map.fills_with_nan || map.element >= TensorMap::ieee);
   for (u32 axis = 0; axis < tensorRank; ++axis) {
     map.extents[axis] = globalDim[axis];
     map.stride_bytes[axis] = axis == 0 ? 0 : globalStrides[axis - 1];

@@ -31,20 +31,6 @@ struct Fields {
   u32 unused;
 };
 
-using enum TensorMap::Element;
-using ElementType = std::pair<TensorMap::Element, u8>;
-constexpr auto kTypes = std::to_array<ElementType>({{unsigned_int, 1},
-                                                    {unsigned_int, 2},
-                                                    {unsigned_int, 4},
-                                                    {signed_int, 4},
-                                                    {unsigned_int, 8},
-                                                    {signed_int, 8},
-                                                    {ieee, 2},
-                                                    {ieee, 4},
-                                                    {ieee, 4},
-                                                    {ieee, 8},
-                                                    {bfloat, 2}});
-
 }  // namespace
 
 TensorMap::Encoded TensorMap::encode() const {
@@ -52,7 +38,7 @@ TensorMap::Encoded TensorMap::encode() const {
   fields.base = base;
   fields.kind = kTiled;
   fields.last_axis = rank - 1;
-  fields.type = std::ranges::find(kTypes, ElementType{element, element_bytes}) - kTypes.begin();
+  fields.type = std::ranges::find(kTypes, Type{element, element_bytes}) - kTypes.begin();
   fields.swizzle = std::countr_zero(swizzle_bytes / kStrideUnit);
   fields.fills_with_nan = fills_with_nan;
   for (u32 axis = 0; axis < rank; ++axis) {

@@ -10,6 +10,20 @@ namespace ridgeline::emulator {
 struct TensorMap {
   static constexpr u32 kMostDimensions = 5;
   enum class Element : u8 { unsigned_int, signed_int, ieee, bfloat };
+  /// With its bytes. `kTypes` is in the order of their codes in a map, where 8 is an fp32 that flushes denormals.
+  using Type = std::pair<Element, u8>;
+  using enum Element;
+  static constexpr auto kTypes = std::to_array<Type>({{unsigned_int, 1},
+                                                      {unsigned_int, 2},
+                                                      {unsigned_int, 4},
+                                                      {signed_int, 4},
+                                                      {unsigned_int, 8},
+                                                      {signed_int, 8},
+                                                      {ieee, 2},
+                                                      {ieee, 4},
+                                                      {ieee, 4},
+                                                      {ieee, 8},
+                                                      {bfloat, 2}});
   /// The first half of a CUtensorMap; the rest means nothing.
   using Encoded = std::array<u32, 16>;
 

@@ -5,11 +5,14 @@
 #include <iconv.h>
 #include <unistd.h>
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <system_error>
 #include <vector>
@@ -140,6 +143,15 @@ std::string grouped(std::int64_t number) { return fmt::format("{}", fmt::group_d
 
 std::string counted(std::int64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", grouped(number), noun, number == 1 ? "" : "s");
+}
+
+std::string function_name(const std::string& symbol) {
+  const std::unique_ptr<char, decltype(&std::free)> plain(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  if (plain == nullptr || !symbol.starts_with("_Z")) return symbol;
+  std::string_view words = plain.get();
+  if (words.starts_with("void ")) words.remove_prefix(std::string_view("void ").size());
+  return std::string(words.substr(0, words.rfind('(')));
 }
 
 }  // namespace ridgeline::base

@@ -48,4 +48,7 @@ std::string grouped(std::int64_t number);
 /// "1 head", "4,096 heads".
 std::string counted(std::int64_t number, std::string_view noun);
 
+/// A function's symbol, demangled and without its parameters.
+std::string function_name(const std::string& symbol);
+
 }  // namespace ridgeline::base

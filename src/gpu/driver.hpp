@@ -49,6 +49,11 @@
   X(graph_launch, cuGraphLaunch, 10000)                                   \
   X(graph_destroy, cuGraphDestroy, 10000)                                 \
   X(graph_exec_destroy, cuGraphExecDestroy, 10000)                        \
+  X(graph_get_nodes, cuGraphGetNodes, 10000)                              \
+  X(graph_node_get_type, cuGraphNodeGetType, 10000)                       \
+  X(kernel_node_get_params, cuGraphKernelNodeGetParams, 12000)            \
+  X(function_get_name, cuFuncGetName, 12030)                              \
+  X(function_get_attribute, cuFuncGetAttribute, 2020)                     \
   X(library_load_data, cuLibraryLoadData, 12000)                          \
   X(library_unload, cuLibraryUnload, 12000)                               \
   X(library_get_kernel, cuLibraryGetKernel, 12000)                        \

@@ -119,7 +119,7 @@ RelaxedCapture::~RelaxedCapture() {
   driver().exchange_capture_mode(&mode);
 }
 
-Graph Graph::capture(Stream stream, const std::function<void()>& enqueue) {
+RecordedGraph record_graph(Stream stream, const std::function<void()>& enqueue) {
   const Driver& api = driver_in_context();
   check(api.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "begin a graph capture");
   CUgraph recorded = nullptr;
@@ -130,11 +130,13 @@ Graph Graph::capture(Stream stream, const std::function<void()>& enqueue) {
     throw;
   }
   check(api.stream_end_capture(stream, &recorded), "end a graph capture");
+  return {recorded, [](CUgraph graph) { driver().graph_destroy(graph); }};
+}
 
+Graph Graph::capture(Stream stream, const std::function<void()>& enqueue) {
+  const RecordedGraph recorded = record_graph(stream, enqueue);
   CUgraphExec executable = nullptr;
-  const CUresult result = api.graph_instantiate(&executable, recorded, 0);
-  api.graph_destroy(recorded);
-  check(result, "instantiate a graph");
+  check(driver().graph_instantiate(&executable, recorded.get(), 0), "instantiate a graph");
   return Graph(executable);
 }
 

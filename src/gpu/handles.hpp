@@ -11,6 +11,7 @@
 #include "ridgeline/types.hpp"
 
 struct CUevent_st;
+struct CUgraph_st;
 struct CUgraphExec_st;
 
 namespace ridgeline::gpu {
@@ -120,9 +121,14 @@ class RelaxedCapture {
   unsigned earlier_mode_;
 };
 
+using RecordedGraph = std::unique_ptr<CUgraph_st, void (*)(CUgraph_st*)>;
+
+/// Records what `enqueue` puts on `stream`, which is not the null stream. If `enqueue` throws, the capture ends.
+RecordedGraph record_graph(Stream stream, const std::function<void()>& enqueue);
+
 class Graph {
  public:
-  /// Records what `enqueue` puts on `stream`, which is not the null stream. If `enqueue` throws, the capture ends.
+  /// `record_graph`, made ready to run.
   static Graph capture(Stream stream, const std::function<void()>& enqueue);
   void replay(Stream stream) const;
 

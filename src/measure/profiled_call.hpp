@@ -17,6 +17,8 @@ class ProfiledCall {
 
   /// Restores the buffers that a launch consumes, and leaves none of the op's data in L2.
   void reset() const;
+  void enqueue() const;
+  /// Waits for the call, too.
   void launch() const;
   /// An ordinary kernel and then the call, to be replayed on `stream`.
   [[nodiscard]] gpu::Graph capture() const;
@@ -28,8 +30,6 @@ class ProfiledCall {
   [[nodiscard]] plan::Addresses addresses() const { return addresses_; }
 
  private:
-  void enqueue() const;
-
   const plan::Op* op_;
   const plan::Prepared* prepared_;
   gpu::OwnedStream stream_;

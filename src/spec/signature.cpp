@@ -94,6 +94,19 @@ std::string scope_opened_by(Tokens tokens) {
   return scope.empty() ? scope : scope + "::";
 }
 
+std::string types_of(const Signature& kernel) {
+  std::string types;
+  for (const Declared& parameter : kernel.parameters) {
+    if (!types.empty()) types += ", ";
+    for (const std::string& word : parameter.words) {
+      if (word == "__grid_constant__") continue;
+      const bool follows_word = !types.empty() && is_identifier(std::string{'_', types.back()});
+      types += follows_word && is_identifier(word) ? ' ' + word : word;
+    }
+  }
+  return '(' + types + ')';
+}
+
 }  // namespace
 
 bool Declared::has(std::string_view word) const { return std::ranges::find(words, word) != words.end(); }
@@ -102,6 +115,7 @@ std::vector<Signature> find_kernels(std::string_view text) {
   const std::string code = compile::code_only(text);
   const std::vector<std::string_view> tokens = cpp_tokens(code);
   std::vector<Signature> kernels;
+  std::vector<Signature> others;
   std::vector<std::string> scopes;  // one for each open brace
   int brackets = 0;
   std::size_t start = 0;
@@ -113,13 +127,20 @@ std::vector<Signature> find_kernels(std::string_view text) {
     start = at + 1;
     if (token == "}" && !scopes.empty()) scopes.pop_back();
     if (token != "{") continue;
-    if (std::optional<Signature> kernel = has_token(head, "__global__") ? signature_of(head) : std::nullopt) {
+    const bool is_kernel = has_token(head, "__global__");
+    const bool is_outside_classes = std::ranges::count(scopes, "") == 0;
+    if (std::optional<Signature> function = is_kernel || is_outside_classes ? signature_of(head) : std::nullopt) {
       std::string prefix;
       for (const std::string& scope : scopes) prefix += scope;
-      kernel->name.insert(0, prefix);
-      kernels.push_back(std::move(*kernel));
+      function->name.insert(0, prefix);
+      (is_kernel ? kernels : others).push_back(std::move(*function));
     }
     scopes.push_back(scope_opened_by(head));
+  }
+  std::ranges::sort(others, {}, &Signature::name);
+  for (Signature& kernel : kernels) {
+    if (kernel.template_parameters.empty() && std::ranges::binary_search(others, kernel.name, {}, &Signature::name))
+      kernel.overload = types_of(kernel);
   }
   return kernels;
 }

@@ -20,6 +20,8 @@ struct Signature {
   std::string name;  ///< with its namespaces
   std::vector<Declared> template_parameters;
   std::vector<Declared> parameters;
+  /// The parameters' types in brackets, if only they tell it from a function of its name, such as its launcher.
+  std::string overload{};
 };
 
 /// Conditions are ignored, and a kernel that a macro writes is missed.

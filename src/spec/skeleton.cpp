@@ -213,7 +213,8 @@ std::string skeleton(const Origin& origin, const Signature& kernel, const fs::pa
   const auto instance = [&](const std::vector<std::string>& list) {
     return kernel.template_parameters.empty() ? kernel.name : fmt::format("{}<{}>", kernel.name, fmt::join(list, ", "));
   };
-  const std::vector<compile::Parameter> parameters = compiled_parameters(origin, instance(values));
+  const std::vector<compile::Parameter> parameters =
+      compiled_parameters(origin, compile::address_of({"", instance(values) + kernel.overload}));
   std::vector<Declared> declared = kernel.parameters;
   if (declared.size() != parameters.size()) declared.assign(parameters.size(), {});  // A macro stands for several.
   std::vector<std::string> arguments(parameters.size());
@@ -231,7 +232,7 @@ std::string skeleton(const Origin& origin, const Signature& kernel, const fs::pa
   if (!folders.empty()) text += fmt::format("include_dirs = [{}]\n", fmt::join(folders, ", "));
   const nlohmann::json flags = variant_in(origin, origin.source).flags;
   if (!flags.empty()) text += fmt::format("flags = {}\n", flags.dump());
-  return text + spec.tables(instance(names), arguments);
+  return text + spec.tables(instance(names) + kernel.overload, arguments);
 }
 
 }  // namespace ridgeline::spec

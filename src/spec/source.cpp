@@ -12,6 +12,7 @@
 #include "compile/flags.hpp"
 #include "compile/search.hpp"
 #include "compile/trace_format.hpp"
+#include "spec/signature.hpp"
 #include "spec/steps.hpp"
 
 namespace ridgeline::spec {
@@ -106,6 +107,12 @@ void check_flags(const Spec& spec, const Step& step, const Node& flags) {
   const compile::Flags sorted =
       compile::sort_flags({.header = step.source, .kernel = step.kernel, .flags = spec.flags});
   placed(flags, "", [&] { return step.is_host_function ? nvcc_options(sorted) : nvrtc_options(sorted); });
+}
+
+std::string with_overload(const Step& step) {
+  std::vector<Signature> kernels = find_kernels(base::read_file(step.source).value_or(""));
+  std::erase_if(kernels, [&](const Signature& kernel) { return kernel.name != step.kernel; });
+  return kernels.size() == 1 ? step.kernel + kernels.front().overload : step.kernel;
 }
 
 void check_source(const Spec& spec, const Step& step, const Node& source, const Node& kernel) {

@@ -22,4 +22,7 @@ void check_macro_use(const Spec& spec, const Step& step, const Node& entry);
 /// Fills in `Step::constants`. The first launch's source must have every symbol; another gets those that it declares.
 void assign_constants(Spec& spec);
 
+/// The name of the step's kernel, with its parameters' types if its source has a host function of that name too.
+std::string with_overload(const Step& step);
+
 }  // namespace ridgeline::spec

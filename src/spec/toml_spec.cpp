@@ -162,6 +162,7 @@ class TomlReader {
     if (const Node* const flags = root_.find("flags")) check_flags(spec_, step, *flags);
     check_source(spec_, step, source, kernel);
     if (!on_host) {
+      step.kernel = with_overload(step);
       step.grid = extents(node.at("grid"));
       step.block = extents(node.at("block"));
     }

@@ -11,6 +11,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "explain/call.hpp"
+#include "gpu/captured_kernels.hpp"
 #include "gpu/device.hpp"
 #include "measure/ncu.hpp"
 #include "measure/profiled_call.hpp"
@@ -76,6 +77,22 @@ explain::Call call_of(const plan::Op& op, const RunResult& run, const plan::Plan
     }
   }
   return call;
+}
+
+/// Only a capture shows which kernels a host function launches, and their shapes.
+void find_launches(const plan::Op& op, const plan::Plan& plan, explain::Call& call) {
+  const plan::Prepared prepared = plan::prepare(plan);
+  const measure::ProfiledCall profiled(op, prepared);
+  const std::vector<gpu::CapturedKernel> kernels =
+      gpu::captured_kernels(profiled.stream(), [&] { profiled.enqueue(); });
+  call.launches.clear();
+  for (const auto& [name, blocks, block, stack_bytes] : kernels) {
+    call.launches.push_back({.name = name,
+                             .blocks = blocks,
+                             .block = block,
+                             .report = {.stack_bytes = stack_bytes, .hides_spills = true},
+                             .is_foreign = true});
+  }
 }
 
 std::vector<explain::Counted> count(const plan::Op& op, const plan::Plan& plan) {
@@ -157,7 +174,15 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
   }
   result.counted = !counted.empty();
   if (!result.counted && chosen.plan->launches.empty()) return result;
-  result.kernels = explain::diagnose_call(call_of(op, result.run, *chosen.plan), counted);
+  explain::Call call = call_of(op, result.run, *chosen.plan);
+  const auto is_on_host = [](const plan::Launch& launch) { return launch.variant.is_host_function; };
+  try {
+    if (result.run.timing && std::ranges::any_of(chosen.plan->launches, is_on_host))
+      find_launches(op, *chosen.plan, call);
+  } catch (const Error& error) {
+    log(fmt::format("warning: the kernels of a host function are not known: {}", error.what()));
+  }
+  result.kernels = explain::diagnose_call(call, counted);
 
   if (result.counted && !options.sampler.empty() && wants_lines(result.kernels.front())) {
     constexpr std::chrono::seconds kTimeLimit{120};

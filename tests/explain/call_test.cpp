@@ -272,12 +272,18 @@ TEST(Call, TrafficBeyondTheAlgorithmsIsNotUseful) {
   EXPECT_TRUE(diagnosed(call, 2).diagnosis.at_roof);
 }
 
-TEST(Call, AKernelWithLoadersIsNotToldToGetSome) {
+/// A kernel of large tiles, with a quarter of its traffic.
+Counted starved_tiles() {
   Counted starved = as_counted(5);
   for (auto& [name, value] : starved) {
     if (name.starts_with("gpu__dram_throughput") || name.starts_with("dram__") || name.starts_with("lts__throughput"))
       value /= 4;
   }
+  return starved;
+}
+
+TEST(Call, AKernelWithLoadersIsNotToldToGetSome) {
+  const Counted starved = starved_tiles();
   Call call = call_like(5);
   const auto diagnosis = [&] { return diagnose_call(call, std::vector{starved}).at(0).diagnosis; };
   const auto specialise = Contains(::testing::Field(&Advice::remedy, Remedy::warp_specialization));
@@ -288,11 +294,7 @@ TEST(Call, AKernelWithLoadersIsNotToldToGetSome) {
 }
 
 TEST(Call, ALoneBlockOfATileLanguageGetsItsHintsOrIsToldToScheduleItself) {
-  Counted starved = as_counted(5);
-  for (auto& [name, value] : starved) {
-    if (name.starts_with("gpu__dram_throughput") || name.starts_with("dram__") || name.starts_with("lts__throughput"))
-      value /= 4;
-  }
+  const Counted starved = starved_tiles();
   Call call = call_like(5);
   const auto findings = [&] { return diagnose_call(call, std::vector{starved}).at(0).diagnosis.findings; };
   const auto says_nothing = ::testing::Not(Contains(HasSubstr("one block")));

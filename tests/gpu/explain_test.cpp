@@ -102,6 +102,26 @@ launch = [{ kernel = "pick", grid = [1], block = [1], args = ["a", "b"] }])toml"
   EXPECT_THAT(kernel.at("findings").dump(), HasSubstr("32 bytes of stack"));
 }
 
+TEST_F(ExplainSmall, AHostFunctionsKernelsHaveTheirNamesAndShapes) {
+  testing::TemporaryFolder folder;
+  folder.write("k.cu", R"cuda(template <int kValue> __global__ void put(int* out) { atomicMax(out, kValue); }
+void launch(int* out) {
+  cudaMemsetAsync(out, 0, sizeof *out);
+  put<1><<<dim3(1, 2), dim3(32, 2), 2048>>>(out);
+  put<2><<<1, 32>>>(out);
+})cuda");
+  const std::string spec = folder.write("k.toml", R"toml(format = 1
+source = "k.cu"
+buffers.b = { type = "i32", shape = [1], role = "out" }
+launch = [{ function = "launch", args = ["b"] }])toml");
+  const testing::Finished finished = testing::run_program("ridgeline", "explain --json " + spec);
+  ASSERT_EQ(finished.status, 0) << finished.out << finished.err;
+  std::map<std::string, json> shapes;
+  for (const json result = finished.json(); const json& kernel : result.at("kernels"))
+    shapes[kernel.at("name")] = {kernel.at("blocks"), kernel.at("threads"), kernel.at("shared_bytes")};
+  EXPECT_EQ(json(shapes), json({{"put<1>", {2, 64, 2048}}, {"put<2>", {1, 32, 0}}}));
+}
+
 TEST_F(ExplainSmall, ATimelineShowsWhoWaitsForWhomAndEachLaunch) {
   testing::TemporaryFolder folder;
   folder.write("k.cu", R"cuda(#include "sm90/timeline.cuh"

@@ -183,5 +183,23 @@ int main() { std::cout << "__global__ void quoted() {}" << '{' << INFINITY << ui
   EXPECT_THAT(run(flags).err, HasSubstr("exists already"));
 }
 
+TEST_F(Published, AKernelMayShareItsNameWithItsLauncher) {
+  const std::string source = folder.write("k.cu", R"(#include <cstddef>
+struct Other { void scale() {} };
+__global__ void scale(float* __restrict__ x, const __grid_constant__ unsigned int n, std::size_t) {}
+void scale(float* x, int n) { scale<<<1, 1>>>(x, n, 0); })");
+  const testing::Finished made =
+      testing::run_program("ridgeline", fmt::format("new {}/s --from '{}'", folder.path().string(), source));
+  ASSERT_EQ(made.status, 0) << made.err;
+  const std::string spec = folder.write("k.toml", R"toml(format = 1
+source = "k.cu"
+buffers.x = { type = "f32", shape = [1], role = "inout" }
+launch = [{ kernel = "scale", grid = [1], block = [1], args = ["x", "u32(1)", "u64(0)"] }])toml");
+  for (const std::string& path : {spec, (folder.path() / "s.toml").string()}) {
+    const testing::Finished planned = testing::run_program("ridgeline", "plan " + path);
+    EXPECT_EQ(planned.status, 0) << planned.out << planned.err;
+  }
+}
+
 }  // namespace
 }  // namespace ridgeline::spec

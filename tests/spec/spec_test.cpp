@@ -398,7 +398,8 @@ reference.cublas = ')toml" + formula + "'"),
                                        {"c = c @ b", "over one of its factors"},
                                        {"c = gamma * a @ b.T", "gamma"},
                                        {"a @ b.T", "write one product"}}) {
-    EXPECT_THAT(testing::thrown_message<InputError>([&] { return read(formula); }), ::testing::HasSubstr(cause));
+    EXPECT_THAT(testing::thrown_message<InputError>([&, text = formula] { return read(text); }),
+                ::testing::HasSubstr(cause));
   }
   const Spec spec = read("c = -2 * a @ b.T");
   const compile::Variant variant = bare_variant(spec, spec.references.at(0));
