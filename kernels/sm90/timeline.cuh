@@ -70,19 +70,20 @@ struct Span {
 }  // namespace timeline
 }  // namespace ridgeline
 
-#define RIDGELINE_JOIN(first, second) first##second
-#define RIDGELINE_ON_LINE(word, line) RIDGELINE_JOIN(ridgeline_##word, line)
-#define RIDGELINE_NAME(text) \
-  static __device__ const char RIDGELINE_ON_LINE(name, __LINE__)[::ridgeline::Recording::kNameBytes] = text
+#define RIDGELINE_NAME(name, text) static __device__ const char name[::ridgeline::Recording::kNameBytes] = text
+#define RIDGELINE_SPAN_WITH(number, text)        \
+  RIDGELINE_NAME(ridgeline_name_##number, text); \
+  const ::ridgeline::timeline::Span ridgeline_span_##number = {ridgeline_name_##number, ::ridgeline::timeline::now()}
+// This step expands `number` before it is joined to a name.
+#define RIDGELINE_NUMBERED_SPAN(number, text) RIDGELINE_SPAN_WITH(number, text)
 
 #define RIDGELINE_MARK_KERNEL() const ::ridgeline::timeline::Kernel ridgeline_kernel
-#define RIDGELINE_MARK_ROLE(text) \
-  RIDGELINE_NAME(text);           \
-  ::ridgeline::timeline::set_role(RIDGELINE_ON_LINE(name, __LINE__))
-#define RIDGELINE_MARK_SPAN(text)                                                                           \
-  RIDGELINE_NAME(text);                                                                                     \
-  const ::ridgeline::timeline::Span RIDGELINE_ON_LINE(span, __LINE__) = {RIDGELINE_ON_LINE(name, __LINE__), \
-                                                                         ::ridgeline::timeline::now()}
+#define RIDGELINE_MARK_ROLE(text)                    \
+  do {                                               \
+    RIDGELINE_NAME(ridgeline_name, text);            \
+    ::ridgeline::timeline::set_role(ridgeline_name); \
+  } while (false)
+#define RIDGELINE_MARK_SPAN(text) RIDGELINE_NUMBERED_SPAN(__COUNTER__, text)
 
 #else
 

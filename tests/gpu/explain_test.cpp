@@ -127,8 +127,9 @@ TEST_F(ExplainSmall, ATimelineShowsWhoWaitsForWhomAndEachLaunch) {
   folder.write("k.cu", R"cuda(#include "sm90/timeline.cuh"
 __global__ void hand_over(int* out) {
   RIDGELINE_MARK_KERNEL();
+  if (threadIdx.x < 32) RIDGELINE_MARK_ROLE("slow");
   if (threadIdx.x < 32) {
-    RIDGELINE_MARK_ROLE("slow");
+    RIDGELINE_MARK_SPAN("two"); RIDGELINE_MARK_SPAN("on a line");
     for (const long long start = clock64(); clock64() - start < 100000;) out[0] = 1;
   }
   RIDGELINE_MARK_SPAN("waits for the slow one");
