@@ -8,7 +8,6 @@ score   says how well the header's constants rank the tilings of the other quart
 import argparse
 import csv
 import json
-import math
 import random
 import re
 import subprocess
@@ -23,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from harness.random_tables import log_uniform
 from harness.workloads import read_rows
 
 ROOT = Path(__file__).parents[1]
@@ -35,23 +35,19 @@ Array = NDArray[np.float64]
 Ask = Callable[..., Any]
 
 
-def _size(draw: random.Random, least: int, most: int, step: int = 1) -> int:
-    return step * round(math.exp(draw.uniform(math.log(least), math.log(most))) / step)
-
-
 def _gemm_problem(draw: random.Random) -> str:
     while True:
         (dtype,) = draw.choices(["bf16", "int4", "b1"], [12, 7, 1])
         k_step = 8 if dtype == "bf16" and draw.random() < 0.15 else 128  # Such rows straddle lines of L2.
-        m, n, k = _size(draw, 1, 8192), _size(draw, 768, 32768, 64), _size(draw, 768, 16384, k_step)
+        m, n, k = log_uniform(draw, 1, 8192), log_uniform(draw, 768, 32768, 64), log_uniform(draw, 768, 16384, k_step)
         if m * n * k <= 2e11:
             return f"gemm --dtype {dtype} --m {m} --n {n} --k {16 * k if dtype == 'b1' else k}"
 
 
 def _mla_problem(draw: random.Random) -> str:
     while True:
-        heads, batch = draw.choice([8, 12, 16, 20, 24, 32, 40, 48, 64, 96, 128]), _size(draw, 1, 256)
-        q_len, context = draw.choice([1, 1, 1, 2, 3, 4]), _size(draw, 512, 65536)
+        heads, batch = draw.choice([8, 12, 16, 20, 24, 32, 40, 48, 64, 96, 128]), log_uniform(draw, 1, 256)
+        q_len, context = draw.choice([1, 1, 1, 2, 3, 4]), log_uniform(draw, 512, 65536)
         shape = f"--heads {heads} --q-len {q_len} --batch {batch}"
         if draw.random() < 0.25:
             cache, topk = draw.choice(["plain", "v3.2", "v4"]), draw.choice([512, 1024, 2048])
@@ -62,9 +58,10 @@ def _mla_problem(draw: random.Random) -> str:
 
 
 def _fp8_problem(draw: random.Random) -> str:
-    m = _size(draw, 3, 256) if draw.random() < 0.8 else _size(draw, 256, 8192)
+    m = log_uniform(draw, 3, 256) if draw.random() < 0.8 else log_uniform(draw, 256, 8192)
     exact = " --activations exact" if m < 256 and draw.random() < 0.15 else ""
-    return f"gemm --dtype fp8 --m {m} --n {_size(draw, 1024, 12288, 64)} --k {_size(draw, 512, 10240, 128)}{exact}"
+    n, k = log_uniform(draw, 1024, 12288, 64), log_uniform(draw, 512, 10240, 128)
+    return f"gemm --dtype fp8 --m {m} --n {n} --k {k}{exact}"
 
 
 _DRAW_PROBLEM = {"gemm": _gemm_problem, "fp8": _fp8_problem, "mla": _mla_problem}

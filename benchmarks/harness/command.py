@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
-from . import chart, report
+from . import chart, random_tables, report
 from .gpu import require_gpu
 from .results import Results, Row
 from .table import add_out_flag
-from .workloads import Work
+from .workloads import Work, parse_count
 
 AnyWork = TypeVar("AnyWork", bound=Work)
 
@@ -19,10 +19,18 @@ class Command:
     """The command of the benchmark whose table and results are named `stem`. `title` heads its chart."""
 
     def __init__(self, stem: str, title: str, description: str | None) -> None:
-        self._title = title
+        self._stem, self._title = stem, title
         self.parser = argparse.ArgumentParser(description=description)
         add = self.parser.add_argument
-        add("--table", type=Path, default=Path(__file__).parents[1] / "workloads" / f"{stem}.csv", help="the workloads")
+        tables = self.parser.add_mutually_exclusive_group()
+        table = Path(__file__).parents[1] / "workloads" / f"{stem}.csv"
+        tables.add_argument("--table", type=Path, default=table, help="the workloads")
+        self.parser.set_defaults(random=None)
+        if stem in random_tables.DRAW_ROW:
+            tables.add_argument(
+                "--random", metavar="N", help="draw so many workloads, and keep them beside the results"
+            )
+            add("--seed", type=int, default=0, metavar="N", help="of those (default: 0)")
         add("--only", nargs="+", default=["*"], metavar="NAME", help="rows or groups to run; * matches anything")
         add("--no-peers", action="store_true", help="run Ridgeline alone")
         add("--peak-tflops", type=float, default=800, metavar="N", help="the floor's arithmetic rate (default: 800)")
@@ -71,12 +79,16 @@ class Command:
         self._arguments = arguments = self.parser.parse_args()
         try:
             arguments.out.mkdir(parents=True, exist_ok=True)
+            if arguments.random is not None:
+                arguments.table = arguments.out / f"{arguments.name}-{arguments.seed}.csv"
+                count = parse_count("--random", arguments.random)
+                random_tables.write_table(self._stem, count, arguments.seed, arguments.table)
             results = Results.load(arguments.report) if arguments.report else measure(self, arguments)
         except (ValueError, OSError) as error:
             self.parser.exit(2, f"{self.parser.prog}: {error}\n")
         for group in report.groups(results):
             print(report.text_line(results, report.mean_cells(results, group)))
-        print(report.caption(results))
+        print(report.caption(results), *report.worst_row(results))
         (arguments.out / f"{self._arguments.name}.md").write_text(report.markdown(results), encoding="utf-8")
         (arguments.out / f"{self._arguments.name}.svg").write_text(chart.svg(results, self._title), encoding="utf-8")
         ours = (each for row in results.rows for each in row.outcomes if each.contestant not in results.peers)

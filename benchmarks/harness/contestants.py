@@ -22,6 +22,8 @@ Setup = Callable[[Inputs], Call]
 FLASHMLAS = {"FlashMLA": "flash_mla", "vLLM's FlashMLA": "vllm.third_party.flashmla.flash_mla_interface"}
 FA3 = "vllm.vllm_flash_attn"
 FA3_SPLITS = (0, 1, 16, 32)
+FLASHINFER = "flashinfer.mla"
+_FLASHINFER_WORKSPACE_BYTES = 128 << 20
 _FORMATS = {"fp8": Format("fp8"), "fp8-q": Format("fp8", e4m3_q=True), "v32": Format("v32")}
 
 
@@ -114,6 +116,25 @@ def _fa3(module: ModuleType, splits: int, inputs: Inputs) -> Call:
     return fa3_call(module, splits, inputs.q, inputs.cache, inputs.table, inputs.lengths)
 
 
+def _flashinfer(module: ModuleType, backend: str, inputs: Inputs) -> Call:
+    batch, q_len, heads, width = inputs.q.shape
+    page_size = inputs.cache.shape[1]
+    pages = (inputs.lengths + page_size - 1) // page_size
+    metadata = module.MLAPlanMetadata.csr(
+        qo_indptr=torch.arange(batch + 1, dtype=torch.int32) * q_len,
+        kv_indptr=torch.nn.functional.pad(pages.cumsum(0), (1, 0)).int(),
+        kv_indices=inputs.table[torch.arange(inputs.table.shape[1]) < pages[:, None]],
+        kv_len_arr=inputs.lengths,
+    )
+    wrapper = module.BatchMLAPagedAttentionWrapper(
+        torch.empty(_FLASHINFER_WORKSPACE_BYTES, dtype=torch.uint8), backend=backend
+    )
+    sizes = {"num_heads": heads, "head_dim_ckv": LATENT, "head_dim_kpe": ROPE, "page_size": page_size}
+    types = {"q_data_type": inputs.q.dtype, "kv_data_type": inputs.cache.dtype}
+    wrapper.plan(metadata=metadata, causal=True, sm_scale=width**-0.5, **sizes, **types)
+    return partial(wrapper.run, query=inputs.q.flatten(0, 1), kv_cache=inputs.cache.squeeze(2))
+
+
 def importable_peers() -> list[Contestant]:
     peers = []
     for name, path in FLASHMLAS.items():
@@ -121,6 +142,8 @@ def importable_peers() -> list[Contestant]:
             peers.append(Contestant(name, {"": partial(_flashmla, module)}))
     if module := optional_module(FA3):
         peers.append(Contestant("FA3", {f"num_splits={n}": partial(_fa3, module, n) for n in FA3_SPLITS}))
+    if module := optional_module(FLASHINFER):
+        peers.append(Contestant("FlashInfer", {name: partial(_flashinfer, module, name) for name in ("fa2", "fa3")}))
     return peers
 
 

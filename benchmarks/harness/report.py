@@ -82,6 +82,12 @@ def caption(results: Results) -> str:
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
+def worst_row(results: Results) -> list[str]:
+    """A sentence, if any row has a speed-up."""
+    speedups = [(gain, row.name) for row in results.rows if (gain := speedup(results, row))]
+    return [f"The least speed-up is {gain:.2f}x, on {name}." for gain, name in sorted(speedups)[:1]]
+
+
 def markdown(results: Results) -> str:
     lines = []
     for group, rows in groups(results).items():

@@ -9,7 +9,7 @@ from types import ModuleType
 import torch
 
 from .contest import Entrant, optional_module
-from .contestants import FA3, FA3_SPLITS, FLASHMLAS, fa3_call
+from .contestants import FA3, FA3_SPLITS, FLASHINFER, FLASHMLAS, fa3_call
 from .results import OURS
 from .sparse_inputs import SparseInputs, SparseProblem
 from .sparse_workloads import LAYOUTS, SparseWorkload
@@ -22,6 +22,7 @@ Setup = Callable[[SparseInputs], Call]
 Peer = Callable[[SparseWorkload], dict[str, Setup]]
 
 _FLASHMLA_HEADS = 64
+_FLASHINFER_QUERIES = 64
 
 
 def _flashmla_call(module: ModuleType, prefill: bool, inputs: SparseInputs, **options: str) -> Call:
@@ -57,8 +58,20 @@ def _fa3(module: ModuleType, workload: SparseWorkload) -> dict[str, Setup]:
         pages = inputs.cache.flatten(0, 1).unsqueeze(1)
         return fa3_call(module, splits, inputs.q.flatten(0, 1).unsqueeze(1), pages, table, lengths)
 
-    runs = workload.cache == "bf16" and not workload.prefill
-    return {f"num_splits={splits}": partial(setup, splits) for splits in FA3_SPLITS if runs}
+    # A prompt fills the card as it is, and its splits would take gigabytes.
+    choices = (0, 1) if workload.prefill else FA3_SPLITS
+    return {f"num_splits={splits}": partial(setup, splits) for splits in choices if workload.cache == "bf16"}
+
+
+def _flashinfer(module: ModuleType, workload: SparseWorkload) -> dict[str, Setup]:
+    def setup(inputs: SparseInputs) -> Call:
+        size = module.get_sparse_mla_sm90_workspace_size_bytes(workload.batch, workload.q_len)
+        lengths = inputs.indices.new_full((workload.batch,), workload.topk)
+        tensors = (inputs.q, inputs.cache.squeeze(2), inputs.indices, lengths, torch.empty(size, dtype=torch.uint8))
+        return partial(module.sparse_mla_decode_sm90, *tensors, sm_scale=workload.width**-0.5, backend="specialized")
+
+    is_its_shape = (workload.cache, workload.heads, workload.topk) == ("v3.2", 8, 2048)
+    return {"": setup} if is_its_shape and workload.batch * workload.q_len <= _FLASHINFER_QUERIES else {}
 
 
 def importable_peers() -> dict[str, Peer]:
@@ -68,6 +81,8 @@ def importable_peers() -> dict[str, Peer]:
             peers[name] = partial(_flashmla, module)
     if module := optional_module(FA3):
         peers["FA3"] = partial(_fa3, module)
+    if module := optional_module(FLASHINFER):
+        peers["FlashInfer"] = partial(_flashinfer, module)
     return peers
 
 

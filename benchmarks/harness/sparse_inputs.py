@@ -25,6 +25,21 @@ class SparseInputs:
     indices: Tensor
 
 
+def selections(workload: SparseWorkload) -> Tensor:
+    """One request's positions, `[q_len, topk]`. Each list is in a random order of its own."""
+    topk, fresh = workload.topk, workload.fresh
+    if workload.shared_percent is None:
+        return torch.rand(workload.q_len, workload.context).topk(topk).indices
+    chosen, others = torch.randperm(workload.context).tensor_split([topk])
+    lists = [chosen]
+    for _ in range(workload.q_len - 1):
+        others = others[torch.randperm(len(others))]
+        chosen, others = torch.cat([others[:fresh], chosen[fresh:]]), torch.cat([chosen[:fresh], others[fresh:]])
+        chosen = chosen[torch.randperm(topk)]
+        lists.append(chosen)
+    return torch.stack(lists)
+
+
 class SparseProblem:
     """A workload's N(0, 1) values on the default device. Each request has a run of pages of its own."""
 
@@ -50,7 +65,7 @@ class SparseProblem:
         else:
             tokens = layouts.encode(tokens, workload.cache)
             exact = layouts.decode(tokens, workload.cache)
-        picks = torch.rand(workload.q_len, workload.context).topk(workload.topk).indices
+        picks = selections(workload)
         outs = []
         for queries, selected in zip(q.split(_QUERIES_AT_ONCE), picks.split(_QUERIES_AT_ONCE), strict=True):
             keys = exact[selected]

@@ -26,6 +26,13 @@ class SparseWorkload:
     topk: int
     context: int
     recorded_read_us: float | None
+    shared_percent: int | None = None
+    """How much of its list a query token has from the one before. Without it, each list is drawn alone."""
+
+    @property
+    def fresh(self) -> int:
+        """The most tokens of a list that the one before lacks."""
+        return min(self.topk * (100 - (self.shared_percent or 0)) // 100, self.context - self.topk)
 
     @property
     def width(self) -> int:
@@ -38,7 +45,7 @@ class SparseWorkload:
     @property
     def bytes(self) -> int:
         """Of q, the output, the indices, and the selected tokens, but no more of those than a request has."""
-        tokens = min(self.q_len * self.topk, self.context) * LAYOUTS[self.cache][1]
+        tokens = min(self.topk + (self.q_len - 1) * self.fresh, self.context) * LAYOUTS[self.cache][1]
         return self.batch * (tokens + self.q_len * (2 * self.heads * (self.width + LATENT) + 4 * self.topk))
 
 
@@ -51,7 +58,13 @@ def _parse(row: dict[str, str]) -> SparseWorkload:
         raise ValueError(f"topk is {topk}; it must be at most the context, {context}")
     name = row.get("name") or f"h{heads}-q{q_len}-b{batch}"
     group, prefill = row.get("group") or row["phase"], row["phase"] == "prefill"
-    return SparseWorkload(name, group, prefill, row["cache"], heads, q_len, batch, topk, context, parse_read_us(row))
+    shared = row.get("shared_percent")
+    if shared and not (shared.isdecimal() and int(shared) <= 100):
+        raise ValueError(f"shared_percent is {shared!r}; it must be a whole number from 0 to 100, or empty")
+    counts = (heads, q_len, batch, topk, context)
+    return SparseWorkload(
+        name, group, prefill, row["cache"], *counts, parse_read_us(row), int(shared) if shared else None
+    )
 
 
 def read_table(path: Path) -> list[SparseWorkload]:

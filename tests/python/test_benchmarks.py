@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,9 +10,10 @@ import pytest
 import torch
 
 import ridgeline
-from harness import sparse_workloads
+from harness import gemm_workloads, random_tables, sparse_workloads
 from harness.inputs import Format, Problem
 from harness.results import Outcome, Results, Row
+from harness.sparse_inputs import selections
 from harness.workloads import read_table, spread_lengths
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -41,10 +43,47 @@ def test_sparse_work():
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("decode,v5,1,1,1,8,8", "cache is 'v5'"), ("prefill,v4,1,1,1,9,8", "topk is 9")]
+    ("percent", "context", "shared"), [(90, 1000, 90), (0, 1000, 0), (100, 100, 100), (50, 120, 80)]
+)
+def test_neighbouring_lists_share_what_the_table_says(percent, context, shared):
+    workload = sparse_workloads.SparseWorkload("", "", True, "bf16", 1, 5, 1, 100, context, None, percent)
+    lists = [set(each.tolist()) for each in selections(workload)]
+    assert [len(each) for each in lists] == [100] * 5
+    assert [len(one & other) for one, other in pairwise(lists)] == [shared] * 4
+    assert set.union(*lists) <= set(range(context))
+    assert workload.bytes == min(100 + 4 * (100 - shared), context) * 1152 + 5 * (1152 + 1024 + 400)
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "groups"),
+    [
+        ("mla_decode", read_table, 5),
+        ("mla_sparse", sparse_workloads.read_table, 4),
+        ("gemm", gemm_workloads.read_table, 4),
+    ],
+)
+def test_random_tables_follow_their_seed_and_fill_every_group(tmp_path, name, read, groups):
+    def table(seed):
+        random_tables.write_table(name, 100, seed, tmp_path / "table.csv")
+        return read(tmp_path / "table.csv")
+
+    assert table(1) == table(1) != table(2)
+    assert (len(table(1)), len({row.group for row in table(1)})) == (100, groups)
+    refused = benchmark("--random", "3", "--seed", "7", "--only", "none", "--out", tmp_path, script=f"{name}.py")
+    assert "matches no row" in refused.stderr
+    assert len(read(tmp_path / f"{name}-7.csv")) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("decode,v5,1,1,1,8,8", "cache is 'v5'"),
+        ("prefill,v4,1,1,1,9,8", "topk is 9"),
+        ("prefill,v4,1,1,1,8,8,101", "shared_percent is '101'"),
+    ],
 )
 def test_a_bad_sparse_table_is_refused(tmp_path, line, message):
-    (tmp_path / "table.csv").write_text(f"phase,cache,heads,q_len,batch,topk,context\n{line}\n")
+    (tmp_path / "table.csv").write_text(f"phase,cache,heads,q_len,batch,topk,context,shared_percent\n{line}\n")
     result = benchmark("--table", tmp_path / "table.csv", "--out", tmp_path, script="mla_sparse.py")
     assert (result.returncode, f"line 2: {message}" in result.stderr) == (2, True)
 
@@ -82,7 +121,9 @@ def row(name, group, *times):
 def test_a_report_needs_no_gpu_and_hides_no_failure(tmp_path):
     rows = [row("a<b|", "fast", 10, 40, 50, 11), row("c", "fast", 10, None, 10, 11), row("d", "bad", None, 9, 9, 9)]
     Results("H100", "", "measured", 0, ["one", "two"], ["page1"], rows).save(tmp_path / "run.json")
-    assert benchmark("--report", tmp_path / "run.json", "--out", tmp_path).returncode == 1
+    result = benchmark("--report", tmp_path / "run.json", "--out", tmp_path)
+    assert result.returncode == 1
+    assert "The least speed-up is 1.00x, on c." in result.stdout
     table = (tmp_path / "mla_decode.md").read_text()
     assert r"| a\<b\| | 10.0 | 40.0 | 50.0 | 5.0 | - | 4.00x | 2.00x | 1.10x |" in table
     assert "| **fast** |  |  |  |  |  | **2.00x** | **2.00x** | **1.10x** |" in table
