@@ -3,15 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <utility>
 
 #include "base/text.hpp"
 #include "gpu/device.hpp"
+#include "ridgeline/error.hpp"
 
 namespace ridgeline::binding {
 namespace {
 
 using runtime::Access;
+using Source = Slot::Source;
 
 bool is_tensor(PyObject* object) {
   const Reference type = owned(PyObject_Type(object));
@@ -26,8 +30,8 @@ std::string shown(DLDevice device) {
 /// Reads one of Python's scalars into a member of the call.
 class ScalarReader {
  public:
-  ScalarReader(std::string_view name, PyObject* object, const runtime::Refuser& refuse)
-      : name_(name), object_(object), refuse_(&refuse) {}
+  ScalarReader(std::string_view name, PyObject* object, const runtime::Refuser& refuse, std::list<std::string>& texts)
+      : name_(name), object_(object), refuse_(&refuse), texts_(&texts) {}
 
   void operator()(std::int32_t* member) const {
     int overflow = 0;
@@ -52,7 +56,7 @@ class ScalarReader {
     std::ptrdiff_t size = 0;
     const char* const text = PyUnicode_AsUTF8AndSize(object_, &size);
     expect(text != nullptr, "a string");
-    *member = {text, static_cast<std::size_t>(size)};
+    *member = texts_->emplace_back(text, size);
   }
 
   void operator()(const runtime::Choice& choice) const {
@@ -85,6 +89,7 @@ class ScalarReader {
   std::string_view name_;
   PyObject* object_;
   const runtime::Refuser* refuse_;
+  std::list<std::string>* texts_;
 };
 
 }  // namespace
@@ -98,7 +103,7 @@ PyObject* Binder::next() {
 bool Binder::visit(std::string_view name, const runtime::Scalar& scalar) {
   PyObject* const object = next();
   if (is_binding_ || declines_ || object == nullptr) return false;
-  std::visit(ScalarReader(name, object, refuse), scalar);
+  std::visit(ScalarReader(name, object, refuse, texts_), scalar);
   if (const auto* const member = std::get_if<std::int32_t*>(&scalar)) shapes_.fix(*member);
   return true;
 }
@@ -108,21 +113,21 @@ void Binder::note(const runtime::Tensor& operand, PyObject* object) {
   if (is_none && operand.is(runtime::kOptional)) return;
   if (is_none && operand.access != Access::write) refuse("{} must be a tensor.", operand.name.python);
   operand.address.set(&runtime::kPlaceholder);
-  if (mode_ != Mode::short_cut || is_none || object == python().yes) return;
+  if (is_none || object == python().yes) return;
   const Reference type = owned(PyObject_Type(object));
   if (type.get() != python().tensor_type && type.get() != python().parameter_type) {
-    declines_ = declines_ || is_tensor(object);
+    declines_ = declines_ || (mode_ == Mode::short_cut && is_tensor(object));
   } else if (!operand.types.allows(DataType::int32) || operand.types.allows(DataType::bf16)) {
-    floats_.at(float_count_++) = object;
+    floats_.at(float_count_++) = next_ - 1;
   }
 }
 
-bool Binder::needs_gradient() const {
-  if (float_count_ == 0 || call(python().is_grad_enabled).get() != python().yes) return false;
-  const Reference floats = owned(PyTuple_New(static_cast<std::ptrdiff_t>(float_count_)));
-  for (std::size_t index = 0; index < float_count_; ++index)
-    PyTuple_SetItem(floats.get(), static_cast<std::ptrdiff_t>(index), new_reference(floats_[index]));
-  return owned(PyObject_CallObject(python().any_requires_grad, floats.get())).get() == python().yes;
+bool Binder::needs_gradient(std::span<const std::size_t> floats) const {
+  if (mode_ != Mode::short_cut || floats.empty() || call(python().is_grad_enabled).get() != python().yes) return false;
+  const Reference tensors = owned(PyTuple_New(std::ssize(floats)));
+  for (std::ptrdiff_t index = 0; index < std::ssize(floats); ++index)
+    PyTuple_SetItem(tensors.get(), index, new_reference(arguments_[floats[index]]));
+  return owned(PyObject_CallObject(python().any_requires_grad, tensors.get())).get() == python().yes;
 }
 
 void Binder::describe(std::string_view name, PyObject* object, DLTensor& tensor) {
@@ -149,30 +154,96 @@ bool Binder::tensor(const runtime::Tensor& operand) {
   const std::string_view name = operand.name.python;
   const bool is_left_out = operand.is_left_out();
   if (is_left_out && operand.access != Access::write) return false;
+  const bool is_made = operand.access == Access::write && (object == python().none || object == python().yes);
   Given& given = given_.at(given_count_++);
-  given.name = name;
-  given.access = operand.access;
-  given.is_new =
-      is_left_out || (operand.access == Access::write && (object == python().none || object == python().yes));
+  static_cast<Slot&>(given) = {.name = name,
+                               .access = operand.access,
+                               .source = is_left_out ? Source::left_out
+                                         : is_made   ? Source::made
+                                                     : Source::given,
+                               .type = operand.types.value(),
+                               .argument = next_ - 1,
+                               .offset = 0};
+  given.member = operand.address.member();
   given.object = is_left_out ? python().none : object;
   if (is_left_out) return false;
   DLTensor& tensor = given.tensor;
-  if (given.is_new) given.object = keep(device().new_tensor(shapes_.shape_of(operand), operand.types.value()));
-  describe(name, given.object, tensor);
+  if (is_made) given.object = keep(device().new_tensor(shapes_.shape_of(operand), given.type));
+  if (signature_ != nullptr && !is_made && is_tensor(object)) {
+    tensor = signature_->tensor(given.argument);
+  } else {
+    describe(name, given.object, tensor);
+  }
   if (operand.is(runtime::kWholeRows) && tensor.ndim == 2 && tensor.strides != nullptr &&
       tensor.strides[0] > tensor.shape[1]) {
     given.object = keep(call(python().whole_rows, given.object));
     describe(name, given.object, tensor);
+    is_repeatable_ = false;  // The width depends on the storage.
   }
 
   const DataType type = data_type(tensor.dtype);
   if (!operand.types.allows(type)) operand.types.refuse(refuse, name, type);
   operand.types.set(type);
   shapes_.match(operand, tensor);
-  // An empty tensor may have no address, and is given all the same.
-  if (tensor.data != nullptr) operand.address.set(static_cast<const char*>(tensor.data) + tensor.byte_offset);
   if (mode_ == Mode::on_host && tensor.device.device_type != kDLCPU) refuse("{} must be on the CPU.", name);
   return true;
+}
+
+// An empty tensor may have no address, and is given all the same. It keeps the placeholder.
+void Binder::set_addresses() const {
+  for (const Given& each : given()) {
+    const char* const address = each.source == Source::left_out ? nullptr : address_of(each.tensor);
+    if (address != nullptr) std::memcpy(each.member, &address, sizeof address);
+  }
+}
+
+bool Binder::bind_op(const runtime::AnyOp& op, std::span<std::byte> call) {
+  const Signature signature(&op, arguments_);
+  signature_ = signature.key().empty() ? nullptr : &signature;
+  bound_ = find_bound_call(signature.key());
+  if (bound_ != nullptr) {
+    if (needs_gradient(bound_->floats)) return false;
+    restore(*bound_, call);
+    op.check_rules(call.data(), refuse);
+    return true;
+  }
+  if (!bind([&] { op.operands(call.data(), *this); })) return false;
+  op.validate(call.data(), refuse, runtime::Scope::addresses);
+  if (signature_ != nullptr && is_repeatable_) remember(call);
+  return true;
+}
+
+void Binder::restore(const BoundCall& earlier, std::span<std::byte> call) {
+  std::ranges::copy(earlier.call, call.begin());
+  auto shape = earlier.shapes.begin();
+  for (const Slot& slot : earlier.slots) {
+    Given& given = given_[given_count_++];
+    static_cast<Slot&>(given) = slot;
+    given.member = &call[slot.offset];
+    given.object = slot.source == Source::given ? arguments_[slot.argument] : python().none;
+    if (slot.source == Source::given) given.tensor = signature_->tensor(slot.argument);
+    if (slot.source != Source::made) continue;
+    given.object = keep(device().new_tensor(*shape++, slot.type));
+    describe(slot.name, given.object, given.tensor);
+  }
+  set_addresses();
+}
+
+void Binder::remember(std::span<const std::byte> call) {
+  BoundCall bound{.key = std::string(signature_->key()),
+                  .call = {call.begin(), call.end()},
+                  .texts = std::move(texts_),
+                  .slots = {},
+                  .shapes = {},
+                  .floats = {floats().begin(), floats().end()}};
+  for (const Given& each : given()) {
+    const auto offset = std::bit_cast<std::uintptr_t>(each.member) - std::bit_cast<std::uintptr_t>(call.data());
+    if (offset >= call.size()) throw Error(fmt::format("the op lists {} outside its call.", each.name));
+    bound.slots.emplace_back(each).offset = offset;
+    if (each.source == Source::made) bound.shapes.emplace_back(each.tensor.shape, each.tensor.shape + each.tensor.ndim);
+  }
+  bound_ = std::make_shared<const BoundCall>(std::move(bound));
+  keep_bound_call(bound_);
 }
 
 const Device& Binder::device() {
@@ -214,7 +285,7 @@ Reference Binder::finish() const {
   std::ptrdiff_t index = 0;
   for (const Given& each : given()) {
     if (each.access == Access::write) PyTuple_SetItem(outputs.get(), index++, new_reference(each.object));
-    if (each.access != Access::read && !each.is_new && is_tensor(each.object))
+    if (each.access != Access::read && each.source == Source::given && is_tensor(each.object))
       call(python().increment_version, owned(PyTuple_Pack(1, each.object)).get());
   }
   return outputs;

@@ -3,12 +3,16 @@
 
 #include <array>
 #include <functional>
+#include <list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "runtime/operands.hpp"
+#include "bound_calls.hpp"
+#include "runtime/registry.hpp"
 #include "shapes.hpp"
+#include "signature.hpp"
 #include "torch.hpp"
 
 namespace ridgeline::binding {
@@ -24,12 +28,13 @@ class Binder final : public runtime::Operands {
   Binder(std::span<PyObject* const> arguments, Mode mode)
       : Operands(runtime::Refuser::for_python()), arguments_(arguments), mode_(mode), shapes_(refuse) {}
 
-  /// `list` names the operands to this. Returns false where it declines.
+  /// `list` names the operands to this. It never sees a tensor's true address, so it cannot keep a copy
+  /// of one. Returns false where it declines.
   template <class List>
   bool bind(const List& list) {
     list();
     if (next_ < arguments_.size()) refuse("The call has too many arguments.");
-    declines_ = declines_ || needs_gradient();
+    declines_ = declines_ || needs_gradient(floats());
     is_binding_ = true;
     next_ = 0;
     try {
@@ -37,8 +42,12 @@ class Binder final : public runtime::Operands {
     } catch (const Undescribed&) {
       declines_ = true;
     }
+    if (!declines_) set_addresses();
     return !declines_;
   }
+
+  /// Binds and validates a call of `op`, or takes that work from an earlier call with its signature.
+  bool bind_op(const runtime::AnyOp& op, std::span<std::byte> call);
 
   /// Refuses tensors that are not all on one GPU. Then has `launch` enqueue its work there, without the GIL.
   void on_device(const std::function<void(const std::function<Workspace(std::size_t)>&, Stream)>& launch);
@@ -53,12 +62,10 @@ class Binder final : public runtime::Operands {
  private:
   static constexpr std::size_t kMaxTensors = 24;
 
-  struct Given {
-    std::string_view name;
+  struct Given : Slot {
     PyObject* object;  ///< None for an output that is left out
+    void* member;      ///< takes its address
     DLTensor tensor;
-    runtime::Access access;
-    bool is_new;
   };
   struct Undescribed : std::exception {};
 
@@ -66,11 +73,15 @@ class Binder final : public runtime::Operands {
   /// Null for one that has a default and is left out.
   PyObject* next();
   void note(const runtime::Tensor& operand, PyObject* object);
-  [[nodiscard]] bool needs_gradient() const;
+  [[nodiscard]] bool needs_gradient(std::span<const std::size_t> floats) const;
+  void set_addresses() const;
+  void restore(const BoundCall& earlier, std::span<std::byte> call);
+  void remember(std::span<const std::byte> call);
   void describe(std::string_view name, PyObject* object, DLTensor& tensor);
   PyObject* keep(Reference object) { return kept_.emplace_back(std::move(object)).get(); }
   const Device& device();
   [[nodiscard]] std::span<const Given> given() const { return std::span(given_).first(given_count_); }
+  [[nodiscard]] std::span<const std::size_t> floats() const { return std::span(floats_).first(float_count_); }
 
   std::span<PyObject* const> arguments_;
   Mode mode_;
@@ -79,7 +90,11 @@ class Binder final : public runtime::Operands {
   bool is_binding_ = false;
   bool may_be_left_out_ = false;
   bool declines_ = false;
-  std::array<PyObject*, kMaxTensors> floats_{};  ///< the tensors that could require a gradient
+  bool is_repeatable_ = true;               ///< Its signature says all that it depends on.
+  const Signature* signature_ = nullptr;    ///< while an op is bound, if it has a key
+  std::shared_ptr<const BoundCall> bound_;  ///< keeps the call's strings, once they have left `texts_`
+  std::list<std::string> texts_;
+  std::array<std::size_t, kMaxTensors> floats_;  // NOLINT(cppcoreguidelines-pro-type-member-init): as `given_`
   std::size_t float_count_ = 0;
   std::optional<Device> device_;
   std::vector<Reference> kept_;

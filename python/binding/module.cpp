@@ -72,11 +72,11 @@ PyObject* call_op(PyObject* self, PyObject* const* arguments, std::ptrdiff_t cou
     const auto& op = *static_cast<const runtime::AnyOp*>(PyCapsule_GetPointer(self, nullptr));
     Binder binder({arguments, static_cast<std::size_t>(count)}, kMode);
     Reference outputs;
-    const auto serve = [&](void* call) {
-      if (!binder.bind([&] { op.operands(call, binder); })) return;
-      op.validate(call, binder.refuse, runtime::Scope::addresses);
-      binder.on_device(
-          [&op, call](const runtime::Allocator& allocate, Stream stream) { op.run(call, allocate, stream); });
+    const auto serve = [&](std::span<std::byte> call) {
+      if (!binder.bind_op(op, call)) return;
+      binder.on_device([&op, data = call.data()](const runtime::Allocator& allocate, Stream stream) {
+        op.run(data, allocate, stream);
+      });
       outputs = binder.finish();
     };
     op.with_new_call(std::cref(serve));
@@ -112,7 +112,7 @@ extern "C" [[gnu::visibility("default")]] PyObject* ridgeline_bind(PyObject* hoo
     const Reference ops = owned(PyDict_New());
     for (const runtime::AnyOp* op : runtime::ops()) {
       Schema schema;
-      op->with_new_call([&](void* call) { op->operands(call, schema); });
+      op->with_new_call([&](std::span<std::byte> call) { op->operands(call.data(), schema); });
       put(ops, op->name(),
           owned(Py_BuildValue("sOO", schema.text().c_str(), closure(short_cut, op).get(), closure(direct, op).get())));
     }

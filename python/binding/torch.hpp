@@ -21,7 +21,7 @@ inline constexpr std::size_t kDataTypes = static_cast<std::size_t>(DataType::uin
 struct Python {
   PyObject *none, *yes, *no;
   PyObject *error, *input_error, *no_device_error;
-  PyObject *tensor_type, *parameter_type;
+  PyObject *tensor_type, *parameter_type, *int_type, *float_type, *str_type;
   PyObject *to_dlpack, *whole_rows, *new_empty, *current_stream, *is_grad_enabled, *any_requires_grad,
       *increment_version;
   PyObject *empty_strided, *current_gpu;

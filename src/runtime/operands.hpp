@@ -129,6 +129,7 @@ class Address {
     std::memcpy(&address, member_, sizeof(address));
     return address;
   }
+  [[nodiscard]] void* member() const { return member_; }
   void set(const void* address) const { std::memcpy(member_, &address, sizeof(address)); }
 
  private:
@@ -176,7 +177,7 @@ using Scalar = std::variant<std::int32_t*, std::optional<std::int32_t>*, float*,
 ///
 /// Binding goes through the list twice. The first pass sets the scalars, and marks the tensors that are given; the
 /// second sets the tensors. So a tensor's axes may depend on any scalar, and on the tensors before it. Whatever a list
-/// depends on, it names the same operands in the same order.
+/// depends on, it names the same operands in the same order. Addresses are set last: a list sees only which are null.
 class Operands {
  public:
   using Axes = std::initializer_list<Axis>;

@@ -32,10 +32,12 @@ class AnyOp {
   [[nodiscard]] virtual const std::type_info& call_type() const = 0;
   [[nodiscard]] virtual std::vector<compile::Variant> shipped() const = 0;
 
-  /// Lends `use` a call that has its default values.
-  virtual void with_new_call(const std::function<void(void* call)>& use) const = 0;
+  /// Lends `use` a call that has its default values. A copy of its bytes is a copy of it.
+  virtual void with_new_call(const std::function<void(std::span<std::byte> call)>& use) const = 0;
   virtual void operands(void* call, Operands& visitor) const = 0;
   virtual void validate(void* call, Refuser refuser, Scope scope) const = 0;
+  /// Only the op's own rules. They suffice for a call that differs from a valid one in addresses of the same alignment.
+  virtual void check_rules(const void* call, Refuser refuser) const = 0;
   virtual void run(const void* call, const Allocator& allocate, Stream stream) const = 0;
 
   [[nodiscard]] virtual std::string class_name(const void* call) const = 0;

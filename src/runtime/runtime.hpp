@@ -51,9 +51,7 @@ class Runtime final : public AnyOp {
     if (Op::is_empty(call)) scope = Scope::shapes;
     Validator validator(refuser, scope);
     Op::operands(call, validator);
-    if constexpr (requires { Op::check_tensors(call, refuser); }) {
-      if (scope == Scope::addresses) Op::check_tensors(call, refuser);
-    }
+    if (scope == Scope::addresses) check_tensors(call, refuser);
   }
 
   /// The loaded kernels of the call's class on the current device, with its tuned tiling or else its default.
@@ -88,13 +86,22 @@ class Runtime final : public AnyOp {
   [[nodiscard]] const std::type_info& call_type() const override { return typeid(Call); }
   [[nodiscard]] std::vector<compile::Variant> shipped() const override { return Op::shipped(); }
 
-  void with_new_call(const std::function<void(void*)>& use) const override {
+  static void check_tensors(const Call& call, const Refuser& refuser) {
+    if constexpr (requires { Op::check_tensors(call, refuser); }) Op::check_tensors(call, refuser);
+  }
+
+  void with_new_call(const std::function<void(std::span<std::byte>)>& use) const override {
+    static_assert(std::is_trivially_copyable_v<Call>);
     Call call{};
-    use(&call);
+    use(std::as_writable_bytes(std::span(&call, 1)));
   }
   void operands(void* call, Operands& visitor) const override { Op::operands(*static_cast<Call*>(call), visitor); }
   void validate(void* call, Refuser refuser, Scope scope) const override {
     check(*static_cast<Call*>(call), scope, refuser);
+  }
+  void check_rules(const void* call, Refuser refuser) const override {
+    Op::check(typed(call), refuser);
+    if (!Op::is_empty(typed(call))) check_tensors(typed(call), refuser);
   }
   void run(const void* call, const Allocator& allocate, Stream stream) const override {
     if (!Op::is_empty(typed(call))) Op::launch(typed(call), ready_for(typed(call)), allocate, stream);
