@@ -122,6 +122,9 @@ cudaError_t cudaFuncSetAttribute(const void* host, cudaFuncAttribute attribute, 
   const auto same = static_cast<CUfunction_attribute>(attribute);
   return with_kernel(host, [&](CUfunction f) { return RIDGELINE_DRIVER(cuFuncSetAttribute, f, same, value); });
 }
+cudaError_t cudaFuncSetCacheConfig(const void* host, cudaFuncCache) {
+  return with_kernel(host, [](CUfunction) { return cudaSuccess; });
+}
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* host, int threads,
                                                                    size_t shared_bytes, unsigned) {
   return with_kernel(host, [&](CUfunction f) {
@@ -163,6 +166,14 @@ cudaError_t cudaGetSymbolSize(size_t* bytes, const void* host) {
 
 cudaError_t cudaDeviceSynchronize() { return RIDGELINE_DRIVER(cuCtxSynchronize); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return RIDGELINE_DRIVER(cuStreamSynchronize, stream); }
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return RIDGELINE_DRIVER(cuStreamIsCapturing, stream, reinterpret_cast<CUstreamCaptureStatus*>(status));
+}
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return RIDGELINE_DRIVER(cuEventSynchronize, event); }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return RIDGELINE_DRIVER(cuEventElapsedTime, milliseconds, start, end);
+}
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return RIDGELINE_DRIVER(cuEventCreate, event, flags);
 }
@@ -177,6 +188,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 // The device, and errors.
 
 cudaError_t cudaGetDevice(int* device) { return RIDGELINE_DRIVER(cuCtxGetDevice, device); }
+cudaError_t cudaGetDeviceCount(int* count) { return RIDGELINE_DRIVER(cuDeviceGetCount, count); }
+cudaError_t cudaSetDevice(int device) { return noted(device == 0 ? cudaSuccess : cudaErrorInvalidDevice); }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return RIDGELINE_DRIVER(cuDeviceGetAttribute, value, static_cast<CUdevice_attribute>(attribute), device);
 }
@@ -200,6 +213,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return RIDGELINE_DRIVER(cuDeviceGetName, properties->name, sizeof properties->name, device);
 }
 cudaError_t cudaDriverGetVersion(int* version) { return RIDGELINE_DRIVER(cuDriverGetVersion, version); }
+cudaError_t cudaRuntimeGetVersion(int* version) { return *version = CUDART_VERSION, cudaSuccess; }
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult* status) {
   if (status != nullptr) *status = cudaDriverEntryPointSuccess;

@@ -8,6 +8,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "spec/host_calls.cuh"
+
 namespace ridgeline::spec {
 
 /// Chooses a function by its parameters, whatever it returns.
@@ -37,11 +39,13 @@ class HostFunction {
 
   /// Null, or what went wrong.
   const char* call(const void* const* arguments, cudaStream_t stream) const {
+    ending = nullptr;
     // A launch is compiled with a default stream for each thread, which unlike the legacy one can be captured.
     if (!kTakesStream) order(stream, nullptr);
-    const bool succeeded = unpack(arguments, stream, std::index_sequence_for<Parameters...>{});
+    const bool succeeded = run_guarded(arguments, stream);
     const cudaError_t own = cudaGetLastError();
     if (!kTakesStream) order(nullptr, stream);
+    if (ending != nullptr) return ending;
     if (const cudaError_t error = own != cudaSuccess ? own : cudaGetLastError(); error != cudaSuccess)
       return cudaGetErrorString(error);
     return succeeded ? nullptr : "it returned a status that is not 0";
@@ -52,14 +56,24 @@ class HostFunction {
   using Last = std::tuple_element_t<kCount, std::tuple<int, std::decay_t<Parameters>...>>;
   static constexpr bool kTakesStream = std::is_same_v<Last, cudaStream_t>;
 
+  bool run_guarded(const void* const* arguments, cudaStream_t stream) const {
+    struct Reset {
+      ~Reset() { running = {}; }
+    } const reset{};
+    std::jmp_buf way_out;
+    running = {&way_out, is_capturing(stream)};
+    if (setjmp(way_out) != 0) return false;
+    return unpack(arguments, stream, std::index_sequence_for<Parameters...>{});
+  }
+
   template <std::size_t... kIndex>
   bool unpack(const void* const* arguments, cudaStream_t stream, std::index_sequence<kIndex...>) const {
     const auto address = [&](std::size_t index) -> const void* {
       return kTakesStream && index + 1 == kCount ? &stream : arguments[index];
     };
     const auto run = [&] { return function_(*static_cast<const std::decay_t<Parameters>*>(address(kIndex))...); };
-    if constexpr (std::is_void_v<Result>) {
-      return run(), true;
+    if constexpr (std::is_void_v<Result> || std::is_floating_point_v<Result>) {
+      return run(), true;  // A launcher may return the time that it took.
     } else {
       return static_cast<int>(run()) == 0;
     }

@@ -53,12 +53,15 @@ constexpr std::array kExplainFlags = {
     kJson,
     Flag{"--worker", "", ""}};
 constexpr std::array kDevicesFlags = {Flag{"--probe", "", "Measure and store the first GPU's roofs"}, kJson};
-constexpr std::array kNewFlags = {Flag{"--language", "NAME", "cuda, triton, cutile or cute (cuda)"},
-                                  Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
-                                  Flag{"--kernel", "NAME", "Which one, if it has several"},
-                                  Flag{"--include", "DIR", "A folder to search for its headers", true},
-                                  Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true},
-                                  kJson};
+constexpr std::array kNewFlags = {
+    Flag{"--language", "NAME", "cuda, triton, cutile or cute (cuda)"},
+    Flag{"--from", "FILE.cu", "Write only a spec, for a kernel of this file"},
+    Flag{"--kernel", "NAME", "Which one, if it has several. It may have a template's arguments"},
+    Flag{"--function", "NAME", "Or the host function that launches it"},
+    Flag{"--include", "DIR", "A folder to search for its headers", true},
+    Flag{"--define", "NAME[=VALUE]", "A macro that it needs", true},
+    Flag{"--device", "CARD", "The card that it is written for (h100)"},
+    kJson};
 constexpr std::array kCompareFlags = {
     Flag{"--max-slowdown", "PERCENT", "Exit with status 1 past this, or if a time is missing"}, kJson};
 

@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/arguments.hpp"
+#include "cli/diversion.hpp"
 #include "cli/outputs.hpp"
 #include "cli/python.hpp"
 #include "cli/scaffold.hpp"
@@ -138,7 +139,7 @@ workbench::RunOptions run_options(const targets::FlagValues& flags) {
 int run_command(const Arguments& arguments, Outputs& outputs, const plan::Op& op) {
   workbench::RunOptions options = run_options(arguments.options);
   options.times_reference = true;
-  const auto result = workbench::run_op(op, options, log);
+  const auto result = diverted([&] { return workbench::run_op(op, options, log); });
   return finish(arguments, outputs, result, result.status);
 }
 
@@ -184,7 +185,7 @@ int check_command(const Arguments& arguments, const Context& context) {
   if (const auto seconds = targets::integer_flag(flags, "--time-limit", 1, kMaxTimeLimitSeconds))
     options.time_limit = std::chrono::seconds(*seconds);
   workbench::load_emulator();
-  const auto result = workbench::check_op(*make_small_op(arguments, context), options, log);
+  const auto result = diverted([&] { return workbench::check_op(*make_small_op(arguments, context), options, log); });
   return finish(arguments, result, result.status);
 }
 
@@ -227,7 +228,8 @@ int tune_command(const Arguments& arguments, Outputs& outputs, const plan::Op& o
       where.status == Status::ok ? base::cache_folder() / "locks" / gpu::devices().front().pci_bus_id : "";
   const auto trials =
       measure::isolated_trials(again(context.host.program, context, "--worker"), options.time_limit, lock);
-  const auto result = workbench::tune_op(op, where, options, *trials, plan::Store::shared(), log);
+  const auto result =
+      diverted([&] { return workbench::tune_op(op, where, options, *trials, plan::Store::shared(), log); });
   if (outputs.wants("--results") && !result.trials.empty()) outputs.write("--results", report::to_t4(result));
   if (outputs.wants("--export") && result.status == Status::ok) outputs.write("--export", report::to_header(result));
   return finish(arguments, outputs, result, result.status);
@@ -245,14 +247,19 @@ int new_command(const Arguments& arguments) {
   const bool has_language = flags.contains("--language");
   if (has_source && has_language) throw InputError("--from takes CUDA, so it takes no --language.");
   if (!has_source && flags.size() > flags.count("--json") + flags.count("--language"))
-    throw InputError("--kernel, --include and --define need --from FILE.cu.");
+    throw InputError("--kernel, --function, --include, --define and --device need --from FILE.cu.");
   const auto list = [&](const char* flag) {
     std::vector<std::string> values;
     for (std::string_view rest = flags[flag]; !rest.empty();) values.emplace_back(base::take_until(rest, ','));
     return values;
   };
-  const spec::Origin origin{flags["--from"], list("--include"), list("--define")};
-  const std::string spec = has_source ? write_skeleton(arguments.target, origin, flags["--kernel"])
+  const bool is_host_function = flags.contains("--function");
+  if (is_host_function && flags.contains("--kernel")) throw InputError("give one of --kernel and --function.");
+  const arch::Card card = arch::find_card(flags.contains("--device") ? flags["--device"] : "h100");
+  const spec::Origin origin{flags["--from"],  list("--include"),
+                            list("--define"), flags[is_host_function ? "--function" : "--kernel"],
+                            is_host_function, card.architecture};
+  const std::string spec = has_source ? write_skeleton(arguments.target, origin)
                                       : write_scaffold(arguments.target, has_language ? flags["--language"] : "cuda");
   if (flags.contains("--json")) {
     print(report::new_spec_json(spec));
@@ -282,8 +289,10 @@ int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan:
     return kDone;
   }
   const bool wants_timeline = outputs.wants("--perfetto");
-  const auto result = workbench::explain_op(
-      op, {run_options(arguments.options), again(context.host.program, context, "--worker"), wants_timeline}, log);
+  const auto result = diverted([&] {
+    return workbench::explain_op(
+        op, {run_options(arguments.options), again(context.host.program, context, "--worker"), wants_timeline}, log);
+  });
   if (!result.timeline.empty()) {
     outputs.write("--perfetto", report::to_perfetto(result.timeline));
     if (!outputs.failed()) log(fmt::format("ui.perfetto.dev opens the trace in {}", outputs.path("--perfetto")));

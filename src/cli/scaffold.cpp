@@ -127,8 +127,8 @@ std::string write_scaffold(const std::string& name, const std::string& language)
   return spec;
 }
 
-std::string write_skeleton(const std::string& name, const spec::Origin& origin, const std::string& kernel) {
-  const spec::Signature chosen = spec::choose_kernel(origin, kernel);
+std::string write_skeleton(const std::string& name, const spec::Origin& origin) {
+  const spec::Signature chosen = spec::choose_function(origin);
   std::string path = stem_of(name.empty() ? chosen.name.substr(chosen.name.rfind(':') + 1) : name).string() + ".toml";
   write_new_files({{path, spec::skeleton(origin, chosen, fs::absolute(path).parent_path())}});
   return path;

@@ -11,7 +11,7 @@ namespace ridgeline::cli {
 /// file.
 std::string write_scaffold(const std::string& name, const std::string& language);
 
-/// The same for NAME.toml alone, around a kernel that exists. With no `name`, it takes the kernel's.
-std::string write_skeleton(const std::string& name, const spec::Origin& origin, const std::string& kernel);
+/// The same for NAME.toml alone, around a kernel or launcher that exists. With no `name`, it takes that one's.
+std::string write_skeleton(const std::string& name, const spec::Origin& origin);
 
 }  // namespace ridgeline::cli

@@ -111,7 +111,7 @@ bool may_need_nvcc(const CompileError& error) {
 
 /// Of two compilers that failed, the one with fewer errors has probably understood the source better.
 bool says_more(const CompileError& by_nvcc, const CompileError& by_nvrtc) {
-  return base::contains(by_nvrtc.log(), "catastrophic error") ||
+  return base::contains(by_nvrtc.log(), "catastrophic error") || base::contains(by_nvcc.log(), "ptxas ") ||
          error_lines(by_nvcc.log()).size() < error_lines(by_nvrtc.log()).size() ||
          !base::contains(by_nvcc.what(), "does not compile");
 }

@@ -147,7 +147,7 @@ std::string digest_vendored(const std::set<std::string>& names, const SearchPath
 Includes scan_includes(const std::string& source, const SearchPath& search_path) {
   const Walk walk(source, search_path.editable);
   return {base::digest(walk.summary() + digest_vendored(walk.names_not_found(), search_path)), walk.overlay(),
-          walk.paths()};
+          walk.paths(), walk.names_not_found()};
 }
 
 // Angle brackets keep the working folder out of the search.

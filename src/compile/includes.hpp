@@ -24,6 +24,7 @@ struct Includes {
   std::string digest;  ///< Covers the text of every included file, and not its path.
   Overlay overlay;     ///< NVRTC refuses a byte-order mark, so files that have one are here without it.
   std::set<std::filesystem::path> files;  ///< the editable ones, by the absolute paths that led to them
+  std::set<std::string> elsewhere;        ///< the names that no editable folder has
 };
 
 /// Conditions are ignored, and `#include MACRO` brings in each file that any macro names. It is no preprocessor, and

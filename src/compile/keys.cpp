@@ -11,6 +11,7 @@
 #include "compile/helper.hpp"
 #include "compile/nvcc.hpp"
 #include "compile/parameters.hpp"
+#include "compile/pytorch.hpp"
 #include "compile/search.hpp"
 #include "compile/toolkit.hpp"
 #include "compile/tracing.hpp"
@@ -40,22 +41,28 @@ std::string digest_recipe(const Variant& variant, const arch::Architecture& arch
 /// A record holds absolute paths, so unlike a cubin it is not shared between folders.
 std::string record_key(const Variant& variant, const arch::Architecture& architecture, Tool tool,
                        const std::string& recipe) {
+  std::string folders = tool == Tool::nvcc ? nvcc_path() : "";
+  if (tool == Tool::nvcc) {
+    for (const fs::path& folder : pytorch_folders(variant)) folders += folder.string();
+  }
   return base::digest(fmt::format("{} {} {} {}", recipe, to_string(variant),
-                                  fmt::join(all_options(variant, architecture), " "),
-                                  tool == Tool::nvcc ? nvcc_path() : ""));
+                                  fmt::join(all_options(variant, architecture), " "), folders));
 }
 
-/// The folders of Ridgeline, CUDA and the system, whose files the user does not edit.
-std::vector<std::string> foreign_prefixes(Tool tool) {
+/// The folders of Ridgeline, CUDA, PyTorch and the system, whose files the user does not edit.
+std::vector<std::string> foreign_prefixes(const Variant& variant, Tool tool) {
   std::vector<std::string> prefixes{base::resource_folder() / "", "/usr/include/", "/usr/lib/", "/usr/share/", "/etc/"};
   for (const fs::path& folder : toolkit().include_dirs) prefixes.push_back(folder / "");
-  if (tool == Tool::nvcc) prefixes.push_back(nvcc_folder() / "");
+  if (tool == Tool::nvcc) {
+    prefixes.push_back(nvcc_folder() / "");
+    for (const fs::path& folder : pytorch_folders(variant)) prefixes.push_back(folder / "");
+  }
   return prefixes;
 }
 
-Inputs inputs_from(Tool tool, const std::string& recipe, const Findings& findings) {
+Inputs inputs_from(const Variant& variant, Tool tool, const std::string& recipe, const Findings& findings) {
   Inputs inputs{tool, base::digest(recipe + findings.digest)};
-  const std::vector<std::string> prefixes = foreign_prefixes(tool);
+  const std::vector<std::string> prefixes = foreign_prefixes(variant, tool);
   std::ranges::copy_if(findings.lookups, std::back_inserter(inputs.own), [&](const Lookup& lookup) {
     return std::ranges::none_of(prefixes, [&](const std::string& prefix) { return lookup.path.starts_with(prefix); });
   });
@@ -80,7 +87,7 @@ std::optional<Inputs> recall_inputs(const Variant& variant, const arch::Architec
   if (is_built_in(variant)) return Inputs{tool, digest_variant(variant, architecture)};
   const std::string recipe = digest_recipe(variant, architecture, tool);
   const std::optional<Findings> findings = recall_lookups(record_key(variant, architecture, tool, recipe));
-  return findings ? std::optional(inputs_from(tool, recipe, *findings)) : std::nullopt;
+  return findings ? std::optional(inputs_from(variant, tool, recipe, *findings)) : std::nullopt;
 }
 
 }  // namespace
@@ -100,7 +107,7 @@ Inputs inputs_of(const Variant& variant, const arch::Architecture& architecture,
   const std::optional<Findings> findings = record_lookups(record_key(variant, architecture, tool, recipe), [&] {
     return tool == Tool::nvcc ? trace_nvcc(variant, architecture, bounds) : trace_nvrtc(variant, architecture, bounds);
   });
-  if (findings) return inputs_from(tool, recipe, *findings);
+  if (findings) return inputs_from(variant, tool, recipe, *findings);
   std::random_device random;
   return {tool, base::digest(fmt::format("{} {} {}", recipe, random(), random())), {{variant.header, recipe}}};
 }

@@ -16,6 +16,7 @@
 #include "compile/defines.hpp"
 #include "compile/flags.hpp"
 #include "compile/parameters.hpp"
+#include "compile/pytorch.hpp"
 #include "compile/search.hpp"
 #include "compile/tracing.hpp"
 
@@ -58,7 +59,11 @@ class NvccJob {
   NvccJob(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer)
       : variant_(variant), flags_(sort_flags(variant)) {
     const std::string target = architecture.target();
-    command_ = {nvcc_path(), folder_ / "variant.cu", "--objdir-as-tempdir", "--expt-relaxed-constexpr",
+    command_ = {nvcc_path(),
+                folder_ / "variant.cu",
+                "--objdir-as-tempdir",
+                "--expt-relaxed-constexpr",
+                "--extended-lambda",
                 fmt::format("--generate-code=arch=compute{},code={}", target.substr(target.find('_')), target)};
     if (variant.is_host_function) command_.emplace_back("--compiler-options=-O2,-fPIC,-fvisibility=hidden");
     if (!variant.is_host_function && !names_standard(variant)) command_.emplace_back("--std=c++20");
@@ -68,6 +73,7 @@ class NvccJob {
     }
     link("--include-path=", path.vendored.front());
     for (const fs::path& folder : flags_.system_dirs) link("--system-include=", folder);
+    for (const fs::path& folder : pytorch_folders(variant)) link("--system-include=", folder);
     for (const fs::path& folder : flags_.library_dirs) link("--library-path=", folder);
     std::ranges::move(nvcc_options(flags_), std::back_inserter(command_));
     base::write_file_atomically(folder_ / "variant.cu", source().append(trailer));
@@ -150,10 +156,7 @@ std::vector<std::string> link_for_emulator(const NvccJob& job, const arch::Archi
 
 /// Only a run could tell which kernels the function launches, and the largest is the likeliest.
 void report_largest_kernel(Cubin& library) {
-  constexpr std::string_view kLead = "Compiling entry function '";
-  for (std::string_view rest = library.log; base::contains(rest, kLead);) {
-    rest.remove_prefix(rest.find(kLead) + kLead.size());
-    const std::string_view name = base::take_until(rest, '\'');
+  for (const std::string_view name : kernels_in(library.log)) {
     if (const Report report = parse_report(library.log, name); report.registers > library.report.registers) {
       library.mangled_name = name;
       library.report = report;
@@ -213,7 +216,9 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
   const NvccJob job(variant, architecture, trailer);
   std::vector<std::string> options{"-o", job.file("variant.out"), "--ptxas-options=-v"};
   if (variant.is_host_function) {
-    options.insert(options.end(), {"--shared", "--linker-options=--exclude-libs,ALL"});
+    options.insert(options.end(),
+                   {"--shared", "--linker-options=--exclude-libs,ALL",
+                    "--linker-options=--wrap=exit,--wrap=abort,--wrap=__assert_fail,--wrap=__cxa_guard_acquire"});
     if (is_for_emulator(variant)) std::ranges::move(link_for_emulator(job, architecture), std::back_inserter(options));
   } else {
     options.insert(options.end(), {"--cubin", "--keep", "--keep-dir=" + job.file("").string()});
@@ -262,9 +267,19 @@ std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architec
 
 HostFunction::HostFunction(std::span<const std::byte> library)
     : file_({reinterpret_cast<const char*>(library.data()), library.size()}) {
+  dlopen("libcuda.so.1",
+         RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);  // So a launcher needs no -lcuda to encode a tensor map.
   void* const handle = dlopen(fmt::format("/proc/self/fd/{}", file_.descriptor()).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
+    constexpr std::string_view kUndefined = "undefined symbol: ";
     const std::string_view why = dlerror();
+    if (const std::size_t at = why.find(kUndefined); at != std::string_view::npos) {
+      const std::string symbol(why.substr(at + kUndefined.size()));
+      throw InputError(fmt::format(
+          "the host function needs {}{}, which its source does not define. In the spec's flags, name the file that "
+          "does after -include, or the library after -l",
+          symbol.starts_with("_Z") ? "" : kNeedsCName, base::function_name(symbol)));
+    }
     throw Error(fmt::format("cannot load the host function: {}",
                             why.substr(why.starts_with("/proc/") ? why.find(' ') + 1 : 0)));
   }

@@ -39,6 +39,9 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
 std::vector<std::string> trace_nvcc(const Variant& variant, const arch::Architecture& architecture,
                                     const base::Bounds& bounds);
 
+/// In the InputError for a library that cannot be loaded, this precedes a missing symbol that has C linkage.
+inline constexpr std::string_view kNeedsCName = "the C symbol ";
+
 /// A library from `run_nvcc`, loaded for good: its CUDA runtime cannot be unloaded safely.
 class HostFunction {
  public:

@@ -73,6 +73,16 @@ Report parse_report(std::string_view log, std::string_view mangled_name) {
   return report;
 }
 
+std::vector<std::string_view> kernels_in(std::string_view log) {
+  constexpr std::string_view kLead = "Compiling entry function '";
+  std::vector<std::string_view> names;
+  while (base::contains(log, kLead)) {
+    log.remove_prefix(log.find(kLead) + kLead.size());
+    names.push_back(base::take_until(log, '\''));
+  }
+  return names;
+}
+
 std::vector<std::string_view> error_lines(std::string_view log) {
   constexpr std::array kMarks{"error:", "error #", "error   :", "fatal   :"};
   std::vector<std::string_view> errors;

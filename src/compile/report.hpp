@@ -27,6 +27,9 @@ struct Report {
 /// Reads the output of `ptxas -v`. Throws an Error if it says nothing of that kernel.
 Report parse_report(std::string_view log, std::string_view mangled_name);
 
+/// The mangled names of the kernels in that output.
+std::vector<std::string_view> kernels_in(std::string_view log);
+
 /// The lines of a compiler's log that report an error, each once.
 std::vector<std::string_view> error_lines(std::string_view log);
 /// The first of them.

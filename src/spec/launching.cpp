@@ -93,6 +93,11 @@ void launch_steps(const Spec& spec, std::span<const Step> steps, const plan::Pre
       Slot* const room = slots.emplace_back(layout_of(argument).bytes / sizeof(Slot) + 1).data();
       Packer{spec, buffers, variables, maps}.pack(argument, reinterpret_cast<std::byte*>(room));
       addresses.push_back(room);
+      if (const auto* const scalar = std::get_if<Scalar>(&argument); scalar != nullptr && scalar->is_by_address) {
+        Slot* const pointer = slots.emplace_back(1).data();
+        std::ranges::copy(std::as_bytes(std::span(&room, 1)), pointer->bytes.begin());
+        addresses.back() = pointer;
+      }
     }
     if (const auto& function = prepared.user_symbols.at(step).function) {
       function->call(addresses, stream);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 #include <span>
 
@@ -107,15 +108,24 @@ std::string types_of(const Signature& kernel) {
   return '(' + types + ')';
 }
 
+void mark_overloads(std::vector<Signature>& functions, std::vector<Signature> others) {
+  std::ranges::sort(others, {}, &Signature::name);
+  for (Signature& function : functions) {
+    if (function.template_parameters.empty() && std::ranges::binary_search(others, function.name, {}, &Signature::name))
+      function.overload = types_of(function);
+  }
+}
+
 }  // namespace
 
 bool Declared::has(std::string_view word) const { return std::ranges::find(words, word) != words.end(); }
 
-std::vector<Signature> find_kernels(std::string_view text) {
+Functions find_functions(std::string_view text) {
   const std::string code = compile::code_only(text);
   const std::vector<std::string_view> tokens = cpp_tokens(code);
   std::vector<Signature> kernels;
   std::vector<Signature> others;
+  std::vector<Signature> on_host;
   std::vector<std::string> scopes;  // one for each open brace
   int brackets = 0;
   std::size_t start = 0;
@@ -130,19 +140,15 @@ std::vector<Signature> find_kernels(std::string_view text) {
     const bool is_kernel = has_token(head, "__global__");
     const bool is_outside_classes = std::ranges::count(scopes, "") == 0;
     if (std::optional<Signature> function = is_kernel || is_outside_classes ? signature_of(head) : std::nullopt) {
-      std::string prefix;
-      for (const std::string& scope : scopes) prefix += scope;
-      function->name.insert(0, prefix);
+      function->name.insert(0, std::accumulate(scopes.begin(), scopes.end(), std::string()));
+      if (!is_kernel && !has_token(head, "__device__")) on_host.push_back(*function);
       (is_kernel ? kernels : others).push_back(std::move(*function));
     }
     scopes.push_back(scope_opened_by(head));
   }
-  std::ranges::sort(others, {}, &Signature::name);
-  for (Signature& kernel : kernels) {
-    if (kernel.template_parameters.empty() && std::ranges::binary_search(others, kernel.name, {}, &Signature::name))
-      kernel.overload = types_of(kernel);
-  }
-  return kernels;
+  mark_overloads(kernels, others);
+  mark_overloads(on_host, kernels);
+  return {kernels, on_host};
 }
 
 }  // namespace ridgeline::spec

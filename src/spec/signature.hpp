@@ -1,4 +1,4 @@
-// Finds the kernels that a source defines, by its text.
+// Finds the functions that a source defines, by its text.
 #pragma once
 
 #include <string>
@@ -24,7 +24,12 @@ struct Signature {
   std::string overload{};
 };
 
-/// Conditions are ignored, and a kernel that a macro writes is missed.
-std::vector<Signature> find_kernels(std::string_view text);
+struct Functions {
+  std::vector<Signature> kernels;
+  std::vector<Signature> on_host;  ///< outside classes
+};
+
+/// Conditions are ignored, and a function that a macro writes is missed.
+Functions find_functions(std::string_view text);
 
 }  // namespace ridgeline::spec

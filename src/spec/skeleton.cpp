@@ -5,15 +5,10 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include "arch/card.hpp"
-#include "base/files.hpp"
 #include "base/text.hpp"
-#include "compile/compiler.hpp"
-#include "compile/parameters.hpp"
-#include "compile/search.hpp"
-#include "compile/trace_format.hpp"
 #include "plan/arguments.hpp"
 #include "spec/spec.hpp"
 
@@ -22,42 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-compile::Variant variant_in(const Origin& origin, const fs::path& file) {
-  compile::Variant variant{.header = fs::absolute(file), .kernel = "ridgeline_probe", .is_from_spec = true};
-  for (const std::string& folder : origin.include_dirs) variant.include_dirs.push_back(fs::absolute(folder));
-  variant.include_dirs.push_back(compile::standard_headers());
-  for (const std::string& define : origin.defines) variant.flags.push_back("-D" + define);
-  return variant;
-}
-
-/// Only the kernel's type is used, so its body is not compiled with the guesses in `instance`.
-std::vector<compile::Parameter> compiled_parameters(const Origin& origin, const std::string& instance) {
-  const base::TemporaryFolder folder;
-  base::write_file_atomically(folder / "probe.cu", fmt::format(R"({}{}RIDGELINE_LIST_PARAMETERS({})
-#undef RIDGELINE_LIST_PARAMETERS
-#define RIDGELINE_LIST_PARAMETERS(...)
-__global__ void ridgeline_probe() {{}}
-)",
-                                                               compile::include_line(fs::absolute(origin.source)),
-                                                               compile::include_line("spec/parameters.cuh"), instance));
-  const compile::Variant variant = variant_in(origin, folder / "probe.cu");
-  try {
-    return compile::parameters_of(variant, compile::compile(variant, *arch::find_card("h100").architecture))
-        .value_or(std::vector<compile::Parameter>{});
-  } catch (const compile::CompileError& error) {
-    const std::string_view cause = compile::first_error(error.log()).value_or(error.what());
-    if (const std::string own = folder / "probe.cu"; cause.starts_with(own)) {
-      throw InputError(
-          fmt::format("the compiler does not take {} for one kernel, so write its spec yourself, with the "
-                      "parameters' types after the name of an overload:{}",
-                      instance, cause.substr(cause.find(':', own.size()) + 1)));
-    }
-    const bool lacks_file = base::contains(cause, "No such file") || base::contains(cause, "cannot open");
-    throw InputError(fmt::format(
-        "{}{}", cause,
-        lacks_file ? "; --include DIR gives a folder to search" : "; --define gives a macro that its build sets"));
-  }
-}
+/// A JSON string is a TOML string.
+std::string toml_string(const std::string& text) { return nlohmann::json(text).dump(); }
 
 /// The compiler does not tell the size of an integer behind a pointer.
 std::string pointed_type(const Declared& declared, compile::Parameter::Kind kind) {
@@ -90,13 +51,18 @@ std::string pointed_type(const Declared& declared, compile::Parameter::Kind kind
 
 class Skeleton {
  public:
-  /// Returns what stands for it in the spec, and its first value.
-  std::pair<std::string, std::string> add_template_parameter(const Declared& declared) {
-    if (declared.has("class") || declared.has("typename")) return {"float", "float"};
-    const std::string name = claim(declared.name);
-    const std::string value = declared.has("bool") ? "false" : "32";
-    tiling_ += fmt::format("{} = [{}]\n", name, value);
-    return {name, value};
+  explicit Skeleton(bool is_host_function) : is_host_function_(is_host_function) {}
+
+  /// `values` are those of each instance. Returns what stands for it in the spec.
+  std::string add_template_parameter(const std::string& wanted, const std::vector<std::string>& values) {
+    if (!is_tunable(values.front())) return values.front();
+    std::vector<std::string> distinct;
+    for (const std::string& value : values) {
+      if (std::ranges::count(distinct, value) == 0) distinct.push_back(value);
+    }
+    std::string name = claim(wanted);
+    tiling_ += fmt::format("{} = [{}]\n", name, fmt::join(distinct, ", "));
+    return name;
   }
 
   /// Returns the argument.
@@ -114,6 +80,11 @@ class Skeleton {
     if (parameter.kind == Kind::pointer) {
       const auto star = std::ranges::find(declared.words, "*");
       const bool is_input = std::find(declared.words.begin(), star, "const") != star;
+      if (is_host_function_ && is_input && (name == "alpha" || name == "beta")) {
+        notes_ += fmt::format("# {} is taken to be on the host, as in cuBLAS.\n", name);
+        problem_ += fmt::format("{} = 1\n", name);
+        return fmt::format("\"&{}({})\"", pointed_type(declared, parameter.pointee), name);
+      }
       buffers_ += fmt::format("{} = {{ type = \"{}\", shape = [\"{}\"], role = \"{}\" }}  # {}\n", name,
                               pointed_type(declared, parameter.pointee), kElements, is_input ? "in" : "inout", type);
       return fmt::format("\"{}\"", name);
@@ -131,20 +102,26 @@ class Skeleton {
                       : fmt::format("\"{}({})\"", plan::real_name(parameter.kind), name);
   }
 
-  [[nodiscard]] std::string tables(const std::string& kernel, const std::vector<std::string>& arguments) const {
+  [[nodiscard]] std::string tables(const std::string& function, const std::vector<std::string>& arguments,
+                                   bool is_tiling_guessed) const {
+    const std::string launch =
+        is_host_function_ ? "\nfunction = " + toml_string(function)
+                          : fmt::format(
+                                "  # The grid and the block are guesses. Dynamic shared memory is shared = BYTES.\n"
+                                "kernel = {}\ngrid = [\"ceil_div({}, 256)\"]\nblock = [256]",
+                                toml_string(function), kElements);
     const auto table = [](std::string_view heading, const std::string& lines) {
       return lines.empty() ? "" : fmt::format("\n{}\n{}", heading, lines);
     };
     return table("[problem]  # Every value is a guess.", fmt::format("{} = 65536\n{}", kElements, problem_)) +
-           table("[tiling]  # List the values to try.", tiling_) +
+           table(is_tiling_guessed ? "[tiling]  # These are guesses. List the values to try."
+                                   : "[tiling]  # Add other values to try.",
+                 tiling_) +
            table("[buffers]  # Give each its shape. One that is only read has the role in, and only written, out.",
                  buffers_) +
            table("[maps]  # Name each one's buffer and box.", maps_) +
            fmt::format(R"toml(
-[[launch]]  # The grid and the block are guesses. Dynamic shared memory is shared = BYTES.
-kernel = "{}"
-grid = ["ceil_div({}, 256)"]
-block = [256]
+[[launch]]{}
 {}args = [{}]
 
 # [[reference]]
@@ -153,7 +130,7 @@ block = [256]
 # [work]
 # flops = ...
 )toml",
-                       kernel, kElements, notes_, fmt::join(arguments, ", "));
+                       launch, notes_, fmt::join(arguments, ", "));
   }
 
  private:
@@ -167,6 +144,7 @@ block = [256]
 
   /// These words of Python's and the spec's are not reserved in C++.
   std::set<std::string> taken_{kElements, kSmCount, "in", "is", "as", "from", "lambda", "True", "False", "np"};
+  bool is_host_function_;
   int unnamed_ = 0;
   std::string problem_;
   std::string tiling_;
@@ -177,62 +155,34 @@ block = [256]
 
 }  // namespace
 
-Signature choose_kernel(const Origin& origin, const std::string& name) {
-  const std::string source = base::in_quotes(origin.source.string());
-  if (!base::read_file(origin.source, compile::kMaxSourceMebibytes))
-    throw InputError(source + " is not a file that can be read.");
-  std::vector<Signature> kernels;
-  for (const fs::path& file : compile::includes_of(variant_in(origin, origin.source)).files) {
-    if (compile::is_ridgelines(file)) continue;
-    std::ranges::move(find_kernels(base::read_file(file).value_or("")), std::back_inserter(kernels));
+std::string skeleton(const Origin& origin, const Signature& function, const fs::path& folder) {
+  const Compiled compiled = compile_origin(origin, function);
+  Skeleton spec(origin.is_host_function);
+  TemplateArguments names;
+  for (std::size_t index = 0; index < compiled.instances.front().size(); ++index) {
+    std::vector<std::string> values;
+    for (const TemplateArguments& instance : compiled.instances) values.push_back(instance[index]);
+    const bool is_named = index < function.template_parameters.size();  // A pack has several arguments.
+    names.push_back(spec.add_template_parameter(is_named ? function.template_parameters[index].name : "", values));
   }
-  std::set<std::string> names;
-  std::set<std::string> matches;
-  for (const Signature& kernel : kernels) {
-    names.insert(kernel.name);
-    if (name.empty() || kernel.name.ends_with("::" + name)) matches.insert(kernel.name);
-  }
-  if (names.empty()) throw InputError(source + " defines no __global__ function.");
-  if (names.contains(name)) matches = {name};
-  if (matches.size() == 1) return *std::ranges::find(kernels, *matches.begin(), &Signature::name);
-  throw InputError(fmt::format("{}{} has {}; name one with --kernel.",
-                               matches.empty() ? fmt::format("there is no kernel {}. ", base::in_quotes(name)) : "",
-                               source, fmt::join(matches.empty() ? names : matches, ", ")));
-}
-
-std::string skeleton(const Origin& origin, const Signature& kernel, const fs::path& folder) {
-  Skeleton spec;
-  std::vector<std::string> names;
-  std::vector<std::string> values;
-  for (const Declared& declared : kernel.template_parameters) {
-    if (declared.has_default) continue;
-    auto [name, value] = spec.add_template_parameter(declared);
-    names.push_back(std::move(name));
-    values.push_back(std::move(value));
-  }
-  const auto instance = [&](const std::vector<std::string>& list) {
-    return kernel.template_parameters.empty() ? kernel.name : fmt::format("{}<{}>", kernel.name, fmt::join(list, ", "));
-  };
-  const std::vector<compile::Parameter> parameters =
-      compiled_parameters(origin, compile::address_of({"", instance(values) + kernel.overload}));
-  std::vector<Declared> declared = kernel.parameters;
-  if (declared.size() != parameters.size()) declared.assign(parameters.size(), {});  // A macro stands for several.
-  std::vector<std::string> arguments(parameters.size());
-  for (std::size_t index = 0; index < parameters.size(); ++index) {
-    arguments[index] = spec.add_parameter(declared[index], parameters[index]);
+  std::vector<Declared> declared = function.parameters;
+  const std::size_t count = compiled.parameters.size();
+  if (origin.is_host_function && declared.size() == count + 1) declared.pop_back();  // the stream
+  if (declared.size() != count) declared.assign(count, {});                          // A macro stands for several.
+  std::vector<std::string> arguments(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    arguments[index] = spec.add_parameter(declared[index], compiled.parameters[index]);
   }
 
-  // A JSON string is a TOML string.
-  const auto path = [&](const fs::path& file) {
-    return nlohmann::json(fs::relative(fs::absolute(file), folder).string()).dump();
+  const auto path = [&](const fs::path& file) { return toml_string(fs::relative(fs::absolute(file), folder)); };
+  const auto list = [](std::string_view key, std::vector<std::string> items, const auto& written) {
+    std::ranges::transform(items, items.begin(), written);
+    return items.empty() ? "" : fmt::format("{} = [{}]\n", key, fmt::join(items, ", "));
   };
-  std::string text = fmt::format("format = 1\nsource = {}\n", path(origin.source));
-  std::vector<std::string> folders(origin.include_dirs.size());
-  std::ranges::transform(origin.include_dirs, folders.begin(), path);
-  if (!folders.empty()) text += fmt::format("include_dirs = [{}]\n", fmt::join(folders, ", "));
-  const nlohmann::json flags = variant_in(origin, origin.source).flags;
-  if (!flags.empty()) text += fmt::format("flags = {}\n", flags.dump());
-  return text + spec.tables(instance(names) + kernel.overload, arguments);
+  return fmt::format("format = 1\nsource = {}\n", path(origin.source)) +
+         list("include_dirs", origin.include_dirs, path) +
+         list("flags", origin.defines, [](const std::string& define) { return toml_string("-D" + define); }) +
+         spec.tables(instance_of(function, names), arguments, compiled.is_guessed);
 }
 
 }  // namespace ridgeline::spec

@@ -110,7 +110,7 @@ void check_flags(const Spec& spec, const Step& step, const Node& flags) {
 }
 
 std::string with_overload(const Step& step) {
-  std::vector<Signature> kernels = find_kernels(base::read_file(step.source).value_or(""));
+  std::vector<Signature> kernels = find_functions(base::read_file(step.source).value_or("")).kernels;
   std::erase_if(kernels, [&](const Signature& kernel) { return kernel.name != step.kernel; });
   return kernels.size() == 1 ? step.kernel + kernels.front().overload : step.kernel;
 }

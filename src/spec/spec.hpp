@@ -38,6 +38,7 @@ struct Pointer {
 struct Scalar {
   DataType type;
   Expression value;
+  bool is_by_address = false;  ///< on the host, so only for a host function
 };
 
 struct TensorMap {

@@ -210,6 +210,8 @@ std::string instantiate(std::string_view kernel, const Scope& scope, Variables v
 plan::Argument as_passed(const Spec& spec, const Argument& argument, Variables variables) {
   using enum plan::Argument::Kind;
   if (const auto* const number = std::get_if<Scalar>(&argument)) {
+    if (number->is_by_address)
+      return {buffer, number->type, fmt::format("&{}({})", to_string(number->type), number->value.text())};
     const bool is_zero = element(number->type).format.is_integer() && number->value.real(variables) == 0;
     return {is_zero ? zero : scalar, number->type,
             fmt::format("{}({})", to_string(number->type), number->value.text())};

@@ -108,7 +108,7 @@ class TomlReader {
   [[nodiscard]] Struct fields(const Node& node) const {
     if (node.items().empty()) node.fail("a struct has no fields; an empty one takes a byte, as [\"u8(0)\"]");
     Struct record;
-    for (const Node& item : node.items()) record.fields.push_back(argument(item));
+    for (const Node& item : node.items()) record.fields.push_back(argument(item, /*is_for_host=*/false));
     return record;
   }
 
@@ -121,14 +121,18 @@ class TomlReader {
     return map;
   }
 
-  [[nodiscard]] Argument argument(const Node& node) const {
+  [[nodiscard]] Argument argument(const Node& node, bool is_for_host) const {
     if (node.kind == Node::Kind::list) return fields(node);
-    if (node.text().starts_with('&')) return map_by_address(node);
-    const auto [name, inside] = split_call(node.text());
+    const bool is_address = node.text().starts_with('&');
+    const auto [name, inside] = split_call(std::string_view(node.text()).substr(is_address ? 1 : 0));
     if (!inside.empty()) {
+      if (is_address && !is_for_host)
+        node.fail("only a host function's own argument can be the address of a number; a kernel needs a buffer");
       const Node type{.key = "type", .place = node.place, .content = std::string(name)};
-      return Scalar{static_cast<DataType>(type.choice(type_names())), {std::string(inside), node.place, spec_.scope}};
+      return Scalar{
+          static_cast<DataType>(type.choice(type_names())), {std::string(inside), node.place, spec_.scope}, is_address};
     }
+    if (is_address) return map_by_address(node);
     if (const auto map = maps_.find(name); map != maps_.end()) return map->second;
     std::vector<std::string_view> names = spec_.array_names();
     if (const auto array = std::ranges::find(names, name); array != names.end()) {
@@ -168,7 +172,7 @@ class TomlReader {
     }
     if (const Node* const cluster = node.find("cluster")) step.cluster = extents(*cluster);
     if (const Node* const shared = node.find("shared")) step.shared = shared->expression(spec_.scope);
-    for (const Node& item : node.items("args")) step.arguments.push_back(argument(item));
+    for (const Node& item : node.items("args")) step.arguments.push_back(argument(item, on_host));
     return step;
   }
 

@@ -8,6 +8,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "compile/nvcc.hpp"
 #include "gpu/emulator_watcher.hpp"
 #include "measure/check.hpp"
 #include "ridgeline/error.hpp"
@@ -113,10 +114,11 @@ std::optional<std::string> cannot_emulate(const plan::Plan& plan) {
 }
 
 std::optional<std::string_view> missing_function(const Error& error) {
-  constexpr std::string_view kLead = "undefined symbol: ";
-  const std::string_view text = error.what();
-  const std::size_t at = text.find(std::string(kLead) + "cu");
-  return at == std::string_view::npos ? std::nullopt : std::optional(text.substr(at + kLead.size()));
+  std::string_view text = error.what();
+  const std::size_t at = text.find(std::string(compile::kNeedsCName) + "cu");
+  if (at == std::string_view::npos) return std::nullopt;
+  text.remove_prefix(at + compile::kNeedsCName.size());
+  return base::take_until(text, ',');
 }
 
 void explain_failure(const Error& error, const Watch& watch, CheckResult& result) {

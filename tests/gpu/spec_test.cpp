@@ -332,6 +332,72 @@ TEST_F(GpuSpecs, AHostFunctionMustKeepToItsStream) {
   EXPECT_THAT(run("run --no-check --tiling STRAYS=2 " + path, 1).at("reason"), HasSubstr("never writes y"));
 }
 
+TEST_F(GpuSpecs, AHostFunctionMayWaitTimeItselfAndCallTheDriver) {
+  const std::string path = write(R"cuda(
+    #include <cuda.h>
+    #include <cstdio>
+    #include <cstdlib>
+    #define CHECK(call) if (call != 0) std::exit(1)
+    __global__ void add(const float* x, float scale, float* sum) { atomicAdd(sum, scale * x[threadIdx.x]); }
+    float total(const float* scale, const float* x, float* sum) {
+      int number = 0;
+      CHECK(cuDriverGetVersion(&number));
+      CHECK(cudaRuntimeGetVersion(&number));
+      CHECK(cudaGetDeviceCount(&number));
+      CHECK(cudaSetDevice(0));
+      CHECK(cudaFuncSetCacheConfig(add, cudaFuncCachePreferShared));
+      cudaEvent_t start, end;
+      CHECK(cudaEventCreate(&start));
+      CHECK(cudaEventCreate(&end));
+      CHECK(cudaMemset(sum, 0, sizeof *sum));
+      CHECK(cudaEventRecord(start));
+      add<<<1, 64>>>(x, *scale, sum);
+      CHECK(cudaEventRecord(end));
+      CHECK(cudaEventSynchronize(end));
+      float milliseconds;
+      CHECK(cudaEventElapsedTime(&milliseconds, start, end));
+      CHECK(cudaStreamSynchronize(0));
+      CHECK(::cudaDeviceSynchronize());
+      std::printf("%f ms\n", milliseconds);
+      return 1 + milliseconds;
+    }
+    __global__ void plain(float* sum) { *sum = 3 * 64 * 63 / 2; })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    tiling.SCALE = [3, 4]
+    buffers.x = { type = "f32", shape = [64], role = "in", fill = "iota" }
+    buffers.sum = { type = "f32", shape = [1], role = "out" }
+    launch = [{ function = "total", args = ["&f32(SCALE)", "x", "sum"] }]
+    reference = [{ kernel = "plain", grid = [1], block = [1], args = ["sum"] }])toml");
+  EXPECT_THAT(reasons(run("tune " + path).at("trials")), ElementsAre("null", HasSubstr("8064")));
+  EXPECT_EQ(run("run " + path).at("error"), 0);
+}
+
+TEST_F(GpuSpecs, AHostFunctionThatEndsTheProcessFailsWithItsReason) {
+  const std::string path = write(R"cuda(
+    #include <cassert>
+    #include <cstdlib>
+    __global__ void one(float* y) { *y = 1; }
+    void launch(int way, float* y) {
+      static const int once = way == 0 ? (std::exit(0), 0) : 1;
+      if (way == once) std::abort();
+      assert(way != 2);
+      one<<<1, 1>>>(y);
+    })cuda",
+                                 R"toml(
+    format = 1
+    source = "kernel.cu"
+    tiling.WAY = [0, 1, 2, 3]
+    buffers.y = { type = "f32", shape = [1], role = "out" }
+    reference = [{ kernel = "one", grid = [1], block = [1], args = ["y"] }]
+    launch = [{ function = "launch", args = ["i32(WAY)", "y"] }])toml");
+  EXPECT_THAT(run("run " + path, 1).at("reason"), HasSubstr("it called exit"));
+  EXPECT_THAT(reasons(run("tune " + path).at("trials")),
+              ::testing::UnorderedElementsAre(HasSubstr("it called exit"), HasSubstr("it called abort"),
+                                              HasSubstr("kernel.cu:8 asserts way != 2"), "null"));
+}
+
 TEST_F(GpuSpecs, AHostFunctionNeedsNoStream) {
   const std::string path = write(R"cuda(
     #include <cstdio>

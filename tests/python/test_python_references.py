@@ -90,3 +90,24 @@ def test_a_mistake_is_the_references(check, code, words):
 
 def test_a_missing_python_is_named(check):
     assert "cannot start absent-python" in check(RIGHT, python="absent-python").stderr
+
+
+def test_an_extension_finds_the_headers_of_pytorch(tmp_path):
+    (tmp_path / "k.cu").write_text("""#include <c10/util/Half.h>
+__global__ void k(c10::Half* x) { x[threadIdx.x] = float(x[threadIdx.x]) * 2; }""")
+    (tmp_path / "k.toml").write_text("""format = 1
+source = "k.cu"
+buffers.x = { type = "f16", shape = [32], role = "inout" }
+launch = [{ kernel = "k", grid = [1], block = [32], args = ["x"] }]
+reference.numpy = "2 * x"
+""")
+
+    def check(python):
+        environment = os.environ | {"RIDGELINE_PYTHON": python}
+        return subprocess.run(
+            [COMMAND, "check", "k.toml"], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+
+    found = check(sys.executable)
+    assert found.returncode == 0, found.stdout + found.stderr
+    assert "c10/util/Half.h" in check("false").stdout

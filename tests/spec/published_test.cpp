@@ -183,6 +183,67 @@ int main() { std::cout << "__global__ void quoted() {}" << '{' << INFINITY << ui
   EXPECT_THAT(run(flags).err, HasSubstr("exists already"));
 }
 
+TEST_F(Published, NewTakesATemplatesArgumentsFromTheSource) {
+  const std::string source = folder.write("k.cu", R"(#include <cuda_fp16.h>
+enum class Order { rows, columns };
+namespace {
+template <class T, unsigned TILE, short DEPTH, bool EVEN, Order ORDER>
+__global__ void k(T* x) { static_assert(TILE > 32); *x = [] __device__(T y) { return y; }(*x); }
+}
+void launch(__half* x, double* y) {
+  k<__half, 128, -2, true, Order::columns><<<1, 1>>>(x);
+  k<__half, 64, 3, true, Order::columns><<<1, 1>>>(x);
+  k<long long, 256, 4, true, Order::rows><<<1, 1>>>(nullptr);
+  auto extended = [] __device__() {};
+})");
+  const auto spec_from = [&](const std::string& name, std::string_view more) {
+    const std::string spec = folder.path() / (name + ".toml");
+    const testing::Finished made =
+        testing::run_program("ridgeline", fmt::format("new {} --from {} {}", spec, source, more));
+    const testing::Finished planned = testing::run_program("ridgeline", "plan " + spec);
+    EXPECT_EQ(planned.status, 0) << made.err << planned.out << planned.err;
+    return base::read_file(spec).value_or("");
+  };
+  EXPECT_THAT(spec_from("own", ""), AllOf(HasSubstr("TILE = [64, 128]\nDEPTH = [3, -2]\nEVEN = [true]\n"),
+                                          HasSubstr("k<__half, TILE, DEPTH, EVEN, (Order)1>"), HasSubstr("f16")));
+  EXPECT_THAT(
+      spec_from("given", "--kernel 'k<double, 96, 1, false, Order::rows>'"),
+      AllOf(HasSubstr("TILE = [96]"), HasSubstr("k<double, TILE, DEPTH, EVEN, Order::rows>"), HasSubstr("f64")));
+}
+
+TEST_F(Published, NewWritesASpecForALauncher) {
+  const std::string source = folder.write("k.cu", R"(void check_launch();
+__global__ void fill(int* b, float alpha) { b[blockIdx.x * 256 + threadIdx.x] = alpha; }
+void fill(const float* alpha, int* b, const int& blocks, cudaStream_t stream) {
+  fill<<<blocks, 256, 0, stream>>>(b, *alpha);
+  check_launch();
+})");
+  const std::string spec = folder.path() / "s.toml";
+  const testing::Finished made =
+      testing::run_program("ridgeline", fmt::format("new {} --from {} --function fill", spec, source));
+  const std::string text = base::read_file(spec).value_or("");
+  ASSERT_THAT(text, HasSubstr(R"toml(args = ["&f32(alpha)", "b", "i32(blocks)"])toml")) << made.err;
+  const auto check = [&] { return testing::run_program("ridgeline", "check --schedules 1 --set blocks=256 " + spec); };
+  const testing::Finished alone = check();
+  EXPECT_EQ(alone.status, 2);
+  EXPECT_THAT(alone.err, AllOf(HasSubstr("needs check_launch, which"), HasSubstr("-include")));
+  folder.write("errors.cu", "void check_launch() {}");
+  folder.write("s.toml", "flags = ['-include', 'errors.cu']\n" + text);
+  EXPECT_EQ(check().status, 0);
+
+  EXPECT_THAT(counting("__global__ void k(int*) {}", launch(R"toml("&i32(1)")toml"), "plan").err,
+              HasSubstr("only a host function's own argument"));
+}
+
+TEST_F(Published, NewCompilesForTheCardThatIsNamed) {
+  const std::string source =
+      folder.write("k.cu", R"(__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }
+int main() { k<<<1, 1>>>(); })");
+  const std::string command = fmt::format("new {}/s --from {}", folder.path().string(), source);
+  EXPECT_THAT(testing::run_program("ridgeline", command).err, HasSubstr("--device names"));
+  EXPECT_EQ(testing::run_program("ridgeline", command + " --device b200").status, 0);
+}
+
 TEST_F(Published, AKernelMayShareItsNameWithItsLauncher) {
   const std::string source = folder.write("k.cu", R"(#include <cstddef>
 struct Other { void scale() {} };
