@@ -108,7 +108,10 @@ void Block::arrive(Warp& warp, u32 barrier, u32 threads, Reduction reduction, Ma
     fault("barrier %u is in use for %u threads, and this warp comes for %u or with another reduction", barrier,
           counted(state.threads), counted(threads));
   }
-  if ((state.arrived & bit) != 0) fault("the warp arrives twice in one phase of barrier %u", barrier);
+  // A warp that arrives and then waits counts twice. FlashAttention-3 opens its first turn that way.
+  if ((state.arrived & bit) != 0 && (!warp.at_barrier || threads == 0))
+    fault("the warp arrives twice in one phase of barrier %u", barrier);
+  ++state.arrivals;
   state.threads = threads;
   state.reduction = reduction;
   state.arrived |= bit;
@@ -122,7 +125,7 @@ void Block::arrive(Warp& warp, u32 barrier, u32 threads, Reduction reduction, Ma
 
 void Block::open_if_complete(NamedBarrier& barrier) {
   const u32 wanted = barrier.threads == 0 ? running_warps_ : barrier.threads / kLanes;
-  if (barrier.arrived == 0 || static_cast<u32>(std::popcount(barrier.arrived)) < wanted) return;
+  if (barrier.arrived == 0 || barrier.arrivals < wanted) return;
   u32 result = barrier.votes;
   if (barrier.reduction == Reduction::all) result = barrier.votes == barrier.voters ? 1 : 0;
   if (barrier.reduction == Reduction::any) result = barrier.votes != 0 ? 1 : 0;

@@ -58,6 +58,7 @@ class Block {
  private:
   struct NamedBarrier {
     u32 threads = 0;
+    u32 arrivals = 0;
     u32 arrived = 0;  // a bit for each warp
     u32 waiting = 0;
     u32 voters = 0;

@@ -64,6 +64,7 @@ TEST_F(Emulator, NamesEachMistakeAndItsPlace) {
       {"operand_overwritten", "is overwritten before the wgmma", "st.shared"},
       {"warpgroup_short_of_a_warp", "have not run the same wgmma", "ret"},
       {"barrier_counts_differ", "barrier 1 is in use for", "bar.sync"},
+      {"barrier_arrived_at_twice", "arrives twice in one phase of barrier 1", "bar.arrive"},
       {"too_many_registers", "more registers than the block has", "setmaxnreg.inc"},
       {"earlier_kernel_not_waited_for", "before griddepcontrol.wait", "ld.global"},
       {"unknown_instruction", "does not support this opcode", "pmevent"}};

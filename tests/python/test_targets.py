@@ -201,6 +201,25 @@ def launch(x): return into(x, torch.empty_like(x), None, kernel=tuned)
     assert "early_config_prune" in planned["tilings"][2]["reason"]
 
 
+def test_other_autotuners_take_their_first_config_and_store_nothing(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    more = """
+configs = [triton.Config({"block": 32}, num_warps=warps) for warps in (2, 1)]
+first, second = (triton.autotune(configs, key=["rows"], cache_results=True)(double) for _ in range(2))
+def reference(x): return 4 * x
+def launch(x): return into(into(x, torch.empty_like(x), None, kernel=first), torch.empty_like(x), None, kernel=second)
+"""
+    assert command("plan", more, "--device", "h100")["tilings"][0]["threads"] == 64
+    assert command("check", None, "--schedules", "1")["error"] == 0
+    assert list((tmp_path / "triton").rglob("*.cubin"))
+    assert not list((tmp_path / "triton").rglob("*.autotune.json"))
+
+
+def test_a_launch_that_needs_a_real_gpu_gets_no_verdict(command):
+    checked = command("check", "def launch(x): return torch.cuda.get_rng_state() and 2 * x", status=3)
+    assert "takes a real GPU" in checked["stderr"]
+
+
 RIGHT = {
     "strided input": "def inputs(rows): return torch.randn(45, rows + 1).T[1:, 5::2]",
     "a slice is returned": "def launch(x): return into(x, x.new_empty(len(x), 32)[:, :20])",

@@ -69,7 +69,7 @@ class _Host:
 
     def build(self, tiling: Message, card: Message) -> Message:
         built = self._on(card).build(tiling)
-        if "failure" not in built or built["is_refused"] or not self._request["measures"]:
+        if "failure" not in built or built["is_refused"] or not (self._request["measures"] or built["needs_a_gpu"]):
             return built
         # The launch may only have missed a real GPU, where it gets its own try.
         if not self._has_warned:

@@ -6,13 +6,15 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from .._workbench import Message
+
+NEEDS_A_GPU = "it starts CUDA in PyTorch, which takes a real GPU"
 
 _DLPACK_CUDA = 2
 _DLPACK_DEVICE_OFFSET = 8
@@ -91,6 +93,10 @@ def _on_stream(stream: SimpleNamespace) -> Iterator[None]:
         _streams.pop()
 
 
+def _start_cuda() -> NoReturn:
+    raise RuntimeError(NEEDS_A_GPU)
+
+
 def has_faulted() -> bool:
     """Whether the emulator has found a fault, which says more than the exception that it caused."""
     return bool(_emulator) and _emulator[0].cuStreamSynchronize(None) != 0
@@ -132,7 +138,7 @@ def pose_as(card: Message, emulates: bool = False) -> None:
         current_stream=lambda *_, **__: _stream_of(_streams[-1]),
         default_stream=lambda *_, **__: _stream_of(0),
     )
-    vars(torch._C).update(_cuda_getCurrentRawStream=lambda _: _streams[-1])
+    vars(torch._C).update(_cuda_getCurrentRawStream=lambda _: _streams[-1], _cuda_init=_start_cuda)
     # TVM FFI, which CuTe DSL calls kernels through, would ask for a tensor's device in C++.
     os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
     with contextlib.suppress(AttributeError):

@@ -37,7 +37,7 @@ class _Rehearsal:
     def __init__(self, request: Message) -> None:
         self._card, self._folder = request["card"], request["folder"]
         posing.pose_as(self._card)
-        self._launches = languages.record(self._card, request["emulator"])
+        self._launches = languages.record(self._card | {"is_measured": request["measures"]}, request["emulator"])
         self._file = load(request["path"], request["settings"])
         self._arguments = Arguments.make(self._file, seed=0)
         self._built: dict[str, Message] = {}
@@ -84,6 +84,7 @@ class _Rehearsal:
                 "failure": languages.summary(error) or reason_of(error),
                 "details": [] if is_plain else traceback_of(error).splitlines()[-_MAX_DETAILS:],
                 "is_refused": is_plain or languages.summary(error) is not None,
+                "needs_a_gpu": posing.NEEDS_A_GPU in str(error),
                 "would_fail_again": not isinstance(error, MemoryError | OSError),
                 "needs": languages.needs(error),
             }

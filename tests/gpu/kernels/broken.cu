@@ -172,6 +172,13 @@ KERNEL(warpgroup_short_of_a_warp) {
 
 KERNEL(barrier_counts_differ) { PTX("bar.sync 1, %0;", "r"(threadIdx.x < 32 && broken ? 128 : 256)); }
 
+KERNEL(barrier_arrived_at_twice) {
+  if (threadIdx.x >= 128) return;
+  PTX("bar.arrive 1, 256;");
+  if (broken) PTX("bar.arrive 1, 256;");
+  if (!broken) PTX("bar.sync 1, 256;");
+}
+
 extern "C" __global__ void __maxnreg__(64) too_many_registers(unsigned*, int broken) {
   if (threadIdx.x < 128) PTX("setmaxnreg.dec.sync.aligned.u32 40;");
   if (threadIdx.x >= 128 && !broken) PTX("setmaxnreg.inc.sync.aligned.u32 88;");

@@ -66,7 +66,10 @@ def kernel(name: str, symbol: str, cubin: bytes, grid: Sequence[int], block: Seq
 
 
 def record(card: Message, emulator: str) -> list[Message]:
-    """From now on a launch compiles its kernel for `card`, and is added to the returned list in place of running."""
+    """From now on a launch compiles its kernel for `card`, and is added to the returned list in place of running.
+
+    If the card `is_measured`, the kernels must be those that it would run.
+    """
     launches: list[Message] = []
     _AfterImport(list(_ADAPTERS), lambda adapter: adapter.record(card, emulator, launches))
     return launches

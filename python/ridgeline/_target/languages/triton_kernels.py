@@ -9,6 +9,7 @@ import triton
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler.errors import CompilationError
 from triton.errors import TritonError
+from triton.runtime.autotuner import Autotuner
 
 from ..._errors import Error
 from ..._workbench import Message, ask, reason_of
@@ -22,7 +23,19 @@ _TWO_WARPGROUPS = 8
 
 
 def _no_autotuning(*_: object, **__: object) -> NoReturn:
-    raise Error("Triton's autotuner needs a GPU; name its kernel as TILINGS, and call it only from launch")
+    raise Error("only a GPU can tell which config Triton's autotuner takes")
+
+
+def _take_first_configs(driver: CudaDriver) -> None:
+    """All configs then tie. Triton must not store those times, or a GPU's autotuner would believe them."""
+    run = Autotuner.run
+
+    def run_unstored(tuner: Autotuner, *arguments: object, **keywords: object) -> Any:  # noqa: ANN401
+        tuner.cache_results = False
+        return run(tuner, *arguments, **keywords)
+
+    Autotuner.run = run_unstored
+    driver.get_benchmarker = lambda: lambda *_, **__: [1.0] * 3
 
 
 def _hints(metadata: Any, ptx: str, shared_bytes: int) -> dict[str, str]:  # noqa: ANN401
@@ -71,6 +84,8 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
     super(CudaDriver, driver).__init__()
     driver.launcher_cls = make_launcher
     driver.get_benchmarker = lambda: _no_autotuning
+    if not card["is_measured"]:
+        _take_first_configs(driver)
     driver.utils = SimpleNamespace(
         load_binary=load_binary, unload_module=lambda _: None, get_device_properties=lambda _: properties
     )
@@ -81,7 +96,7 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
 def emulate(card: Message, driver_folder: str) -> None:
     triton.knobs.nvidia.libcuda_path = driver_folder
     driver = CudaDriver()
-    driver.get_benchmarker = lambda: _no_autotuning
+    _take_first_configs(driver)
     triton.runtime.driver.set_active(driver)
 
 
