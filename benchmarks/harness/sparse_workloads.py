@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from .workloads import LATENT, parse_count, parse_read_us, read_rows
+from .workloads import LATENT, parse_choice, parse_count, parse_read_us, read_rows
 
 # (the width in values, the bytes of a token)
 LAYOUTS = {"bf16": (576, 1152), "v3.2": (576, 656), "v4": (512, 584), "v4.1": (512, 528), "v4.1-fp4": (512, 288)}
@@ -50,21 +50,17 @@ class SparseWorkload:
 
 
 def _parse(row: dict[str, str]) -> SparseWorkload:
-    for column, choices in (("phase", ("decode", "prefill")), ("cache", tuple(LAYOUTS))):
-        if row[column] not in choices:
-            raise ValueError(f"{column} is {row[column]!r}; it must be one of {', '.join(choices)}")
+    phase, cache = parse_choice(row, "phase", ("decode", "prefill")), parse_choice(row, "cache", tuple(LAYOUTS))
     heads, q_len, batch, topk, context = (parse_count(column, row[column]) for column in _COUNTS)
     if topk > context:
         raise ValueError(f"topk is {topk}; it must be at most the context, {context}")
     name = row.get("name") or f"h{heads}-q{q_len}-b{batch}"
-    group, prefill = row.get("group") or row["phase"], row["phase"] == "prefill"
+    group, prefill = row.get("group") or phase, phase == "prefill"
     shared = row.get("shared_percent")
     if shared and not (shared.isdecimal() and int(shared) <= 100):
         raise ValueError(f"shared_percent is {shared!r}; it must be a whole number from 0 to 100, or empty")
     counts = (heads, q_len, batch, topk, context)
-    return SparseWorkload(
-        name, group, prefill, row["cache"], *counts, parse_read_us(row), int(shared) if shared else None
-    )
+    return SparseWorkload(name, group, prefill, cache, *counts, parse_read_us(row), int(shared) if shared else None)
 
 
 def read_table(path: Path) -> list[SparseWorkload]:
