@@ -120,7 +120,7 @@ void mbarrier(Decoder& d) {
 void fence(Decoder& d) {
   ignore_hints(d);
   const bool orders = !d.has("proxy") && !d.has("mbarrier_init");
-  d.ignore({"gl", "mbarrier_init", "proxy", "alias", "sync_restrict::shared::cta"});
+  d.ignore({"gl", "mbarrier_init", "proxy", "alias", "tensormap::generic", "sync_restrict::shared::cta"});
   const Space space = d.take_space();
   if (orders) return d.emit([](Warp& warp, Mask) { warp.block().cluster().races.fence(warp); });
   if (!d.take("async") || space == Space::global) return d.emit_nothing();

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::array kFamilies{decode_control, decode_conversion, decode_memory, decode_collective,
                                decode_barrier, decode_copy,       decode_matrix, decode_floating,
-                               decode_integer, decode_bits,       decode_wmma};
+                               decode_integer, decode_bits,       decode_wmma,   decode_map_edit};
 
 std::optional<Type> type_named(std::string_view word) {
   static const std::map<std::string_view, Type> types = {

@@ -151,6 +151,7 @@ bool decode_memory(Decoder& d);
 bool decode_collective(Decoder& d);
 bool decode_barrier(Decoder& d);
 bool decode_copy(Decoder& d);
+bool decode_map_edit(Decoder& d);
 bool decode_matrix(Decoder& d);
 bool decode_wmma(Decoder& d);
 

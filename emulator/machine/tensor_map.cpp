@@ -52,6 +52,47 @@ TensorMap::Encoded TensorMap::encode() const {
   return std::bit_cast<Encoded>(fields);
 }
 
+TensorMap::Encoded TensorMap::replaced(const Encoded& encoded, Field field, u64 axis, u64 value) {
+  if (axis >= kMostDimensions - (field == Field::stride ? 1 : 0)) fault("a tensor map has no axis %lu", axis);
+  auto fields = std::bit_cast<Fields>(encoded);
+  if (fields.kind == 0) fields.kind = kTiled;
+  switch (field) {
+    case Field::base:
+      fields.base = value;
+      break;
+    case Field::last_axis:
+      fields.last_axis = value;
+      break;
+    case Field::box:
+      fields.box[axis] = value - 1;
+      break;
+    case Field::extent:
+      fields.extents[axis] = value - 1;
+      break;
+    case Field::stride:
+      if (value % kStrideUnit != 0) fault("misaligned: a stride of %lu bytes, which is not a multiple of 16", value);
+      fields.stride_lows[axis] = value / kStrideUnit;
+      fields.stride_highs = (fields.stride_highs & ~(0xfU << 4 * axis)) | (value / kStrideUnit >> 32 & 0xf) << 4 * axis;
+      break;
+    case Field::step:
+      if (axis > 0 && value != 1) Decoder::unsupported("a strided tensor map");
+      break;
+    case Field::type:
+      fields.type = value;
+      break;
+    case Field::interleave:
+      fields.interleave = value;
+      break;
+    case Field::swizzle:
+      fields.swizzle = value;
+      break;
+    case Field::fill:
+      fields.fills_with_nan = value;
+      break;
+  }
+  return std::bit_cast<Encoded>(fields);
+}
+
 std::optional<TensorMap> TensorMap::decode(const Encoded& encoded) {
   const auto fields = std::bit_cast<Fields>(encoded);
   if (fields.kind != kTiled || fields.last_axis >= kMostDimensions || fields.type >= kTypes.size()) return std::nullopt;

@@ -40,6 +40,10 @@ struct TensorMap {
   [[nodiscard]] Encoded encode() const;
   /// Nothing if the bytes are no map.
   static std::optional<TensorMap> decode(const Encoded& encoded);
+
+  enum class Field : u8 { base, last_axis, box, extent, stride, step, type, interleave, swizzle, fill };
+  /// As `tensormap.replace` does. A map may start as zeros. The strides' `axis` counts from the second.
+  static Encoded replaced(const Encoded& encoded, Field field, u64 axis, u64 value);
 };
 
 }  // namespace ridgeline::emulator

@@ -221,6 +221,16 @@ def test_a_launch_that_needs_a_real_gpu_gets_no_verdict(command):
 
 
 RIGHT = {
+    "descriptors that the kernel makes": """
+triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+@triton.jit
+def by_tma(x, y, rows):
+    tile = tl.make_tensor_descriptor(x, [rows, 20], [20, 1], [8, 32]).load([0, 0])
+    tl.make_tensor_descriptor(y, [rows, 20], [20, 1], [8, 32]).store([0, 0], 2 * tile)
+def launch(x):
+    by_tma[(1,)](x, y := torch.empty_like(x), len(x))
+    return y
+""",
     "strided input": "def inputs(rows): return torch.randn(45, rows + 1).T[1:, 5::2]",
     "a slice is returned": "def launch(x): return into(x, x.new_empty(len(x), 32)[:, :20])",
     "strided output": "def outputs(rows): return torch.empty(20, rows).T\nlaunch = into",
