@@ -84,7 +84,7 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
     super(CudaDriver, driver).__init__()
     driver.launcher_cls = make_launcher
     driver.get_benchmarker = lambda: _no_autotuning
-    if not card["is_measured"]:
+    if not card.get("is_measured"):
         _take_first_configs(driver)
     driver.utils = SimpleNamespace(
         load_binary=load_binary, unload_module=lambda _: None, get_device_properties=lambda _: properties
