@@ -1,4 +1,4 @@
-"""The hints that a compiled kernel leaves to try. Each case has a process of its own, in which the CPU poses."""
+"""What `explain` learns of a compiled tile kernel. Each case has a process of its own, in which the CPU poses."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ card = dict(name="card", sm_count=132, l2_bytes=1, limits=limits | dict(shared_b
 posing.pose_as(card)
 launches = languages.record(card, sys.argv[2])
 import kernels
-print(json.dumps([sorted(launch["hints"]) for launch in launches]))
+print(json.dumps([[launch["symbol"], sorted(launch["hints"])] for launch in launches]))
 """
 TRITON = """
 import torch, triton, triton.language as tl
@@ -57,9 +57,15 @@ x = torch.zeros(64, device="cuda")
 for kernel in (plain, hinted):
     ct.launch(None, (1,), kernel, (x, x.clone()))
 """
+CUTILE_WITH_A_TUPLE = """
+@ct.kernel
+def paired(pair): ct.store(pair[1], (0,), ct.load(pair[0], (0,), (64,)))
+
+ct.launch(None, (1,), paired, ((x, x.clone()),))
+"""
 
 
-def hints_of(source, sm, folder):
+def launches_of(source, sm, folder):
     (folder / "kernels.py").write_text(source)
     emulator = Path(ridgeline.__file__).parents[2] / "emulator/libcuda.so.1"
     prelude = f"import sys; sys.path.insert(0, {str(folder)!r})"
@@ -67,6 +73,10 @@ def hints_of(source, sm, folder):
     done = subprocess.run(words, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def hints_of(source, sm, folder):
+    return [hints for _, hints in launches_of(source, sm, folder)]
 
 
 def test_triton(tmp_path):
@@ -79,3 +89,10 @@ def test_cutile(tmp_path):
     pytest.importorskip("cuda.tile")
     everything = ["latency", "num_ctas", "num_worker_warps", "occupancy"]
     assert hints_of(CUTILE, 100, tmp_path) == [everything, ["num_worker_warps"]]
+
+
+def test_cutile_symbols_name_the_calling_convention_of_a_real_launch(tmp_path):
+    """Stall samples are matched to a cubin by its symbol."""
+    pytest.importorskip("cuda.tile")
+    launches = launches_of(CUTILE + CUTILE_WITH_A_TUPLE, 100, tmp_path)
+    assert [symbol.split("_")[1] for symbol, _ in launches] == ["Kt1", "Kt1", "Kt2"]

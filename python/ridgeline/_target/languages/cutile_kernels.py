@@ -1,5 +1,6 @@
 """cuTile, through its export of cubins."""
 
+import contextlib
 import ctypes
 import inspect
 import io
@@ -41,14 +42,20 @@ def _hints(function: Any) -> dict[str, str]:  # noqa: ANN401
     return hints
 
 
-def record(card: Message, emulator: str, launches: list[Message]) -> None:
-    newest = max(name for name in dir(CallingConvention) if name.startswith("cutile_python_v"))
+def _signature(function: Any, arguments: Sequence[Any]) -> KernelSignature:  # noqa: ANN401
+    """A launch takes the oldest calling convention that can pass its arguments, and the kernel's symbol names it."""
+    *older, newest = (getattr(CallingConvention, name)() for name in dir(CallingConvention) if "python_v" in name)
+    signature = KernelSignature.from_kernel_args(function, tree_map_only(torch.Tensor, _Array, arguments), newest)
+    for convention in older:
+        with contextlib.suppress(ValueError):
+            return KernelSignature(signature.parameters, convention).with_mangled_symbol(function._pyfunc.__name__)
+    return signature
 
+
+def record(card: Message, emulator: str, launches: list[Message]) -> None:
     def launch(stream: object, grid: Sequence[int], function: Any, arguments: Sequence[Any], /, **_: object) -> None:  # noqa: ANN401
         ctypes.CDLL(emulator)  # cuTile wants a driver while it reads the arguments.
-        arrays = tree_map_only(torch.Tensor, _Array, arguments)
-        signature = KernelSignature.from_kernel_args(function, arrays, getattr(CallingConvention, newest)())
-        cubin = io.BytesIO()
+        signature, cubin = _signature(function, arguments), io.BytesIO()
         export_kernel(function, [signature], cubin, gpu_code=f"sm_{card['limits']['sm']}", output_format="cubin")
         name, symbol = function._pyfunc.__name__, str(signature.symbol)
         launches.append(kernel(name, symbol, cubin.getvalue(), grid, hints=_hints(function)))
