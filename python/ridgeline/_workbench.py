@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -22,10 +23,15 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+def plain(text: str) -> str:
+    """Without a terminal's colours."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
 def reason_of(error: BaseException) -> str:
     """One line, with the exception's class unless it is one of Ridgeline's."""
     text = str(error) if isinstance(error, _errors.Error) else f"{type(error).__name__}: {error}"
-    return " ".join(text.split())[:_MAX_REASON].encode(errors="replace").decode()
+    return " ".join(plain(text).split())[:_MAX_REASON].encode(errors="replace").decode()
 
 
 def ask(verb: str, request: Message, serve: Callable[[Message], object] = print) -> Any:  # noqa: ANN401

@@ -301,6 +301,18 @@ def test_check_fails(command, case):
     assert cause in command("check", more, status=1)["reason"]
 
 
+def test_cute_runs_from_a_graph(command):
+    require("cute")
+    command("new", None, "--language", "cute", target="mine")
+    assert command("run", None, "--set", "n=256", target="mine.py")["error"] < 1e-6
+
+
+def test_a_reason_has_no_colours(command):
+    refused = command("check", "def launch(x): raise ValueError('\\x1b[91merror:\\x1b[0m no')", status=1)
+    assert "ValueError: error: no" in json.dumps(refused)
+    assert "[91m" not in json.dumps(refused)
+
+
 def test_a_file_states_its_tolerance_and_its_needs(command):
     rough = "def reference(x): return 2.01 * x\n"
     command("check", rough, status=1)

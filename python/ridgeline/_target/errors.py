@@ -1,6 +1,5 @@
 """How an exception in a user's file is shown."""
 
-import re
 import sys
 import sysconfig
 import traceback
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._errors import Error, InputError
-from .._workbench import reason_of
+from .._workbench import plain, reason_of
 
 _PACKAGES = {
     "triton": "triton",
@@ -31,11 +30,6 @@ def is_installed(file: str) -> bool:
 def is_users(file: str) -> bool:
     fixed = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/")
     return Path(file).is_absolute() and not is_installed(file) and not file.startswith(fixed)
-
-
-def plain(text: str) -> str:
-    """Without a terminal's colours."""
-    return re.sub(r"\x1b\[[0-9;]*m", "", text)
 
 
 def traceback_of(error: BaseException) -> str:

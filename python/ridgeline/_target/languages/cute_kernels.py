@@ -17,8 +17,7 @@ from cutlass.base_dsl.compiler import Compiler
 from cutlass.cutlass_dsl import CuTeDSL
 from cutlass.cutlass_dsl.cuda_jit_executor import CudaDialectJitCompiledFunction, CudaDialectJitModule
 
-from ..._workbench import Message
-from ..errors import plain
+from ..._workbench import Message, plain
 from . import kernel
 
 _Address = ctypes.c_void_p
@@ -183,7 +182,7 @@ def record(card: Message, emulator: str, launches: list[Message]) -> None:
 
 def emulate(card: Message, driver_folder: str) -> None:
     """The runtime's launch config, attributes and error codes are the driver's too."""
-    driver = ctypes.CDLL(f"{driver_folder}/libcuda.so.1")
+    driver = ctypes.CDLL("libcuda.so.1")  # By a path, it could be a second emulator, which has none of the buffers.
 
     @_function(_Address, _Address)
     def load(library: int, fatbin: int) -> int:
