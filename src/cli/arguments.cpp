@@ -46,6 +46,7 @@ constexpr std::array kExplainFlags = {
     Flag{"--kernel", "REGEX", "Of a COMMAND, profile only the kernels whose names match"},
     Flag{"--timeline", "", "Of a TARGET, also show when each launch runs and what its warps wait for"},
     Flag{"--perfetto", "FILE.json", "The same, and write its trace there (else in the cache's folder)"},
+    Flag{"--counters", "FILE.csv", "Of a TARGET, save the counters as a profile that explain reads"},
     kTiling,
     kNoCheck,
     kLog,

@@ -13,6 +13,7 @@
 #include "cli/outputs.hpp"
 #include "cli/python.hpp"
 #include "cli/scaffold.hpp"
+#include "explain/recording.hpp"
 #include "gpu/device.hpp"
 #include "measure/sanitizer.hpp"
 #include "report/explain.hpp"
@@ -297,6 +298,13 @@ int explain_op_command(const Arguments& arguments, Outputs& outputs, const plan:
     outputs.write("--perfetto", report::to_perfetto(result.timeline));
     if (!outputs.failed()) log(fmt::format("ui.perfetto.dev opens the trace in {}", outputs.path("--perfetto")));
   }
+  if (outputs.wants("--counters")) {
+    if (result.counted) {
+      outputs.write("--counters", explain::to_recording(result.kernels));
+    } else {
+      log(fmt::format("warning: there are no counters, so {} is not written", outputs.path("--counters")));
+    }
+  }
   return finish(arguments, outputs, result, result.run.status);
 }
 
@@ -305,7 +313,7 @@ int explain_command(const Arguments& arguments, Outputs& outputs, const Context&
   const auto remedy = arguments.options.find("--remedy");
   const std::string& name = arguments.target;
   targets::FlagValues for_a_target = arguments.problem;
-  for (const char* flag : {"--tiling", "--no-check", "--timeline", "--perfetto"}) {
+  for (const char* flag : {"--tiling", "--no-check", "--timeline", "--perfetto", "--counters"}) {
     if (arguments.options.contains(flag)) for_a_target[flag];
   }
   const bool has_problem = !for_a_target.empty();

@@ -14,6 +14,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "explain/recording.hpp"
 #include "report/report.hpp"
 #include "report/timeline.hpp"
 #include "ridgeline/error.hpp"
@@ -38,6 +39,8 @@ bool is_our_header(const fs::path& file) { return start_of(file).starts_with(std
 
 bool is_our_trace(const fs::path& file) { return start_of(file).starts_with(report::kPerfettoStart); }
 
+bool is_our_recording(const fs::path& file) { return start_of(file).starts_with(explain::kRecordingStart); }
+
 /// Other tuners write T4 too, but without `checked`.
 bool is_our_t4(const fs::path& file) {
   using nlohmann::json;
@@ -61,7 +64,8 @@ constexpr std::array kKinds = {Kind{"--log", ".md", false, OutputFile::Mode::app
                                Kind{"--report", ".html", false, OutputFile::Mode::replace, is_our_page},
                                Kind{"--results", "", true, OutputFile::Mode::replace, is_our_t4},
                                Kind{"--export", "", true, OutputFile::Mode::replace, is_our_header},
-                               Kind{"--perfetto", ".json", true, OutputFile::Mode::replace, is_our_trace}};
+                               Kind{"--perfetto", ".json", true, OutputFile::Mode::replace, is_our_trace},
+                               Kind{"--counters", ".csv", true, OutputFile::Mode::replace, is_our_recording}};
 
 void check_contents(const Kind& kind, const fs::path& file) {
   if (!fs::exists(file) || fs::is_empty(file) || kind.may_change(file)) return;

@@ -1,4 +1,4 @@
-// The files that --log, --report, --results, --export and --perfetto name.
+// The files that --log, --report, --results, --export, --perfetto and --counters name.
 #pragma once
 
 #include <map>

@@ -11,11 +11,11 @@
 #include "compile/compiler.hpp"
 #include "explain/fixtures.hpp"
 #include "explain/quantity.hpp"
+#include "explain/recording.hpp"
 #include "measure/counters.hpp"
 #include "measure/cupti.hpp"
 #include "measure/sampling.hpp"
 #include "support/cards.hpp"
-#include "support/patterns.hpp"
 #include "support/sandbox.hpp"
 #include "workbench/roofs.hpp"
 
@@ -250,12 +250,23 @@ TEST(Call, GetsNsightComputesVerdictsFromCuptisMetricsAndThePlan) {
 
 TEST(Call, ARecordingGivesTheSameCountersBack) {
   const Launch launch = diagnosed(call_like(4), 4).typical;
-  const Counters again = read_profile(testing::to_recording({&launch, 1}), "").at(0).counters;
+  const Counters again = read_profile(to_recording({&launch, 1}), "").at(0).counters;
   EXPECT_EQ(again[sm_version], 90);
   for (const Metric& metric : metrics()) {
     EXPECT_EQ(again.has(metric.counter), launch.counters.has(metric.counter)) << metric.name;
     EXPECT_NEAR(again[metric.counter], launch.counters[metric.counter], 1e-8 * again[metric.counter]) << metric.name;
   }
+}
+
+TEST(Call, ARecordingHasEveryLaunchInOrder) {
+  std::vector<Kernel> kernels(2, diagnosed(call_like(4), 4));
+  kernels[0].ids = {1};
+  kernels[0].typical.name = "product<64, 2>";
+  kernels[1].ids = {0, 2};
+  kernels[1].typical.name = "scale<\"rows\">";
+  std::vector<std::string> names;
+  for (const Launch& launch : read_profile(to_recording(kernels), "")) names.push_back(launch.name);
+  EXPECT_THAT(names, ElementsAre("scale<\"rows\">", "product<64, 2>", "scale<\"rows\">"));
 }
 
 TEST(Call, TrafficBeyondTheAlgorithmsIsNotUseful) {

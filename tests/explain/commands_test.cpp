@@ -70,6 +70,13 @@ report() {{ printf 'NVR\0' > "$target"; }}
   testing::ScopedEnvironment toolkit_{"CUDA_HOME", folder_.path()};
 };
 
+TEST_F(Explain, SavesOnlyATargetsCountersAndSparesOtherProfiles) {
+  expect_refusal(ridgeline(fmt::format("explain {} --counters {}", profile_path("raw.csv"), path("new.csv"))), 2,
+                 "--counters is for a TARGET");
+  expect_refusal(ridgeline("explain gemm --counters " + write("theirs.csv", "ID,Kernel Name\n")), 2,
+                 "Ridgeline did not write it");
+}
+
 TEST_F(Explain, PrintsAProfileAsTextAndJson) {
   const std::string command = fmt::format("explain '{}'", profile_path("raw.csv"));
   const Finished text = ridgeline(command);

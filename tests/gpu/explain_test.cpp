@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "compile/toolkit.hpp"
+#include "explain/recording.hpp"
 #include "measure/check.hpp"
 #include "measure/profiled_call.hpp"
 #include "spec/spec_op.hpp"
@@ -247,10 +248,10 @@ TEST_F(GpuPatterns, EachSlowOneIsToldTheChangeThatItsFastOneMakes) {
       if (is_denied(result.no_counters)) GTEST_SKIP() << result.no_counters;
       EXPECT_TRUE(result.counted) << op->name() << ": " << result.no_counters << result.run.reason;
       if (result.counted) launches.emplace_back(result.kernels.front().typical).name = op->name();
-      base::write_file_atomically(testing::program_path("../patterns.csv"), testing::to_recording(launches));
+      base::write_file_atomically(testing::program_path("../patterns.csv"), explain::to_recording(launches));
     }
   }
-  std::cout << testing::expect_patterns_hold(testing::to_recording(launches));
+  std::cout << testing::expect_patterns_hold(explain::to_recording(launches));
 }
 
 }  // namespace

@@ -8,10 +8,10 @@
 
 #include "base/files.hpp"
 #include "explain/call.hpp"
+#include "explain/recording.hpp"
 #include "measure/profiled_call.hpp"
 #include "spec/spec_op.hpp"
 #include "support/gpu.hpp"
-#include "support/patterns.hpp"
 #include "support/program.hpp"
 #include "workbench/builds.hpp"
 
@@ -63,7 +63,7 @@ INSTANTIATE_TEST_SUITE_P(Sets, GpuPlanted, ::testing::ValuesIn(testing::kPlanted
 TEST_P(GpuPlanted, EightOfNineFaultsAreNamedFirstAndRoofsGetNoAdvice) {
   std::string recording;
   try {
-    recording = testing::to_recording(count(spec::read_spec(fmt::format("tests/explain/planted/{}.toml", GetParam()))));
+    recording = explain::to_recording(count(spec::read_spec(fmt::format("tests/explain/planted/{}.toml", GetParam()))));
   } catch (const measure::NoCountersError& error) {
     if (error.what() != measure::kCountersDenied) throw;
     GTEST_SKIP() << error.what();

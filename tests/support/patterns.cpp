@@ -5,49 +5,14 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "explain/diagnosis.hpp"
 
 namespace ridgeline::testing {
-namespace {
 
 using explain::Counter;
 
-std::string_view unit_of(const explain::Metric& metric) {
-  if (base::contains(metric.name, "pct")) return "%";
-  if (metric.counter == Counter::duration_us) return "us";
-  return metric.counter == Counter::dram_bytes_per_us ? "byte/us" : "";
-}
-
-/// With an exponent, a number can be read in only one way.
-std::string cell_of(const explain::Launch& launch, const explain::Metric& metric) {
-  const auto last = std::find_if(launch.samples.rbegin(), launch.samples.rend(),
-                                 [&](const explain::Sample& sample) { return sample.metric == &metric; });
-  if (last == launch.samples.rend()) return "n/a";
-  return fmt::format("{:.9e}", last->value * (unit_of(metric) == "%" ? 100 : 1));
-}
-
-}  // namespace
-
 std::string pattern_path(const Pattern& pattern, std::string_view side) {
   return fmt::format("examples/patterns/{}_{}.toml", pattern.name, side);
-}
-
-std::string to_recording(std::span<const explain::Launch> launches) {
-  std::string header = "Ridgeline's recording of counters, format 1\nID,Kernel Name,CC,device__attribute_display_name";
-  std::string units = "\n,,,";
-  for (const explain::Metric& metric : explain::metrics()) {
-    header += fmt::format(",{}", metric.name);
-    units += fmt::format(",{}", unit_of(metric));
-  }
-  std::string text = header + units;
-  int id = 0;
-  for (const explain::Launch& launch : launches) {
-    text += fmt::format("\n{},\"{}\",{:.1f},\"{}\"", id++, launch.name, launch.counters[Counter::sm_version] / 10,
-                        launch.device);
-    for (const explain::Metric& metric : explain::metrics()) text += "," + cell_of(launch, metric);
-  }
-  return text + '\n';
 }
 
 std::string expect_patterns_hold(std::string_view recording) {

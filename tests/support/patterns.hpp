@@ -1,12 +1,9 @@
-// The pairs of examples/patterns, the form in which their counters are recorded, and what a recording must show.
+// The pairs of examples/patterns, and what a recording of their counters must show.
 #pragma once
 
 #include <array>
-#include <span>
 #include <string>
 #include <string_view>
-
-#include "explain/profile.hpp"
 
 namespace ridgeline::testing {
 
@@ -33,9 +30,6 @@ inline constexpr auto kPatterns = std::to_array<Pattern>({
 
 /// `side` is "slow" or "fast". The tests run in the root of the source tree.
 std::string pattern_path(const Pattern& pattern, std::string_view side);
-
-/// The launches' samples as Nsight Compute's raw page, which `explain` reads like any profile.
-std::string to_recording(std::span<const explain::Launch> launches);
 
 /// `recording` has one launch for each spec, named as "matmul_slow". Returns a table of the estimates and the gains.
 std::string expect_patterns_hold(std::string_view recording);
