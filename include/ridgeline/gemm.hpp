@@ -97,7 +97,7 @@ struct Gemm {
   RmsNorm norm{};  ///< optional
   std::optional<Batch> batch{};
   /// A promise that the kernel just before this call writes none of `b`, its scales and the norm's weight. One or two
-  /// rows then load those while that kernel still runs.
+  /// rows then load those while that kernel still runs, and so does a product with up to 4 MiB of weights.
   bool constant_weights = false;
 };
 

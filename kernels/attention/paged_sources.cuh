@@ -75,6 +75,15 @@ class TmaSource {
     if constexpr (kPrefetches) next_page_ = look_up(params, 1);
   }
 
+  /// Brings the next tile as far as L2.
+  RIDGELINE_DEVICE void prefetch_next(const auto& params, const TensorMap& map) const {
+    if (TokenRange::in_pool(params, page_)) {
+      prefetch_to_l2(map, params.cache_policy, 0, params.page_size.remainder(range_.next + box() * kAtomRows), 0,
+                     range_.kv_head, page_);
+    }
+    __syncwarp();
+  }
+
  private:
   static constexpr int kBoxes = T.tokens / kAtomRows;
   /// A cluster uses up a tile faster than DRAM answers, and its ring has room for only one on the way. So it asks for

@@ -4,8 +4,14 @@
 #include "gemm/elementwise.cuh"
 #include "gemm/norm.cuh"
 #include "gemm/row_product.cuh"
+#include "gemm/side_product.cuh"
 
 namespace ridgeline::matmul {
+
+/// The grid's x counts the rows of any side product, which have the longer way to go, and then the tiles.
+RIDGELINE_DEVICE i32 own_tile(const GemvOperands& operands) {
+  return static_cast<i32>(blockIdx.x) - operands.side.rows;
+}
 
 /// What a thread needs for one chunk of K, beside the weights. Rows past the last repeat it.
 template <Tiling T, bool HasNorm>
@@ -38,19 +44,21 @@ struct ChunkOperands {
     const BlockScales& all = params.b_scales;
     scales = {
         reinterpret_cast<const char*>(all.data + blockIdx.y * all.batch_stride + chunk / kBlockChunks * all.k_stride),
-        all.row_stride * i64{sizeof(float)}, static_cast<i32>(blockIdx.x * T.columns()), params.n};
+        all.row_stride * i64{sizeof(float)}, own_tile(operands) * T.columns(), params.n};
   }
 };
 
-/// Normalises the rows of which each thread that `exists` has one chunk's activations.
+/// Normalises the rows of which each thread has the activations of one chunk, unless that lies past their end.
 template <Tiling T>
-RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const Norm& norm, i32 m, i32 k, u32 chunk,
-                                     bool exists) {
+RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const GemvOperands& operands, i32 m, u32 chunk) {
+  const Norm& norm = operands.norm;
+  const i32 k = operands.chunks * chunk_values(T.weights);
+  const bool exists = chunk < operands.chunks;
   constexpr int kChunks = Activations<T>::kChunks;
   __shared__ float terms[T.block_m][kWarp];
 #pragma unroll
   for (int row = 0; row < T.block_m; ++row) {
-    const bool writes = norm.sum != nullptr && blockIdx.x == 0 && exists && row < m;
+    const bool writes = norm.sum != nullptr && own_tile(operands) == 0 && exists && row < m;
     float squares = 0;
 #pragma unroll
     for (int index = 0; index < kChunks; ++index) {
@@ -59,7 +67,7 @@ RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const Norm& no
       if (writes) reinterpret_cast<uint4*>(norm.sum + row * norm.sum_stride)[chunk * kChunks + index] = sum;
       squares += sum_of_squares<T.bf16>(sum);
     }
-    publish_squares(terms[row], exists ? squares : 0);
+    publish_term(terms[row], exists ? squares : 0);
   }
   __syncthreads();
 #pragma unroll
@@ -98,7 +106,7 @@ template <Tiling T, bool HasNorm, class Last = AddResidual>
 __global__ void __launch_bounds__(max_gemv_threads(T))
     gemv(const __grid_constant__ Params params, const __grid_constant__ GemvOperands operands) {
   RIDGELINE_MARK_KERNEL();
-  const i32 column = blockIdx.x * T.columns();
+  const i32 column = own_tile(operands) * T.columns();
   const u32 row_bytes = operands.chunks * kChunkBytes;
   const auto within = [&](u32 chunk) { return min<u32>(chunk, operands.chunks - 1); };
   ChunkOperands<T, HasNorm> own;
@@ -110,9 +118,10 @@ __global__ void __launch_bounds__(max_gemv_threads(T))
   };
 
   warm_constants(params, operands);
+  if (HasNorm && column < 0) return multiply_side_row<T>(operands.side, params.m, blockIdx.x);
   RowMemory<T>::init(1);
   const char* const b = operands.b + blockIdx.y * operands.b_batch_stride;
-  if (operands.constant_weights) {
+  if (params.early_stages > 0) {
     RowMemory<T>::copy_rows(b, operands.b_stride, row_bytes, column, params.n, params.b_policy, [] {});
     own.load_constants(params, operands, within(threadIdx.x));
     wait_for_earlier_kernels();
@@ -122,10 +131,7 @@ __global__ void __launch_bounds__(max_gemv_threads(T))
     RowMemory<T>::copy_rows(b, operands.b_stride, row_bytes, column, params.n, params.b_policy,
                             [&] { own.load(params, operands, within(threadIdx.x)); });
   }
-  if constexpr (HasNorm) {
-    normalise_rows<T>(own, operands.norm, params.m, operands.chunks * chunk_values(T.weights), threadIdx.x,
-                      threadIdx.x < operands.chunks);
-  }
+  if constexpr (HasNorm) normalise_rows<T>(own, operands, params.m, threadIdx.x);
   multiply(threadIdx.x, false);
 #pragma unroll 1
   for (u32 first = blockDim.x; !HasNorm && first < operands.chunks; first += blockDim.x) {

@@ -31,24 +31,48 @@ RIDGELINE_DEVICE void prefetch_first_stages(const auto& loader, KRange range) {
   __syncwarp();
 }
 
+/// Loads the weights of the first stages while the earlier kernel runs, and returns how many. A stage's barrier may
+/// count these bytes before it expects them, since it still lacks the loader's arrival.
+template <class Mainloop>
+RIDGELINE_DEVICE i32 load_first_weights(auto loader, KRange range) {
+  const Tile first = loader.scheduler.first_tile();
+  const i32 count = min(range.end - range.begin, loader.params.early_stages);
+  if (cute::elect_one_sync()) {
+#pragma unroll 1
+    for (i32 step = range.begin; step < range.begin + count; ++step, ++loader.at)
+      Mainloop::load_b(loader, loader.shared.ring().full(loader.at).address(), first, step);
+  }
+  __syncwarp();
+  return count;
+}
+
 /// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
   RIDGELINE_MARK_ROLE("loader");
   const KRange range = loader.scheduler.k_range();
   const u32 bytes = Mainloop::stage_bytes(loader);
-  prefetch_first_stages<Mainloop>(loader, range);
+  i32 with_weights = 0;
+  if (loader.params.early_stages > 0) {
+    with_weights = load_first_weights<Mainloop>(loader, range);
+  } else {
+    prefetch_first_stages<Mainloop>(loader, range);
+  }
   loader.scheduler.for_each_tile([&](Tile tile) {
     [[maybe_unused]] typename Mainloop::Scales scales(loader.params, tile, range.begin);
 #pragma unroll 1
     for (i32 step = range.begin; step < range.end; ++step) {
-      const auto by_tma = [&](u64* full) { Mainloop::load(loader, full, tile, step); };
+      const auto by_tma = [&](u64* full) {
+        if (step - range.begin >= with_weights) Mainloop::load_b(loader, full, tile, step);
+        Mainloop::load_a(loader, full, tile.row, step);
+      };
       if constexpr (is_fp8(T.weights)) {
         loader.fill(bytes, by_tma, [&](char* stage) { scales.copy_next(stage); });
       } else {
         loader.fill(bytes, by_tma);
       }
     }
+    with_weights = 0;
     Epilogue::load(loader, tile);
   });
 }

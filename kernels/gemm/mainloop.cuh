@@ -1,7 +1,7 @@
 // What the main loops are built from. A main loop has
 //   kTiling, Accumulators               a consumer has an accumulator for each of its m64 tiles
 //   prefetch_descriptors                for the tensor maps that it uses
-//   stage_bytes, prefetch, load         the loader's side, for one step over K
+//   stage_bytes, prefetch, load_a/b     the loader's side, for one step over K
 //   Scales                              with fp8 weights, copies the scales of a tile's steps
 //   multiply                            a consumer's side: the loop over the block's range of K
 #pragma once
@@ -53,7 +53,7 @@ struct TmaMainloop {
     }
   }
 
-  RIDGELINE_DEVICE static void load(const auto& loader, u64* full, Tile tile, i32 step) {
+  RIDGELINE_DEVICE static void load_b(const auto& loader, u64* full, Tile tile, i32 step) {
     const auto box = [&](const TensorMap& map, char* to, i32 x, i32 y, i32 z) {
       if constexpr (T.b_multicast() > 1) {
         cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, full, kAllBlocks, loader.params.b_policy, to, x, y, z);
@@ -62,19 +62,15 @@ struct TmaMainloop {
       }
     };
     Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
-    load_a(loader, full, tile.row, step * T.k_blocks);
   }
 
- private:
-  static constexpr u16 kAllBlocks = (1 << T.multicast) - 1;
-
-  RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, i32 row, i32 first_k_block) {
+  RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, i32 row, i32 step) {
     const auto& scheduler = loader.scheduler;
     const int skipped = T.a_multicast() > 1 ? scheduler.rank() * (scheduler.tile_rows() / T.multicast) : 0;
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
       char* const to = loader.shared.stage(loader.at) + (k_block * T.block_m + skipped) * kBlockKBytes;
-      const i32 k = (first_k_block + k_block) * T.k_block_elements();
+      const i32 k = (step * T.k_blocks + k_block) * T.k_block_elements();
       if constexpr (T.a_multicast() > 1) {
         cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&loader.maps.a, full, kAllBlocks, loader.params.a_policy, to, k,
                                                row + skipped, blockIdx.y);
@@ -83,6 +79,9 @@ struct TmaMainloop {
       }
     }
   }
+
+ private:
+  static constexpr u16 kAllBlocks = (1 << T.multicast) - 1;
 };
 
 /// A stage of two swizzled tiles: A, then B.

@@ -19,12 +19,18 @@ RIDGELINE_DEVICE uint4 add_chunks(uint4 a, uint4 b) {
 }
 
 template <bool Bf16>
-RIDGELINE_DEVICE float sum_of_squares(uint4 chunk) {
-  const auto pair = [](u32 word) {
-    const float2 x = unpack<Bf16>(word);
-    return x.x * x.x + x.y * x.y;
+RIDGELINE_DEVICE float dot(uint4 a, uint4 b) {
+  const auto pair = [](u32 left, u32 right) {
+    const float2 x = unpack<Bf16>(left);
+    const float2 y = unpack<Bf16>(right);
+    return x.x * y.x + x.y * y.y;
   };
-  return pair(chunk.x) + pair(chunk.y) + (pair(chunk.z) + pair(chunk.w));
+  return pair(a.x, b.x) + pair(a.y, b.y) + (pair(a.z, b.z) + pair(a.w, b.w));
+}
+
+template <bool Bf16>
+RIDGELINE_DEVICE float sum_of_squares(uint4 chunk) {
+  return dot<Bf16>(chunk, chunk);
 }
 
 RIDGELINE_DEVICE float add_over_lanes(float value) {
@@ -34,15 +40,19 @@ RIDGELINE_DEVICE float add_over_lanes(float value) {
 }
 
 /// The first half of a sum over the block: `terms` takes one from each warp.
-RIDGELINE_DEVICE void publish_squares(float* terms, float squares) {
-  squares = add_over_lanes(squares);
-  if (lane_index() == 0) terms[threadIdx.x / kWarp] = squares;
+RIDGELINE_DEVICE void publish_term(float* terms, float value) {
+  value = add_over_lanes(value);
+  if (lane_index() == 0) terms[threadIdx.x / kWarp] = value;
 }
 
-/// The second half, after a barrier: the factor of a row of `k` values.
+/// The second half, after a barrier.
+RIDGELINE_DEVICE float sum_of_terms(const float* terms) {
+  return add_over_lanes(lane_index() * kWarp < blockDim.x ? terms[lane_index()] : 0);
+}
+
+/// The factor of a row of `k` values, whose squares are in `terms`.
 RIDGELINE_DEVICE float inverse_rms(const float* terms, i32 k, float epsilon) {
-  const float squares = add_over_lanes(lane_index() * kWarp < blockDim.x ? terms[lane_index()] : 0);
-  return rsqrtf(__fdividef(squares, static_cast<float>(k)) + epsilon);
+  return rsqrtf(__fdividef(sum_of_terms(terms), static_cast<float>(k)) + epsilon);
 }
 
 template <bool Bf16>

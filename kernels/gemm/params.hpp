@@ -37,8 +37,9 @@ struct BlockScales {
 struct Params {
   Schedule schedule;
   i32 m;
-  i32 n;        ///< The output has this many columns.
-  i32 block_m;  ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
+  i32 n;             ///< The output has this many columns.
+  i32 block_m;       ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
+  i32 early_stages;  ///< The weights of up to so many are loaded while the earlier kernel runs.
   u64 b_policy;
   u64 a_policy;
 

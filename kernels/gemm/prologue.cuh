@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_consta
       }
     }
   }
-  publish_squares(terms, squares);
+  publish_term(terms, squares);
   __syncthreads();
   const float factor = inverse_rms(terms, pass.k, norm.epsilon);
 #pragma unroll 1

@@ -56,6 +56,21 @@ struct HeadProduct {
   RIDGELINE_PORTABLE static constexpr int shared_bytes(int n, int k) { return 2 * k * (n + kTileTokens); }
 };
 
+/// See merge_values.cuh.
+struct MergedValues {
+  static constexpr int kSlices = 8;
+  static constexpr int kThreads = 256;
+  static constexpr int kTurnColumns = kThreads / 2;
+  static constexpr int kMaxWidth = 2 * kTurnColumns;
+  static constexpr int kMaxTokens = 2;
+
+  UpProjection up;
+  Heads whole;  ///< Attention's output, which has the rows that it did not split.
+  Heads out;
+  i32 request_tokens;  ///< From one request's first token to the next one's, or 0 if `q_start` says.
+  Divisor owned_columns;
+};
+
 inline constexpr int kIndexBlockRows = kGroupThreads / indexer::kRowLanes;
 
 struct IndexParams {

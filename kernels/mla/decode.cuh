@@ -34,12 +34,14 @@ __global__ void __launch_bounds__(T.threads(), 1)
   }
   warm_constants(params);
   publish_barriers<T.cluster>();
-  wait_for_earlier_kernels();
+  if (!params.constant_batch) wait_for_earlier_kernels();
 
   constexpr int kLaunch = T.launch_registers();
   const int group = group_index();
   if (!T.wide() || group < 2) find_work_range(params, shared, group);
-  if (group == 0 || (T.loaders() > 1 && group == 2)) {
+  const bool loads = group == 0 || (T.loaders() > 1 && group == 2);
+  if (!loads || !Loader<T>::kStartsEarly) wait_for_earlier_kernels();
+  if (loads) {
     if constexpr (T.trades_registers()) set_registers<kLaunch, T.loader_registers()>();
     RIDGELINE_MARK_ROLE("loader");
     Loader<T>(params, shared).run(map);

@@ -12,6 +12,9 @@ namespace ridgeline::mla {
 template <Tiling T>
 class Loader {
  public:
+  /// Whether it waits for the earlier kernel by itself, once it has looked up its first tile.
+  static constexpr bool kStartsEarly = T.source == Source::tma && !T.wide();
+
   RIDGELINE_DEVICE Loader(const ParamsOf<T>& params, Shared<T> shared) : params_(params), shared_(shared) {}
 
   RIDGELINE_DEVICE void run(const TensorMap& map) {
@@ -45,6 +48,11 @@ class Loader {
     if constexpr (T.quantised()) source.start(params_, shared_);
     i32 tile = 0;
     if (kCanDelayQueries && splits_ == 0) {
+      if constexpr (kStartsEarly) {
+        // That kernel may write any token, even of another request that shares the page. L2 is coherent.
+        if (params_.constant_batch) source.prefetch_next(params_, map);
+        wait_for_earlier_kernels();
+      }
       source.load(params_, map, shared_, at_);
       ++at_;
       ++tile;
@@ -52,7 +60,8 @@ class Loader {
     if (is_first()) post_split(split, tiles);
 #pragma unroll 1
     for (; tile < tiles.count; ++tile, ++at_) {
-      if (!T.wide() && params_.paced && tile > 0) shared_->ring.wait_full(at_.previous());
+      const bool follows_prefetch = kStartsEarly && params_.constant_batch && splits_ == 1 && tile == 1;
+      if (!T.wide() && params_.paced && tile > 0 && !follows_prefetch) shared_->ring.wait_full(at_.previous());
       source.load(params_, map, shared_, at_);
     }
   }

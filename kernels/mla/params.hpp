@@ -38,6 +38,7 @@ struct alignas(16) MergeNote {
 
 // Members are in the order of their first use, as each line of them costs a miss in the constant cache.
 struct Params {
+  bool constant_batch;  ///< The lengths, `q_starts` and the table may be read while the earlier kernel runs.
   const i32* lengths;
   const i32* q_starts;  ///< null when all requests have q_len tokens
   i32 batch;

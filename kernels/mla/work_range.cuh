@@ -68,6 +68,7 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
   if (group == 0) return wait_for_other_groups<kGroups>(kRangeBarrier);
   signal_other_groups<kGroups>(kRangeBarrier);
 
+  wait_for_earlier_kernels();
   if (mine && rank_in_team() == 0) {
     MergeNote note{};
     if (boundary.token != 0) {

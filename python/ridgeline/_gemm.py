@@ -123,7 +123,8 @@ def gemm(
             exact. Left out, they are above 16 rows.
         norm: Normalises `a` first.
         constant_weights: A promise that the kernel just before this call writes none of `b`, its scales and the norm's
-            weight. One or two rows then load those while that kernel still runs.
+            weight. One or two rows then load those while that kernel still runs, and so does a product with up to
+            4 MiB of weights.
         out: Where to write the output, `[..., n]`.
 
     Raises:

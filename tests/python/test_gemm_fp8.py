@@ -151,6 +151,20 @@ def test_the_norms_result_is_kept_for_other_products(m, constant):
         product(a, b, norm=RmsNorm(weight, 1e-6, out=a))
 
 
+@pytest.mark.parametrize("kind", ["bf16", "fp8"])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [
+        (9, 70, 4096),
+        (70, 200, 256),
+        *(pytest.param(*shape, marks=pytest.mark.gpu) for shape in [(9000, 256, 7168), (5000, 4096, 512)]),
+    ],
+)
+def test_weights_that_are_loaded_early_give_the_same_bits(m, n, k, kind):
+    a, b = normal(m, k), random_matrices(kind, n, k, device=DEVICE)
+    assert torch.equal(product(a, b, constant_weights=True), product(a, b))
+
+
 @pytest.mark.parametrize("m", [1, 20])
 def test_the_norm_with_other_weights(m):
     a, b, weight = 300 * normal(m, 128, dtype=FP16), normal(24, 128, dtype=FP16), normal(128, dtype=FP16)

@@ -147,6 +147,23 @@ def test_mixed_steps_of_a_sparse_model(name, layout, limit, expands, monkeypatch
         assert server.worst_error() < limit
 
 
+@pytest.mark.parametrize("expands", [True, False])
+@pytest.mark.parametrize("first_is_new", [2, 135])
+@pytest.mark.parametrize("name", ["V3", "V3.2"])
+def test_a_request_reads_a_prefix_that_a_later_one_brings_in_the_same_step(name, first_is_new, expands, monkeypatch):
+    """Engines do that when equal prompts arrive together."""
+    monkeypatch.setattr(_core, "prefers_prefill", lambda q_len, *_, **__: (q_len == 140) == expands)
+    contexts = [2 * PAGE + first_is_new, 140]
+    servers = [Server(model(name, heads=2), contexts) for _ in range(2)]
+    for server in servers:
+        server.hidden, server.residual, server.done[0] = servers[0].hidden, servers[0].residual, 2 * PAGE
+        server.table[0, :2] = server.table[1, :2]
+    servers[0].take([first_is_new, 140])
+    servers[1].take([0, 140])
+    servers[1].take([first_is_new, 0])
+    assert error(*(torch.cat(server.outs[0]) for server in servers)) < LIMIT
+
+
 @pytest.mark.parametrize("name", ["V3", "V3.2"])
 def test_padding_writes_nothing_and_spoils_nothing(name):
     server = served(model(name, heads=2), [(30, 9)])
@@ -252,3 +269,16 @@ def test_a_graph_of_a_whole_layer_follows_its_step(name):
     fixed.decodes.lengths.copy_(step.decodes.lengths)
     graph.replay()
     assert torch.equal(out, layer(step))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [1, 2])
+@pytest.mark.parametrize(("name", "most"), [("V3", 10), ("V3.2", 12), ("GLM-5", 12)])
+def test_the_launches_of_a_layer(name, most, tokens):
+    own = model(name, fp8=True)
+    server, experts, hidden = served(own, [(200,), (tokens,)]), own.experts(), normal(tokens, HIDDEN)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        experts(*server.blocks[0](hidden, hidden, server.step, *server.caches[0]))
+        torch.cuda.synchronize()
+    launches = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    assert 0 < len(launches) <= most, launches

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .._errors import InputError
 from ._core import Core, IndexInputs
-from ._parts import INDEX_WIDTH, LATENT, ROPE, Indexer, Norm, Projected, Projection
+from ._parts import INDEX_WIDTH, LATENT, ROPE, Indexer, Norm, Projected, Projection, project_queries
 from ._step import CHUNK_TOKENS, Step
 
 _WORKSPACE_BYTES = 256 << 20
@@ -87,8 +87,13 @@ class AttentionBlock:
         """The first part of a call, which needs no step. `attend` is the second, and `o(projected.out)` the last."""
         normalised = None if self.indexer is None else hidden.new_empty(hidden.shape)
         qkv, residual = self.qkv_a.after(self.norm, hidden, residual, normalised=normalised)
-        key = None if self.indexer is None or normalised is None else self.indexer.key_and_weights(normalised)
-        q, _ = self.q_b.after(self.q_norm, qkv[:, : -LATENT - ROPE])
+        q_a, key_b = qkv[:, : -LATENT - ROPE], None if self.indexer is None else self.indexer.key_and_weights
+        if key_b is not None and key_b.scales is None:
+            norm = self.q_norm
+            q, key = project_queries(q_a, norm.weight, *self.q_b, normalised, key_b.weight, None, None, norm.epsilon)
+        else:
+            key = None if key_b is None or normalised is None else key_b(normalised)
+            q, _ = self.q_b.after(self.q_norm, q_a)
         out = hidden.new_empty((len(hidden), self.o.weight.shape[1]))
         return Projected(q, qkv[:, -LATENT - ROPE :], key, out), residual
 

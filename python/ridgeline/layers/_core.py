@@ -1,16 +1,16 @@
 """From a step's projected tokens to each head's output: the cache, the indexer, and attention in either form."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._indexer import index_topk
-from .._mla import mla_decode
 from .._prefill import mla_prefill, prefers_prefill
-from .._sparse import mla_sparse
 from ._cache import gather
-from ._parts import LATENT, ROPE, Indexer, Norm, Projection, prepare, project_values
+from ._parts import LATENT, ROPE, Indexer, Norm, Projection, decode_values, prepare, sparse_values
 from ._step import CHUNK_TOKENS, Decodes, Prompts, Step
 
 _NO_INDEXER = (None,) * 8 + (0.0, False)
@@ -34,7 +34,7 @@ class _Prepared(NamedTuple):
 
 
 class Core(NamedTuple):
-    """Each method takes the tokens that are its `own`."""
+    """One call of `AttentionBlock.attend`."""
 
     kv_norm: Norm
     kv_b: Projection
@@ -49,17 +49,24 @@ class Core(NamedTuple):
     selection: IndexInputs | None
 
     def run(self) -> None:
+        # With prefix caching, a request may read tokens that another one brings in the same step.
+        cached = [(attend, self._prepare(own, absorbs)) for own, absorbs, attend in self._runs()]
+        for attend, tokens in cached:
+            attend(tokens)
+
+    def _runs(self) -> Iterator[tuple[slice, bool, Callable[[_Prepared], None]]]:
+        """The tokens of neighbouring requests that take one form, whether it is the absorbed one, and what attends."""
         decodes, prompts, index, first = self.step.decodes, self.step.prompts, self.selection, 0
         if decodes is not None:
             own = slice(0, first := decodes.tokens)
             if index is None:
-                self._decode(own, decodes)
+                yield own, True, partial(self._decode, decodes)
             else:
-                self._sparse(own, index, decodes.block_table, decodes.q_starts)
+                yield own, True, partial(self._sparse, index, decodes.block_table, decodes.q_starts)
         if prompts is None or prompts._tokens == 0:
             return
         if index is None:
-            self._dense_prompts(slice(first, first + prompts._tokens), prompts)
+            yield slice(first, first + prompts._tokens), False, partial(self._dense_prompts, prompts)
             return
         topk, (_, heads, qk_width) = index.indexer.topk, self.q.shape
         sizes = {"heads": heads, "topk": topk, "qk_width": qk_width, "v_width": self.out.shape[-1]}
@@ -70,11 +77,11 @@ class Core(NamedTuple):
         for expands, run in prompts._split(forms):
             own = slice(first, first := first + run._tokens)
             if not expands:
-                self._sparse(own, index, run._narrow_table, run._q_starts)
+                yield own, True, partial(self._sparse, index, run._narrow_table, run._q_starts)
             elif max(run.contexts) <= topk:
-                self._dense_prompts(own, run)
+                yield own, False, partial(self._dense_prompts, run)
             else:
-                self._masked_prompts(own, index, run)
+                yield own, False, partial(self._masked_prompts, index, run)
 
     def _prepare(self, own: slice, absorbs: bool) -> _Prepared:
         step, index = self.step, self.selection
@@ -97,35 +104,18 @@ class Core(NamedTuple):
         inputs = tokens.index_q, tokens.index_weights, index.cache, table, tokens.index_lengths
         return index_topk(*inputs, topk=index.indexer.topk, cu_seqlens_q=starts, positions=positions)
 
-    def _project_values(self, own: slice, latent: Tensor) -> None:
-        project_values(latent, *self.kv_b, self.out[own], self.out.shape[-1])
+    def _absorbed(self, op: Callable[..., object], tokens: _Prepared, latent: Tensor | None, *keys: object) -> None:
+        q_rope, out = self.q[tokens.own, :, -ROPE:], self.out[tokens.own]
+        op(tokens.absorbed, q_rope, self.cache, *keys, *self.kv_b, latent, out, out.shape[-1], self.softmax_scale)
 
-    def _decode(self, own: slice, decodes: Decodes) -> None:
-        q, q_rope = self._prepare(own, absorbs=True).absorbed, self.q[own, :, -ROPE:]
-        if decodes.q_starts is None:
-            q, q_rope = (each.unflatten(0, (len(decodes.lengths), -1)) for each in (q, q_rope))
+    def _decode(self, decodes: Decodes, tokens: _Prepared) -> None:
         # The kernel skips tokens of no request, and later kernels must not find NaN there.
-        zeros = None if decodes.q_starts is None else torch.zeros_like(q)
-        latent = mla_decode(
-            q,
-            self.cache,
-            decodes.block_table,
-            decodes.lengths,
-            softmax_scale=self.softmax_scale,
-            causal=True,
-            q_rope=q_rope,
-            q_starts=decodes.q_starts,
-            max_q_len=decodes.max_q_len,
-            cache_scale=self.cache_scale,
-            out=zeros,
-        )
-        self._project_values(own, latent.flatten(0, -3))
+        zeros = None if decodes.q_starts is None else torch.zeros_like(tokens.absorbed)
+        keys = decodes.block_table, decodes.lengths, decodes.q_starts, self.cache_scale, decodes.max_q_len
+        self._absorbed(decode_values, tokens, zeros, *keys)
 
-    def _sparse(self, own: slice, index: IndexInputs, table: Tensor, starts: Tensor | None) -> None:
-        tokens, q_rope = self._prepare(own, absorbs=True), self.q[own, :, -ROPE:]
-        slots = self._lists(tokens, index, table, starts, False)
-        latent = mla_sparse(tokens.absorbed, self.cache, slots, q_rope=q_rope, softmax_scale=self.softmax_scale)
-        self._project_values(own, latent)
+    def _sparse(self, index: IndexInputs, table: Tensor, starts: Tensor | None, tokens: _Prepared) -> None:
+        self._absorbed(sparse_values, tokens, None, self._lists(tokens, index, table, starts, False))
 
     def _attend(
         self,
@@ -158,16 +148,16 @@ class Core(NamedTuple):
     def _new_keys(self, own: slice) -> tuple[Tensor, Tensor]:
         return self.kv[own, :LATENT], self.kv[own, LATENT:]
 
-    def _dense_prompts(self, own: slice, prompts: Prompts) -> None:
-        self._prepare(own, absorbs=False)
+    def _dense_prompts(self, prompts: Prompts, tokens: _Prepared) -> None:
+        own = tokens.own
         lse = self._attend(own, prompts, self._new_keys(own), prompts._q_starts)
         for slots, starts in prompts._earlier_chunks:
             lse = self._attend(own, prompts, gather(self.cache, slots, self.cache_scale), starts, earlier_lse=lse)
 
-    def _masked_prompts(self, own: slice, index: IndexInputs, prompts: Prompts) -> None:
-        keys, starts = self._new_keys(own), prompts._q_starts
-        positions = self._lists(self._prepare(own, absorbs=False), index, prompts._narrow_table, starts, True)
+    def _masked_prompts(self, index: IndexInputs, prompts: Prompts, tokens: _Prepared) -> None:
+        keys, starts = self._new_keys(tokens.own), prompts._q_starts
+        positions = self._lists(tokens, index, prompts._narrow_table, starts, True)
         if any(prompts._pasts):
             slots, starts = prompts._all_keys
             keys = gather(self.cache, slots, self.cache_scale)
-        self._attend(own, prompts, keys, starts, indices=positions)
+        self._attend(tokens.own, prompts, keys, starts, indices=positions)

@@ -34,7 +34,19 @@ prepare = _ops.load(
     index_weights=lambda given: given["index_q"].new_empty(given["index_q"].shape[:2], dtype=torch.float32),
     index_lengths=lambda given: given["q"].new_empty(given["q"].shape[:1], dtype=torch.int32),
 )
-project_values = _ops.load("mla_project_values", out=lambda given: _new_heads(given["latent"], given["v_width"]))
+project_queries = _ops.load(
+    "mla_project_queries",
+    q=lambda given: _new_heads(given["q_a"], len(given["q_b"])),
+    key=lambda given: _new_heads(given["q_a"], len(given["key_and_weights"])),
+)
+decode_values, sparse_values = (
+    _ops.load(
+        name,
+        latent=lambda given: _new_heads(given["q"], LATENT),
+        out=lambda given: _new_heads(given["q"], given["v_width"]),
+    )
+    for name in ("mla_decode_values", "mla_sparse_values")
+)
 
 
 class Norm(NamedTuple):

@@ -113,9 +113,21 @@ gpu::LaunchShape shape_of(const Call& call, const GemmTiling& tiling, const devi
   shape.grid.y = narrow(std::max(call.products(), 1));
   if (!tiling.kernel.is_gemv()) return shape;
   const int threads = gemv_threads(tiling.kernel, call.k);
+  if (call.beside != nullptr) shape.grid.x += narrow(call.beside->n);
   shape.block = {narrow(threads)};
   shape.shared_bytes = gemv_shared_bytes(tiling.kernel, threads, call.b_rows().width_bytes());
   return shape;
+}
+
+device::SideProduct side_product(const Call& call) {
+  return {.a = static_cast<const device::u16*>(call.a.data),
+          .a_stride = call.a.stride,
+          .b = static_cast<const device::u16*>(call.b.data),
+          .b_stride = call.b.stride,
+          .out = static_cast<device::u16*>(call.out.data),
+          .out_stride = call.out.stride,
+          .rows = call.n,
+          .chunks = call.k / device::kChunkValues};
 }
 
 device::GemvOperands gemv_operands(const Call& call, const Staging& staging, const GemmTiling& tiling) {
@@ -128,8 +140,16 @@ device::GemvOperands gemv_operands(const Call& call, const Staging& staging, con
           .b_batch_stride = batch.b_stride * staging.b.element_bytes,
           .chunks = call.k / chunk_values(tiling.kernel.weights),
           .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{},
-          // A copy that a pass makes is not constant.
-          .constant_weights = call.constant_weights && staging.b.data == call.b.data};
+          .side = call.beside != nullptr ? side_product(*call.beside) : device::SideProduct{}};
+}
+
+std::int32_t early_stages(const Call& call, const Staging& staging, const device::Tiling& kernel) {
+  // A copy that a pass makes is not constant.
+  if (!call.constant_weights || call.b_int4 || staging.b.data != call.b.data) return 0;
+  // The activations queue behind the weights. So unless those have come by then, a ring only starts later.
+  constexpr std::int64_t kMostEarlyBytes = 4 << 20;
+  const bool is_small = staging.b.count * staging.b.width_bytes() <= kMostEarlyBytes / call.products();
+  return kernel.is_gemv() || is_small ? kernel.stages : 0;
 }
 
 device::BlockScales block_scales(const Scales& scales) {
@@ -178,6 +198,7 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .m = call.m,
                               .n = call.columns(),
                               .block_m = tiling.block_m,
+                              .early_stages = early_stages(call, staging, tiling.kernel),
                               .b_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
                                                  weights_read_once ? sm90::kEvictFirst : sm90::kEvictNormal),
                               .a_policy = policy(staging.a.data, sm90::kEvictNormal),

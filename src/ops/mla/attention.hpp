@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <limits>
 
+#include "mla/params.hpp"
 #include "ops/mla/decode_plan.hpp"
 #include "ops/mla/decode_tiling.hpp"
 #include "runtime/runtime.hpp"
@@ -12,6 +14,15 @@ namespace ridgeline::ops::mla {
 
 /// Ridgeline's lse of a row that sees no token. FlashMLA's is +inf, and converting afterwards would cost a launch.
 inline constexpr float kEmptyLse = -std::numeric_limits<float>::infinity();
+
+/// Launches a kernel that reads the partial results.
+using OwnMerge = std::function<void(const device::Params&)>;
+
+/// What a layer knows of the kernels around its attention.
+struct Chain {
+  bool constant_batch = false;      ///< The kernel before writes none of the lengths, `q_starts` and the page table.
+  const OwnMerge* merge = nullptr;  ///< optional: takes the merge's place
+};
 
 /// A loaded plan.
 struct ReadyAttention {

@@ -13,6 +13,7 @@ struct DecodeCall : MlaDecode {
   std::optional<std::int32_t> max_q_len = q_len;
   bool checks_indices = false;
   float empty_lse = kEmptyLse;
+  Chain chain{};
 
   template <class Element>
   RowAxes axes(QueryTensor<Element>& tensor, const runtime::Extent& width) {

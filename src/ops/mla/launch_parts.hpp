@@ -51,9 +51,11 @@ void bind_rows(device::Params& params, const Call& call, RowExtents extents, int
 struct SizedPlan {
   const ReadyAttention& ready;
   DecodeLayout layout;
+  Chain chain;
 
   void bind(device::Params& params, Workspace workspace) const {
     const DecodeTiling& tiling = ready.tiling;
+    params.constant_batch = chain.constant_batch;
     params.schedule = layout.schedule;
     params.block_rows = tiling.kernel.rows;
     params.paced = tiling.paced;
@@ -78,7 +80,11 @@ struct SizedPlan {
       params.batch = std::min(left, layout.wave);
       merge.grid.x = layout.merge_jobs(params.batch);
       gpu::launch(prepared.kernels.front(), prepared.plan.launches.front().shape, stream, params, map);
-      gpu::launch(prepared.kernels.back(), merge, stream, params);
+      if (chain.merge != nullptr) {
+        (*chain.merge)(params);
+      } else {
+        gpu::launch(prepared.kernels.back(), merge, stream, params);
+      }
     }
   }
 };

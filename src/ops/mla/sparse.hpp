@@ -14,6 +14,7 @@ struct SparseCall : MlaSparse {
   std::optional<std::string_view> layout{};
   runtime::Form batch_form = runtime::Form::optional;
   float empty_lse = kEmptyLse;
+  Chain chain{};
   QueryTensor<float> max_logits{};  ///< optional: each row's largest scaled score, or -inf
   bool base_2 = false;              ///< of the lse and `max_logits`, in place of e
 

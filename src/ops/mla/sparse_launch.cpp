@@ -37,7 +37,7 @@ device::SlotList list_of(const Selection& selection, const MlaSparse& call) {
 void SparseOp::launch(const Call& call, const ReadyAttention& ready, const runtime::Allocator& allocate,
                       Stream stream) {
   const DecodeShape shape(call);
-  const SizedPlan sized{ready, ready.layout_for(shape)};
+  const SizedPlan sized{ready, ready.layout_for(shape), call.chain};
   const Workspace workspace = allocate(sized.layout.bytes);
   const RowExtents extents{call.batch, call.q_len, call.heads};
 
