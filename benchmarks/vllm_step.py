@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from harness import engine
 from harness.engine import Engine, Timing
@@ -30,6 +31,22 @@ _CHECKED_LENGTHS = (8, 20, 40, 80, 200, 700, 2600, 4032)
 _CHECKED_TOKENS = 64
 _MAX_DISAGREEMENT = 0.2
 _HEADER = ["step", "vLLM", "ridgeline", "speed-up", "vLLM, wall", "ridgeline, wall", "launches"]
+# The first pattern that a kernel's name has decides.
+_PARTS = {
+    "attention": r"ridgeline::(mla::decode|prefill::)",
+    "indexer": r"ridgeline::indexer::",
+    "experts": r"ridgeline::moe::(grouped|few_)",
+    "projections, router": r"ridgeline::matmul::(multiply|gemv)",
+    "small kernels": r"ridgeline::",
+    "vLLM's": r"",
+}
+
+
+class Step(NamedTuple):
+    """Its rows in the two tables."""
+
+    times: Cells
+    parts: Cells
 
 
 def _start(name: str, arguments: argparse.Namespace, stack: ExitStack) -> list[Engine]:
@@ -71,7 +88,14 @@ def _disagreement(name: str, theirs: Engine, ours: Engine) -> float:
     return distance(prompts) / distance(others)
 
 
-def _row(step: str, engines: list[Engine], arguments: argparse.Namespace, *call: object) -> Cells:
+def _parts(timings: tuple[Timing, ...], layers: int) -> Cells:
+    totals = dict.fromkeys(_PARTS, 0.0)
+    for name, us in sorted(timings, key=lambda each: each.gpu_us)[len(timings) // 2].kernels_us.items():
+        totals[next(part for part, pattern in _PARTS.items() if re.search(pattern, name))] += us / layers
+    return [f"{us:.1f}" if us else "" for us in totals.values()]
+
+
+def _row(step: str, engines: list[Engine], arguments: argparse.Namespace, *call: object) -> Step:
     rounds: list[list[Timing]] = [[each.submit(*call).result() for each in engines] for _ in range(_ROUNDS)]  # type: ignore[arg-type]
     sides = list(zip(*rounds, strict=True))
     gpu = [median(timing.gpu_us for timing in side) / arguments.layers for side in sides]
@@ -82,10 +106,10 @@ def _row(step: str, engines: list[Engine], arguments: argparse.Namespace, *call:
         path.write_text(json.dumps({"vLLM": sides[0][-1].spans, "ridgeline": sides[1][-1].spans}))
     cells = [step, f"{gpu[0]:.1f}", f"{gpu[1]:.1f}", f"{gpu[0] / gpu[1]:.2f}x", *(f"{us:.0f}" for us in wall), launches]
     print(*cells, sep="  ", flush=True)
-    return cells
+    return Step(cells, [step, *_parts(sides[1], arguments.layers)])
 
 
-def _rows(name: str, engines: list[Engine], arguments: argparse.Namespace) -> list[Cells]:
+def _rows(name: str, engines: list[Engine], arguments: argparse.Namespace) -> list[Step]:
     rows = []
     for batch, context in _DECODES:
         for begun in [each.submit(engine.begin_decoding, batch, context) for each in engines]:
@@ -108,7 +132,7 @@ def main() -> int:
     add("--layers", type=int, default=8, metavar="N", help="each takes about 2 GB in each engine (default: 8)")
     add("--mtp", type=int, default=0, choices=range(4), metavar="N", help="draft so many tokens in each step")
     add("--spans", action="store_true", help="also write each kernel's name, start and end")
-    add("--name", default="vllm_step", help="of the .json file (default: vllm_step)")
+    add("--name", default="vllm_step", help="of the .json files (default: vllm_step)")
     add_out_flag(parser)
     arguments = parser.parse_args()
     if arguments.layers < 1:
@@ -129,7 +153,10 @@ def main() -> int:
             f"{card}, vLLM {version('vllm')}, {versions}. Times are microseconds per layer, of {arguments.layers}, and "
             f"all from one run. Launches are per layer, vLLM's and then Ridgeline's.{drafts}"
         )
-        Table(caption, _HEADER, rows).show_and_save(arguments.out / f"{arguments.name}.json")
+        Table(caption, _HEADER, [row.times for row in rows]).show_and_save(arguments.out / f"{arguments.name}.json")
+        caption = "Microseconds per layer with Ridgeline, in the same run. Kernels that overlap count once."
+        parts = Table(caption, ["step", *_PARTS], [row.parts for row in rows])
+        parts.show_and_save(arguments.out / f"{arguments.name}_parts.json")
     return 0
 
 

@@ -5,6 +5,7 @@ import os
 import random
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import count
@@ -99,16 +100,18 @@ class Timing(NamedTuple):
     gpu_us: float
     wall_us: float
     launches: float
+    kernels_us: dict[str, float]
     spans: list[Span]
 
 
-def busy_us(spans: list[Span]) -> float:
-    """The length of their union."""
-    total, reached = 0.0, float("-inf")
+def charged_us(spans: list[Span]) -> dict[str, float]:
+    """Each name's part of their union. An overlap goes to the span that began first, since the other waits for it."""
+    charged: dict[str, float] = defaultdict(float)
+    reached = float("-inf")
     for span in sorted(spans, key=lambda each: each.start_us):
-        total += max(span.end_us - max(span.start_us, reached), 0)
+        charged[span.name] += max(span.end_us - max(span.start_us, reached), 0)
         reached = max(reached, span.end_us)
-    return total
+    return charged
 
 
 def _time(step: Callable[[], object], steps: int) -> Timing:
@@ -127,7 +130,8 @@ def _time(step: Callable[[], object], steps: int) -> Timing:
         run()
     events = (each for each in profile.events() if each.device_type.name == "CUDA" and not each.is_user_annotation)
     spans = [Span(each.name, each.time_range.start, each.time_range.end) for each in events]
-    return Timing(busy_us(spans) / steps, wall_us, len(spans) / steps, spans)
+    kernels = {name: us / steps for name, us in charged_us(spans).items()}
+    return Timing(sum(kernels.values()), wall_us, len(spans) / steps, kernels, spans)
 
 
 def end_decoding(llm: Llm) -> None:
@@ -174,12 +178,14 @@ class Continuation(NamedTuple):
     logprobs: list[dict[int, float]]
 
 
-def generate(llm: Llm, prompts: list[list[int]], tokens: int, others: int = 0) -> list[Continuation]:
-    """Takes likely tokens, the same ones each time. The likeliest alone would soon go round in a circle."""
+def generate(
+    llm: Llm, prompts: list[list[int]], tokens: int, others: int = 0, temperature: float = 0.3
+) -> list[Continuation]:
+    """Samples the same tokens each time. The likeliest alone would soon go round in a circle."""
     from vllm import SamplingParams
 
     sampling = SamplingParams(
-        temperature=0.3, seed=0, max_tokens=tokens, ignore_eos=True, logprobs=others, detokenize=False
+        temperature=temperature, seed=0, max_tokens=tokens, ignore_eos=True, logprobs=others, detokenize=False
     )
     results = llm.generate([{"prompt_token_ids": each} for each in prompts], sampling, use_tqdm=False)
     outputs = (result.outputs[0] for result in results)

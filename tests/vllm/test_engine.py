@@ -34,9 +34,10 @@ TWO_RANKS = {"tensor_parallel_size": 2}
 SHARDED = TWO_RANKS | {"decode_context_parallel_size": 2}
 ALL_PARTS = "attention in 3 layers, the MLP in 1 layer, experts in 2 layers"
 THEIR_EXPERTS = {"enable_expert_parallel": True}
-# The two engines generate different tokens, so their errors differ by chance too.
+# The two engines do not generate all the same tokens, so their errors differ by chance too.
 MARGIN = 1.15
 MARGIN_OF_ONE_PROMPT = 1.6
+MARGIN_OF_ONE_TOKEN = 2
 
 
 def case(name, model, ours, both=None, fp8=False, gpus=1, runs=ALL_PARTS):
@@ -67,7 +68,7 @@ def random_prompts(seed):
     return [generator.choices(range(1024), k=length) for length in PROMPT_LENGTHS]
 
 
-def serve(llm):
+def serve(llm, temperature):
     """Preempts all requests midway, and then continues them from the prefix cache. Gives (prompt, tokens, logprobs)."""
     engine, step, steps = llm.llm_engine, llm.llm_engine.step, count()
 
@@ -78,10 +79,16 @@ def serve(llm):
 
     engine.step = preempting
     prompts = random_prompts(1)
-    first = generate(llm, prompts, NEW_TOKENS, OTHERS)
+    first = generate(llm, prompts, NEW_TOKENS, OTHERS, temperature)
     longer = [prompt + tokens[:20] + [5] for prompt, (tokens, _) in zip(prompts, first, strict=True)]
-    results = first + generate(llm, longer, NEW_TOKENS, OTHERS)
+    results = first + generate(llm, longer, NEW_TOKENS, OTHERS, temperature)
     return [(prompt, *result) for prompt, result in zip(prompts + longer, results, strict=True)]
+
+
+def serve_twins(llm):
+    """The second of two equal prompts finds the first one's pages in the prefix cache, in the step that fills them."""
+    prompts = [random.Random(length).choices(range(1024), k=length) for length in range(200, 900, 100)]
+    return [(prompt, *generate(llm, [prompt, prompt], 1, OTHERS)[1]) for prompt in prompts]
 
 
 def backend_names(llm):
@@ -139,9 +146,13 @@ def test_it_errs_no_more_than_the_default(tmp_path, monkeypatch, model, fp8, our
         Engine(checkpoint.path, **ENGINE, **both, **ours) as engine,
         Engine(checkpoint.path, **ENGINE, **both, enforce_eager=True) as default,
     ):
-        served = [each.submit(serve) for each in (engine, default)]
+        # Drafts are accepted only at a low one. At a high one the seed decides, so both take mostly the same tokens.
+        temperature = 0.3 if "speculative_config" in ours else 2
+        served = [each.submit(serve, temperature) for each in (engine, default)]
         errors, default_errors = (typical_errors(checkpoint, each.result()) for each in served)
         assert is_as_close(errors, default_errors)
+        twins = engine.submit(serve_twins).result()
+        assert typical_errors(checkpoint, twins).median() < MARGIN_OF_ONE_TOKEN * default_errors.max()
         if "worker_cls" in ours:
             assert engine.submit(parts).result().startswith(f"Ridgeline runs {runs}.")
         else:
