@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Raise it when the text around a user's source, or what is checked after compiling it, changes.
-constexpr int kWrappingVersion = 1;
+constexpr int kWrappingVersion = 2;
 
 Tool first_tool(const Variant& variant) { return variant.is_host_function ? Tool::nvcc : Tool::nvrtc; }
 

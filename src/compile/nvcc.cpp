@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <system_error>
 
 #include <fmt/format.h>
@@ -15,6 +16,7 @@
 #include "compile/compiler.hpp"
 #include "compile/defines.hpp"
 #include "compile/flags.hpp"
+#include "compile/linking.hpp"
 #include "compile/parameters.hpp"
 #include "compile/pytorch.hpp"
 #include "compile/search.hpp"
@@ -140,7 +142,7 @@ class NvccJob {
   std::vector<std::pair<std::string, std::string>> links_;  ///< each with its folder, and both with a final slash
 };
 
-/// The fatbin gets plain PTX beside the cubin. What only `main` calls is dropped, so the runtime need not have it.
+/// The fatbin gets plain PTX beside the cubin.
 std::vector<std::string> link_for_emulator(const NvccJob& job, const arch::Architecture& architecture) {
   const std::string target = architecture.target();
   const fs::path runtime = job.file("runtime.cpp");
@@ -150,8 +152,28 @@ std::vector<std::string> link_for_emulator(const NvccJob& job, const arch::Archi
           "--cudadevrt=none",
           "--no-compress",
           fmt::format("--generate-code=arch=compute{0},code=compute{0}", target.substr(target.find('_'))),
-          "--compiler-options=-ffunction-sections,-fdata-sections",
-          "--linker-options=--gc-sections,-Bsymbolic"};
+          "--linker-options=-Bsymbolic"};
+}
+
+/// Code that the function cannot reach, such as `main`, is dropped, so what that calls need not exist. The linker
+/// warns of whatever is missing from the rest.
+std::vector<std::string> link_host_function() {
+  return {"--shared", "--compiler-options=-ffunction-sections,-fdata-sections",
+          "--linker-options=--gc-sections,--exclude-libs,ALL,--no-undefined,--warn-unresolved-symbols",
+          "--linker-options=--wrap=exit,--wrap=abort,--wrap=__assert_fail,--wrap=__cxa_guard_acquire"};
+}
+
+/// The options that add the CUDA libraries which the linker missed. The loader may not know the toolkit's folder.
+std::vector<std::string> link_missed_libraries(std::string_view log) {
+  std::set<std::string> options;
+  for (const std::string& symbol : unresolved_symbols(log)) {
+    if (const std::string_view name = library_of(symbol); !name.empty())
+      options.insert(fmt::format("--library={}", name));
+  }
+  if (options.empty()) return {};
+  if (const std::string folder = nvcc_folder().parent_path() / "lib64"; is_shell_safe(folder))
+    options.insert("--linker-options=-rpath=" + folder);
+  return {options.begin(), options.end()};
 }
 
 /// Only a run could tell which kernels the function launches, and the largest is the likeliest.
@@ -216,14 +238,22 @@ Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, s
   const NvccJob job(variant, architecture, trailer);
   std::vector<std::string> options{"-o", job.file("variant.out"), "--ptxas-options=-v"};
   if (variant.is_host_function) {
-    options.insert(options.end(),
-                   {"--shared", "--linker-options=--exclude-libs,ALL",
-                    "--linker-options=--wrap=exit,--wrap=abort,--wrap=__assert_fail,--wrap=__cxa_guard_acquire"});
+    std::ranges::move(link_host_function(), std::back_inserter(options));
     if (is_for_emulator(variant)) std::ranges::move(link_for_emulator(job, architecture), std::back_inserter(options));
   } else {
     options.insert(options.end(), {"--cubin", "--keep", "--keep-dir=" + job.file("").string()});
   }
-  const base::Exit exit = job.run(std::move(options), bounds);
+  base::Exit exit = job.run(options, bounds);
+  // The emulator can run no library, and names the function that it lacks when it loads this one.
+  if (exit.succeeded() && variant.is_host_function && !is_for_emulator(variant)) {
+    std::vector<std::string> missing = unresolved_symbols(exit.err);
+    if (const std::vector<std::string> libraries = link_missed_libraries(exit.err); !libraries.empty()) {
+      options.insert(options.end(), libraries.begin(), libraries.end());
+      exit = job.run(options, bounds);
+      missing = unresolved_symbols(exit.err);
+    }
+    if (!missing.empty()) throw InputError(undefined_message(missing.front()));
+  }
   if (!exit.succeeded() && ran_too_long(exit)) throw_too_long(variant, bounds.cpu_seconds);
   const std::string log = exit.out + exit.err;
   const std::string output = base::read_file(job.file("variant.out")).value_or("");
@@ -275,10 +305,8 @@ HostFunction::HostFunction(std::span<const std::byte> library)
     const std::string_view why = dlerror();
     if (const std::size_t at = why.find(kUndefined); at != std::string_view::npos) {
       const std::string symbol(why.substr(at + kUndefined.size()));
-      throw InputError(fmt::format(
-          "the host function needs {}{}, which its source does not define. In the spec's flags, name the file that "
-          "does after -include, or the library after -l",
-          symbol.starts_with("_Z") ? "" : kNeedsCName, base::function_name(symbol)));
+      throw InputError(undefined_message(
+          fmt::format("{}{}", symbol.starts_with("_Z") ? "" : kNeedsCName, base::function_name(symbol))));
     }
     throw Error(fmt::format("cannot load the host function: {}",
                             why.substr(why.starts_with("/proc/") ? why.find(' ') + 1 : 0)));

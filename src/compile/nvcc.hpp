@@ -30,7 +30,8 @@ const std::filesystem::path& nvcc_folder();
 std::string nvcc_settings();
 
 /// For a host function the image is a library, and the name and the report are those of its kernel with the most
-/// registers, if it has any. `trailer` follows the source. Throws a CompileError, or an InputError for a flag.
+/// registers, if it has any. `trailer` follows the source. Throws a CompileError, or an InputError for a flag or for a
+/// symbol that nothing defines.
 Cubin run_nvcc(const Variant& variant, const arch::Architecture& architecture, std::string_view trailer,
                const base::Bounds& bounds);
 

@@ -2,9 +2,14 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include <list>
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/text.hpp"
+#include "compile/compiler.hpp"
+#include "compile/nvcc.hpp"
+#include "support/cards.hpp"
 #include "support/program.hpp"
 #include "support/sandbox.hpp"
 
@@ -225,14 +230,45 @@ void fill(const float* alpha, int* b, const int& blocks, cudaStream_t stream) {
   ASSERT_THAT(text, HasSubstr(R"toml(args = ["&f32(alpha)", "b", "i32(blocks)"])toml")) << made.err;
   const auto check = [&] { return testing::run_program("ridgeline", "check --schedules 1 --set blocks=256 " + spec); };
   const testing::Finished alone = check();
-  EXPECT_EQ(alone.status, 2);
-  EXPECT_THAT(alone.err, AllOf(HasSubstr("needs check_launch, which"), HasSubstr("-include")));
+  EXPECT_EQ(alone.status, 1);
+  EXPECT_THAT(alone.out, AllOf(HasSubstr("needs check_launch, which"), HasSubstr("-include")));
   folder.write("errors.cu", "void check_launch() {}");
   folder.write("s.toml", "flags = ['-include', 'errors.cu']\n" + text);
   EXPECT_EQ(check().status, 0);
 
   EXPECT_THAT(counting("__global__ void k(int*) {}", launch(R"toml("&i32(1)")toml"), "plan").err,
               HasSubstr("only a host function's own argument"));
+}
+
+// The emulator's build is another, so these load the one for a GPU.
+TEST_F(Published, ALauncherGetsTheLibrariesThatItReachesAndNoOthers) {
+  const std::string source = folder.write("k.cu", R"(#include <cublasLt.h>
+#include <cublas_v2.h>
+#include <curand.h>
+void elsewhere();
+void set_up() { cublasSetMathMode(nullptr, CUBLAS_DEFAULT_MATH), elsewhere(); }
+__global__ void k() {}
+void plain() { k<<<1, 1>>>(); }
+int with_libraries() {
+  int version = 0;
+  return cublasGetProperty(MAJOR_VERSION, &version) + curandGetVersion(&version) + (cublasLtGetVersion() == 0);
+}
+int main() { set_up(); })");
+  static std::list<compile::HostFunction> loaded;  // for good, or a later library would get the same path
+  for (const std::string function : {"plain", "with_libraries"}) {
+    const compile::Cubin library = compile::compile({.header = source, .kernel = function, .is_host_function = true},
+                                                    *testing::h100().architecture);
+    EXPECT_NO_THROW(loaded.emplace_back(library.image)) << function;
+    EXPECT_EQ(base::contains(compile::image_of(library), "libcublas.so"), function != "plain");
+  }
+}
+
+TEST_F(Published, PlanNamesWhatALauncherLacks) {
+  const testing::Finished planned =
+      counting("#include <cuda.h>\nvoid elsewhere(int);\nvoid f(int*) { cuInit(0), elsewhere(1); }",
+               R"(launch = [{ function = "f", args = ["b"] }])", "plan");
+  EXPECT_NE(planned.status, 0);
+  EXPECT_THAT(planned.out + planned.err, HasSubstr("needs elsewhere, which"));
 }
 
 TEST_F(Published, NewCompilesForTheCardThatIsNamed) {
