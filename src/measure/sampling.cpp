@@ -164,7 +164,8 @@ class Sampler {
 compile::Variant with_line_numbers(compile::Variant variant) {
   variant.flags.emplace_back("-lineinfo");
   // The cubin now holds paths, which the cache's key leaves out.
-  variant.defines.push_back("RIDGELINE_AT_" + base::digest(variant.header + base::resource_folder().string()));
+  const std::filesystem::path resources = std::filesystem::weakly_canonical(base::resource_folder());
+  variant.defines.push_back("RIDGELINE_AT_" + base::digest(variant.header + resources.string()));
   return variant;
 }
 

@@ -101,6 +101,14 @@ std::vector<explain::Counted> count(const plan::Op& op, const plan::Plan& plan) 
   return measure::collect_counters(explain::wanted_metrics(), profiled.replay());
 }
 
+/// The sampler would compile its kernels one after another, and in silence, which for a large source looks like a hang.
+void compile_with_line_numbers(plan::Plan plan, const arch::Card& card, const Log& log) {
+  std::erase_if(plan.launches,
+                [](const plan::Launch& launch) { return launch.foreign || launch.variant.is_host_function; });
+  for (plan::Launch& launch : plan.launches) launch.variant = measure::with_line_numbers(std::move(launch.variant));
+  Builds(*card.architecture).compile({&plan, 1}, log);
+}
+
 std::string text_of_line(const std::string& file, int line) {
   const std::string contents = base::read_file(file).value_or("");
   std::string_view rest = contents;
@@ -188,6 +196,7 @@ OpExplanation explain_op(const plan::Op& op, const ExplainOptions& options, cons
     constexpr std::chrono::seconds kTimeLimit{120};
     log("sampling stalls");
     try {
+      compile_with_line_numbers(*chosen.plan, planned.subject.card, log);
       add_lines(result.kernels, measure::Worker(options.sampler).ask(chosen.tiling.to_string(), kTimeLimit));
     } catch (const Error& error) {
       log(fmt::format("warning: there are no source lines: {}", error.what()));
