@@ -58,6 +58,22 @@ double resident_bytes_of(const Call& call) {
   return resident >= kStaysByItself * l2 && call.work.bytes - resident > l2 ? resident : 0;
 }
 
+/// Scales, biases and indices may be wider, but are a small part of the bytes.
+bool reads_narrow_inputs(const Call& call) {
+  constexpr double kNearlyAll = 0.9;
+  double all = 0;
+  double narrow = 0;
+  for (const plan::Buffer& buffer : call.buffers) {
+    if (buffer.role != plan::Role::in) continue;
+    const auto bytes = static_cast<double>(plan::byte_count(buffer));
+    all += bytes;
+    if (plan::byte_count(buffer) <= 2 * plan::element_count(buffer) && buffer.type != DataType::int16 &&
+        buffer.type != DataType::uint16)
+      narrow += bytes;
+  }
+  return share(narrow, all) > kNearlyAll;
+}
+
 /// An op may repeat or skip its launches, so a kernel is known by the size of its blocks, and then by its place in the
 /// order.
 const PlannedLaunch* match(const Call& call, double block_warps, double grid, std::size_t& turn) {
@@ -93,6 +109,7 @@ Launch counted_launch(const Call& call, const Counted& counted, std::int64_t id,
   add(launch, call_us, call.time_us.value_or(0));
   add(launch, needed_bytes, call.work.bytes);
   add(launch, resident_bytes, resident_bytes_of(call));
+  if (reads_narrow_inputs(call)) add(launch, has_narrow_inputs, 1);
   finish(launch, call);
   return launch;
 }
@@ -147,7 +164,8 @@ void advise_fusion(const Call& call, std::vector<Kernel>& kernels) {
                                       "needs; the estimate is for the whole call",
                                       launches, moved / std::max(call.work.bytes, 1.0)),
                           std::string(kFusionCost)});
-  rank(first.advice);
+  first.advice.back().is_for_call = true;
+  rank(first.advice, kernels.front().share);
   if (first.at_roof) first.verdict += ", with traffic that the call could avoid";
   first.at_roof = false;
 }

@@ -137,6 +137,7 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"ridgeline__needed_bytes", "", needed_bytes},
     {"ridgeline__resident_bytes", "", resident_bytes},
     {"ridgeline__has_loaders", "", has_loaders},
+    {"ridgeline__has_narrow_inputs", "", has_narrow_inputs},
 });
 
 /// What Nsight Compute of 2019 to 2022 printed, and the name or label of today.

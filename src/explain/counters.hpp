@@ -89,10 +89,11 @@ enum class Counter : std::uint8_t {
   wgmma_share,  ///< wgmma's rate as a fraction of its peak
 
   // Only an op knows these.
-  call_us,         ///< all its launches, timed without a profiler
-  needed_bytes,    ///< bytes that the algorithm needs
-  resident_bytes,  ///< bytes of inputs that L2 could keep, were it not for larger buffers
-  has_loaders,     ///< 1 if the warps are known to be specialised already
+  call_us,            ///< all its launches, timed without a profiler
+  needed_bytes,       ///< bytes that the algorithm needs
+  resident_bytes,     ///< bytes of inputs that L2 could keep, were it not for larger buffers
+  has_loaders,        ///< 1 if the warps are known to be specialised already
+  has_narrow_inputs,  ///< 1 if the large inputs have at most 16 bits
 };
 
 /// Any of them may be missing.

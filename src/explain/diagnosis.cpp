@@ -9,6 +9,7 @@
 
 #include "base/names.hpp"
 #include "explain/proposals.hpp"
+#include "explain/traits.hpp"
 
 namespace ridgeline::explain {
 namespace {
@@ -109,15 +110,6 @@ std::string verdict_of(const Diagnosis& diagnosis, const Model& model) {
   return load + (headroom(model) <= kWorthwhile ? ", but with work that can be avoided" : longest_wait(model.waits));
 }
 
-/// The compiler sends constants through the tensor pipe as multiply-adds of halves. Real ones use another pipe too.
-double half_flops_per_cycle(const Counters& counters) {
-  constexpr double kLanesPerCycle = 64;  // for all of an SM's tensor pipes together
-  constexpr double kClearly = 1.1;
-  constexpr double kFlopsPerPair = 4;
-  const double as_constants = counters[tensor_busy] * counters[sm_count] * kLanesPerCycle;
-  return counters[half_fmas_per_cycle] > kClearly * as_constants ? kFlopsPerPair * counters[half_fmas_per_cycle] : 0;
-}
-
 void add_intensity(const Counters& counters, const Model& model, Diagnosis& diagnosis) {
   const bool tensor_known = counters.has(tensor_flops) || counters.find(tensor_busy) == 0.0;
   if (!counters.has(fp32_fmas_per_cycle) || !counters.has(cycles) || !tensor_known) return;
@@ -203,10 +195,13 @@ std::string_view to_string(Bottleneck bottleneck) {
 
 std::string_view to_string(Unit unit) { return to_string(static_cast<Bottleneck>(unit)); }
 
-void rank(std::vector<Advice>& advice) {
+void rank(std::vector<Advice>& advice, double part_of_call) {
   constexpr std::size_t kMostAdvice = 3;
   std::erase_if(advice, [](const Advice& one) { return one.speedup <= kWorthwhile; });
-  std::ranges::stable_sort(advice, {}, [](const Advice& one) { return std::pair(one.changes_result, -one.speedup); });
+  std::ranges::stable_sort(advice, {}, [part_of_call](const Advice& one) {
+    const double saved = (one.is_for_call ? 1 : part_of_call) * (1 - 1 / one.speedup);
+    return std::pair(one.changes_result, -saved);
+  });
   if (advice.size() > kMostAdvice) advice.erase(advice.begin() + kMostAdvice, advice.end());
 }
 

@@ -42,13 +42,15 @@ struct Advice {
   std::string evidence{};
   std::string cost{};
   bool changes_result = false;
+  bool is_for_call = false;  ///< The speedup is the whole call's, and not one kernel's.
 };
 
 inline constexpr std::string_view kFusionCost =
     "a fused kernel is less general, and needs the registers of its largest part";
 
 /// Keeps the best three of those that are worthwhile, best first. Those that change the result come after the others.
-void rank(std::vector<Advice>& advice);
+/// Advice on the kernel saves only of its `part_of_call`, which matters beside advice on the call.
+void rank(std::vector<Advice>& advice, double part_of_call = 1);
 
 /// FLOPs for each byte at three levels, and by the algorithm.
 struct Intensity {

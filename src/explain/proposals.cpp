@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "arch/architecture.hpp"
+#include "explain/traits.hpp"
 
 namespace ridgeline::explain {
 namespace {
@@ -33,46 +34,6 @@ double cut(double part, double times) { return 1 - part * (1 - 1 / times); }
 /// The factor on a level's traffic when the threads ask for `removed` bytes less and still need `needed`.
 double traffic_left(double bytes, double removed, double needed) {
   return bytes > 0 ? share(std::max(bytes - removed, needed), bytes) : 1;
-}
-
-const arch::Architecture* architecture_of(const Counters& counters) {
-  const auto found = std::ranges::find(arch::architectures(), counters[sm_version], &arch::Architecture::sm);
-  return found == arch::architectures().end() ? nullptr : &*found;
-}
-
-/// The profiler's figure is for the shared memory that the driver set aside, which is only as much as the blocks that
-/// the other limits allow need.
-double blocks_that_shared_allows(const Counters& counters) {
-  const arch::Architecture* const architecture = architecture_of(counters);
-  if (architecture == nullptr || !counters.has(shared_bytes)) return counters[blocks_by_shared];
-  const double each = counters[shared_bytes] + static_cast<double>(architecture->reserved_shared_bytes);
-  return std::max(std::floor(static_cast<double>(architecture->shared_bytes_per_sm) / each),
-                  counters[blocks_by_shared]);
-}
-
-double blocks_per_sm(const Counters& counters) {
-  return std::min(counters[blocks_by_registers], blocks_that_shared_allows(counters));
-}
-
-/// Whether the kernel's loads fill its shared memory, and are used there more than once.
-bool stages_tiles(const Counters& counters, const Model& model) {
-  constexpr double kWavefrontBytes = 128;
-  const bool fills = model.l2_bytes >= counters[blocks] * counters[shared_bytes];
-  const bool reuses = counters.has(shared_wavefronts)
-                          ? counters[shared_wavefronts] * kWavefrontBytes >= 2 * model.l2_bytes
-                          : model.waits.barrier + model.waits.shared > 0 || model.shared_part > kHalf;
-  return model.uses_shared && (model.uses_tensor || (fills && reuses));
-}
-
-/// Such a kernel gives an SM's registers and shared memory to a few large tiles on purpose.
-bool holds_large_tiles(const Counters& counters, const Model& model) {
-  const bool fills_both = counters[blocks_by_registers] == 1 && blocks_that_shared_allows(counters) == 1;
-  return fills_both || (stages_tiles(counters, model) && blocks_per_sm(counters) <= (model.uses_tensor ? 2 : 1));
-}
-
-/// Of the mean warp's lanes, those that its block has threads for.
-double lanes_with_threads(const Counters& counters) {
-  return counters[block_threads] >= 1 ? counters[block_threads] / std::ceil(counters[block_threads] / kLanes) : kLanes;
 }
 
 std::string shared_memory_cost(std::string_view subject, const Counters& counters, const Model& model) {
@@ -217,17 +178,6 @@ Offer divergence(const Counters& counters, const Model& model) {
   return proposal;
 }
 
-/// How often the mean byte from DRAM is loaded, leaving out what uncoalesced loads fetch in vain.
-double reuse_of(const Counters& counters, const Model& model) {
-  const double useful = 1 - model.uncoalesced;
-  if (counters.has(load_sectors) && counters[dram_read_bytes] > 0) {
-    return (counters[load_sectors] * kSectorBytes * useful + counters[bulk_bytes]) /
-           std::min(counters[dram_read_bytes], std::max(counters.find(needed_bytes).value_or(model.dram_bytes), 1.0));
-  }
-  constexpr double kFewestMisses = 0.01;
-  return useful * (1 - model.local) / std::max(1 - counters[l1_hit_rate], kFewestMisses);
-}
-
 std::string repeated_traffic(const Model& model) {
   return fmt::format("DRAM moves {:.1f} times the bytes that the algorithm needs",
                      model.dram_bytes / std::max(model.dram_bytes - model.repeated_bytes, 1.0));
@@ -275,6 +225,8 @@ Offer l2_persistence(const Counters& counters, const Model& model) {
   // What is fetched again must be the small inputs, so threads must ask for more than the algorithm's bytes.
   const double again = std::min(model.repeated_bytes, model.l2_bytes - counters[needed_bytes]);
   if (counters[resident_bytes] == 0 || again <= 0 || model.local > kHalf) return {};
+  // A tile's copy takes about as long from L2, so fewer misses pay only where DRAM is at work.
+  if (stages_tiles(counters, model) && model.busy[Unit::dram] < kHalf) return {};
   constexpr double kMegabyte = 1e6;
   Proposal proposal{Remedy::l2_persistence,
                     fmt::format("{}, and {:.0f} MB of inputs would stay in L2 if larger buffers did not evict them",
@@ -300,6 +252,9 @@ Offer grid_size(const Counters& counters, const Model& model) {
   if (too_few) {
     proposal.evidence = fmt::format("the grid has {} block{} for {} SMs", whole(counters[blocks]),
                                     counters[blocks] == 1 ? "" : "s", whole(sms));
+    // Most of the gain is then from more blocks per SM, which a few idle SMs would not explain.
+    if (proposal.change.overlap > proposal.change.parallelism && counters[waves] > 0)
+      proposal.evidence += fmt::format(", which is {} of those that the card can hold", percent(counters[waves]));
   } else if (by_free_slots > by_idle_sms) {
     proposal.evidence = fmt::format("the grid fills {} of the blocks that the card can hold", percent(counters[waves]));
   } else {
@@ -307,13 +262,18 @@ Offer grid_size(const Counters& counters, const Model& model) {
         fmt::format("the mean SM has no work for {} of the launch: too few blocks have any, or some run long",
                     percent(1 - model.sms_used));
   }
+  if (model.uncoalesced > kHalf)
+    proposal.evidence += "; if a thread walks a row, a warp or block per row would also coalesce its accesses";
   return proposal;
 }
 
 Offer occupancy(const Counters& counters, const Model& model) {
   constexpr double kFullWave = 0.9;
   const double possible = counters[possible_occupancy];
-  if (possible == 0 || counters[waves] < kFullWave || holds_large_tiles(counters, model)) return {};
+  // A block of one warp that has a whole row can share it among more, with no more blocks and no second pass.
+  const bool can_grow = counters[blocks_by_slots] < std::min(counters[blocks_by_warps], blocks_per_sm(counters) + 1) &&
+                        counters[blocks] >= counters[sm_count] && model.uncoalesced < kHalf;
+  if (possible == 0 || (counters[waves] < kFullWave && !can_grow) || holds_large_tiles(counters, model)) return {};
   // No block waits for room, and those that have it are soon out of work.
   if (counters[waves] <= 1 && model.sms_used < kHalf) return {};
   Proposal proposal{Remedy::occupancy, "", ""};
@@ -344,7 +304,13 @@ Offer occupancy(const Counters& counters, const Model& model) {
 }
 
 Offer coarsening(const Counters& counters, const Model& model) {
-  if (counters[waves] < 2 || counters[possible_occupancy] < kHalf || model.uses_tensor) return {};
+  // A tile of outputs in registers needs no spare blocks: the same block has fewer threads, each with more registers.
+  constexpr double kMostRegisters = 80;
+  const bool can_tile_registers = model.busiest == Unit::l1 && model.shared_part > kHalf &&
+                                  stages_tiles(counters, model) && counters[blocks] >= counters[sm_count] &&
+                                  counters.find(registers).value_or(kMostRegisters + 1) <= kMostRegisters;
+  const bool has_threads_to_spare = counters[waves] >= 2 && counters[possible_occupancy] >= kHalf;
+  if (model.uses_tensor || !(has_threads_to_spare || can_tile_registers)) return {};
   // Finding its index and checking its bounds takes a thread about this many instructions.
   constexpr double kSetUp = 12;
   // In a thread shorter than this, the steps between barriers are the block's overhead too.
@@ -390,7 +356,10 @@ Offer vectorization(const Counters& counters, const Model& model) {
   constexpr double kWidest = 16;
   constexpr double kWavefrontBytes = 128;
   const double requests = counters[load_requests];
-  if (requests == 0 || model.uncoalesced > kHalf / 2 || reuse_of(counters, model) >= 2) return {};
+  // A few passes over a row, or a vector beside a matrix, leave nothing for a tile to gain. More reuse does.
+  constexpr double kFewPasses = 6;
+  const bool wants_a_tile = reuse_of(counters, model) >= kFewPasses && !stages_tiles(counters, model);
+  if (requests == 0 || model.uncoalesced > kHalf / 2 || wants_a_tile) return {};
   const double lanes = std::max(counters.find(active_lanes).value_or(kLanes), kLanes * kHalf);
   const double width =
       std::exp2(std::round(std::log2(counters[load_sectors] * counters[load_bytes_per_sector] / requests / lanes)));
@@ -422,8 +391,14 @@ Offer overlap(const Counters& counters, const Model& model) {
       "warps wait for memory {} of their time and at barriers {}, with DRAM {} and the tensor cores {} busy",
       percent(model.waits.memory), percent(model.waits.barrier), percent(model.busy[Unit::dram]),
       percent(model.busy[Unit::tensor]));
-  if (counters[copy_requests] + counters[bulk_copies] == 0) {
-    Proposal proposal{Remedy::async_copy, waiting, shared_memory_cost("each stage in flight takes", counters, model)};
+  // Warps that wait for their own cp.async issue it too late, which another stage mends more cheaply than roles do.
+  const bool waits_for_copies = counters[copy_requests] > 0 && counters[bulk_copies] == 0 &&
+                                counters[has_loaders] == 0 && model.waits.memory > model.waits.barrier &&
+                                has_room_for_more_stages(counters);
+  if (counters[copy_requests] + counters[bulk_copies] == 0 || waits_for_copies) {
+    Proposal proposal{Remedy::async_copy,
+                      waiting + (waits_for_copies ? "; the copies are asynchronous, but too few stages ahead" : ""),
+                      shared_memory_cost("each stage in flight takes", counters, model)};
     proposal.change.waits.memory = 1 / kStages;
     // The stages cost the SM blocks that hid the same waits.
     const double by_shared = blocks_that_shared_allows(counters);
@@ -437,7 +412,23 @@ Offer overlap(const Counters& counters, const Model& model) {
   return proposal;
 }
 
+/// The inputs lose no bits, so this is advice even at the CUDA cores' roof.
+Proposal tensor_cores_for_narrow_inputs(const Counters& counters, const Model& model) {
+  // One instruction replaces 64 of a warp's multiply-adds or more, but addresses and the tiles' copies remain.
+  constexpr double kFewerInstructions = 8;
+  Proposal proposal{Remedy::tensor_cores,
+                    "the CUDA cores multiply inputs of 16 bits or less, each many times, and the tensor cores are idle",
+                    "fixed tile shapes and layouts; the inputs keep their precision. Only for a matrix product"};
+  Change& change = proposal.change;
+  change.work[Unit::issue] = change.work[Unit::arithmetic] = change.waits.arithmetic = 1 / kFewerInstructions;
+  // A fragment is a tile in registers, so operands are read less often from wherever they are now.
+  change.work[Unit::l1] = change.waits.shared = 1 / kCoarsening;
+  if (!stages_tiles(counters, model)) change.waits.memory = 1 / kCoarsening;
+  return proposal;
+}
+
 Offer tensor_cores(const Counters& counters, const Model& model) {
+  if (is_narrow_product(counters, model)) return tensor_cores_for_narrow_inputs(counters, model);
   if (uses_older_mma(counters, model)) {
     Proposal proposal{Remedy::tensor_cores,
                       fmt::format("the tensor cores are {} busy with mma.sync, on a card that has wgmma",
@@ -467,12 +458,6 @@ Offer tensor_cores(const Counters& counters, const Model& model) {
 }
 
 }  // namespace
-
-bool uses_older_mma(const Counters& counters, const Model& model) {
-  const arch::Architecture* const architecture = architecture_of(counters);
-  const bool has_wgmma = architecture != nullptr && architecture->has(arch::Feature::wgmma);
-  return has_wgmma && model.uses_tensor && counters.find(tensor_flops) != 0.0 && counters.find(wgmma_share) == 0.0;
-}
 
 std::vector<Proposal> propose(const Counters& counters, const Model& model) {
   std::vector<Proposal> proposals;

@@ -21,7 +21,4 @@ struct Proposal {
 /// first, so that they win a tie.
 std::vector<Proposal> propose(const Counters& counters, const Model& model);
 
-/// Whether the tensor cores are fed with mma.sync on a card that has wgmma.
-bool uses_older_mma(const Counters& counters, const Model& model);
-
 }  // namespace ridgeline::explain

@@ -44,11 +44,11 @@ TEST(Cupti, HasEveryCounterThatThePlanDoesNotGive) {
   for (const Metric& metric : metrics()) absent.push_back(metric.counter);
   absent.erase(std::unique(absent.begin(), absent.end()), absent.end());
   for (const std::string& name : hopper_schedule().metrics) std::erase(absent, find_metric(name)->counter);
-  EXPECT_THAT(absent, ::testing::UnorderedElementsAre(sm_count, block_threads, waves, registers, shared_bytes,
-                                                      blocks_by_registers, blocks_by_shared, blocks_by_slots,
-                                                      blocks_by_warps, possible_occupancy, global_sectors,
-                                                      ideal_global_sectors, spill_requests, ideal_shared_wavefronts,
-                                                      call_us, needed_bytes, resident_bytes, has_loaders));
+  EXPECT_THAT(absent, ::testing::UnorderedElementsAre(
+                          sm_count, block_threads, waves, registers, shared_bytes, blocks_by_registers,
+                          blocks_by_shared, blocks_by_slots, blocks_by_warps, possible_occupancy, global_sectors,
+                          ideal_global_sectors, spill_requests, ideal_shared_wavefronts, call_us, needed_bytes,
+                          resident_bytes, has_loaders, has_narrow_inputs));
   EXPECT_LE(hopper_schedule().passes, 30U);
 }
 

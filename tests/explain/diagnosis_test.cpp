@@ -244,6 +244,8 @@ TEST(Diagnosis, TellsTheCausesOfLatencyApart) {
       HasSubstr("255 registers"));
   EXPECT_EQ(first_remedy(diagnose_with({{instructions, 1.2e6}})), "coarsening");
   EXPECT_EQ(first_remedy(diagnose_with({{blocks, 132}, {waves, 0.125}})), "grid-size");
+  EXPECT_THAT(diagnose_with({{blocks, 128}, {waves, 128.0 / 264}}).advice.at(0).evidence,
+              HasSubstr("128 blocks for 132 SMs, which is 48% of those that the card can hold"));
   EXPECT_EQ(first_remedy(diagnose_with({{active_cycles, 8e5}})), "grid-size");
 }
 
@@ -267,6 +269,55 @@ TEST(Diagnosis, OneBlockOfTilesAnSmNeedsOverlapAndNotOccupancy) {
   EXPECT_THAT(with(0.2, 0).advice.at(0).cost, HasSubstr("already limits occupancy"));
   EXPECT_THAT(remedies(with(0.2, 1e5)), ::testing::ElementsAre("warp-specialization"));
   EXPECT_TRUE(with(0.85, 0).at_roof);
+}
+
+TEST(Diagnosis, CopiesThatWarpsWaitForNeedAnotherStageIfOneFits) {
+  const Values one_stage = {{possible_occupancy, 0.125}, {blocks_by_registers, 1}, {blocks_by_shared, 1},
+                            {shared_bytes, 65'536},      {tensor_busy, 0.3},       {sm_busy, 0.3}};
+  EXPECT_EQ(first_remedy(diagnose_with(one_stage, {{copy_requests, 1e5}})), "async-copy");
+  EXPECT_EQ(first_remedy(diagnose_with(one_stage, {{bulk_copies, 1e5}})), "warp-specialization");
+}
+
+TEST(Diagnosis, AProductOfHalvesBelongsOnTheTensorCoresEvenAtItsRoof) {
+  const auto with = [](Values more) {
+    return diagnose_with({{issue_busy_while_active, 0.9},
+                          {sm_busy, 0.9},
+                          {memory_wait, 10},
+                          {arithmetic_wait, 90},
+                          {shared_bytes, 8192},
+                          {shared_wavefronts, 1e8},
+                          {fp32_fmas_per_cycle, 12'000}},
+                         more);
+  };
+  EXPECT_EQ(first_remedy(with({{has_narrow_inputs, 1}})), "tensor-cores");
+  EXPECT_EQ(first_remedy(with({{fp32_fmas_per_cycle, 0}, {half_fmas_per_cycle, 12'000}})), "tensor-cores");
+  EXPECT_EQ(first_remedy(with({})), "none");
+  // Without shared operands it is a long formula of each element.
+  EXPECT_EQ(first_remedy(with({{has_narrow_inputs, 1}, {shared_bytes, 0}, {shared_wavefronts, 0}})), "none");
+}
+
+TEST(Diagnosis, NarrowLoadsAreNamedThoughARowIsReadThrice) {
+  const double sectors = 3 * 1.5625e7;
+  EXPECT_EQ(first_remedy(diagnose_with({{load_sectors, sectors},
+                                        {global_sectors, sectors},
+                                        {ideal_global_sectors, sectors},
+                                        {load_requests, sectors / 2},
+                                        {load_bytes_per_sector, 32}})),
+            "vectorization");
+}
+
+TEST(Diagnosis, BlocksOfOneWarpShouldGrowBeforeTheGridDoes) {
+  const Values one_warp = {{block_threads, 32},   {possible_occupancy, 0.5}, {achieved_occupancy, 0.24},
+                           {blocks_by_warps, 64}, {blocks_by_registers, 64}, {waves, 0.48}};
+  EXPECT_EQ(first_remedy(diagnose_with(one_warp, {{blocks, 2048}})), "occupancy");
+  EXPECT_EQ(first_remedy(diagnose_with(one_warp, {{blocks, 64}, {waves, 0.015}})), "grid-size");
+}
+
+TEST(Diagnosis, RegisterTilesNeedSpareRegistersAndNotSpareBlocks) {
+  const Values shared_bound = {{shared_bytes, 8192}, {l1_busy, 0.9},   {shared_busy, 0.85}, {shared_wavefronts, 2e8},
+                               {memory_wait, 10},    {queue_wait, 80}, {blocks, 1056},      {waves, 1}};
+  EXPECT_EQ(first_remedy(diagnose_with(shared_bound)), "coarsening");
+  EXPECT_EQ(first_remedy(diagnose_with(shared_bound, {{registers, 128}})), "none");
 }
 
 TEST(Diagnosis, FindsLocalMemoryOnTheDetailsPage) {
@@ -340,6 +391,15 @@ TEST(Remedies, EachHasItsOwnPage) {
     for (const char* part : {"Helps when", "Costs", "Backfires when", "Example"})
       EXPECT_THAT(text, HasSubstr(part)) << name;
   }
+}
+
+TEST(Diagnosis, AdviceOnOneKernelCountsForItsPartOfTheCall) {
+  std::vector<Advice> advice = {{.remedy = Remedy::coarsening, .speedup = 2},
+                                {.remedy = Remedy::fusion, .speedup = 1.5, .is_for_call = true}};
+  rank(advice, 0.5);
+  EXPECT_EQ(advice.at(0).remedy, Remedy::fusion);
+  rank(advice, 0.9);
+  EXPECT_EQ(advice.at(0).remedy, Remedy::coarsening);
 }
 
 TEST(Diagnosis, AdviceThatKeepsTheResultComesFirst) {
