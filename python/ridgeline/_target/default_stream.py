@@ -30,9 +30,11 @@ def current(handle: int, is_emulated: bool) -> Iterator[None]:
             yield
         return
     default = torch.cuda.ExternalStream(_PER_THREAD)
-    default.wait_stream(given)
-    try:
-        with torch.cuda.stream(default):
+    # PyTorch's events ask whether its current stream is being captured. That is an error for the legacy stream once the
+    # per-thread one has joined a capture, so the waits belong inside.
+    with torch.cuda.stream(default):
+        default.wait_stream(given)
+        try:
             yield
-    finally:
-        given.wait_stream(default)
+        finally:
+            given.wait_stream(default)
