@@ -91,6 +91,16 @@ def test_cutile(tmp_path):
     assert hints_of(CUTILE, 100, tmp_path) == [everything, ["num_worker_warps"]]
 
 
+def test_cutile_needs_no_gpu_where_a_driver_is_installed(tmp_path):
+    pytest.importorskip("cuda.tile")
+    (tmp_path / "driver.c").write_text("""
+static int no_device(void) { return 100; }
+int cuGetProcAddress_v2(const char* name, void** function) { *function = no_device; return 0; }
+""")
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "driver.c"], cwd=tmp_path, check=True)
+    assert len(launches_of(f"import ctypes; ctypes.CDLL('{tmp_path}/a.out'){CUTILE}", 100, tmp_path)) == 2
+
+
 def test_cutile_symbols_name_the_calling_convention_of_a_real_launch(tmp_path):
     """Stall samples are matched to a cubin by its symbol."""
     pytest.importorskip("cuda.tile")

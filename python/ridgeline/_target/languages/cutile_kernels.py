@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import inspect
 import io
+import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from ..._workbench import Message, reason_of
 from . import kernel
 
+_NOT_SUPPORTED = 801
 _HINTS = {
     "occupancy": "occupancy=2, for a second block",
     "num_ctas": "num_ctas=2, to share tiles in a cluster",
@@ -52,9 +55,27 @@ def _signature(function: Any, arguments: Sequence[Any]) -> KernelSignature:  # n
     return signature
 
 
+def _use_as_driver(emulator: str) -> None:
+    """cuTile starts a driver to read a launch's arguments. It would find NVIDIA's, from which the GPUs are hidden."""
+    library = ctypes.CDLL(emulator)
+    unsupported = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: _NOT_SUPPORTED)
+
+    # The emulator's own cuGetProcAddress looks in the first library that was loaded under the driver's name.
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+    def find(symbol: bytes, address: Any) -> int:  # noqa: ANN401
+        function = getattr(library, f"{symbol.decode()}_v2", None) or getattr(library, symbol.decode(), unsupported)
+        address[0] = ctypes.cast(function, ctypes.c_void_p)
+        return 0
+
+    loader = ModuleType("cuda.tile._load_libcuda")
+    vars(loader).update(find=find, cuGetProcAddress_v2_ptrptr=ctypes.addressof(find))
+    sys.modules[loader.__name__] = loader
+
+
 def record(card: Message, emulator: str, launches: list[Message]) -> None:
+    _use_as_driver(emulator)
+
     def launch(stream: object, grid: Sequence[int], function: Any, arguments: Sequence[Any], /, **_: object) -> None:  # noqa: ANN401
-        ctypes.CDLL(emulator)  # cuTile wants a driver while it reads the arguments.
         signature, cubin = _signature(function, arguments), io.BytesIO()
         export_kernel(function, [signature], cubin, gpu_code=f"sm_{card['limits']['sm']}", output_format="cubin")
         name, symbol = function._pyfunc.__name__, str(signature.symbol)
