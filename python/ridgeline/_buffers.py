@@ -22,7 +22,7 @@ TYPES = {
     torch.uint8: "u8",
     torch.bool: "u8",
 }
-_BOUNDS = ("absolute", "relative", "rms", "l2")
+_BOUNDS = ("absolute", "relative", "rms", "l2", "row_l2")
 
 
 def view(address: int, like: torch.Tensor) -> torch.Tensor:

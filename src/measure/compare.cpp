@@ -240,6 +240,20 @@ class Comparison {
                        kDigits);
   }
 
+  /// The allowance for cancellation comes from the whole buffer, so a right row of larger values can exceed it.
+  [[nodiscard]] std::string advice_on_rows() const {
+    const plan::Tolerance& bounds = buffer_.tolerance;
+    if (bounds.of_rms == 0 || row_.score > bounds.relative_l2) return {};
+    const Scales row(expected_.subspan(excess_.index / width_ * width_, width_));
+    const double magnitude = std::abs(expected_[excess_.index]);
+    if (excess_.score + exceeded_ > bounds.of_rms * row.of(magnitude)) return {};
+    return fmt::format(
+        "; its row is larger than most, and no row has a relative error over {:.1e}, so this may be rounding. If rows "
+        "differ in scale, as in causal attention, bound each: TOLERANCE = {{\"row_l2\": {:g}}} in a .py file, or "
+        "tolerance = {{ row_l2 = {:g} }} in a spec",
+        row_.score, bounds.relative_l2, bounds.relative_l2);
+  }
+
   [[nodiscard]] std::string failure() const {
     const plan::Tolerance& bounds = buffer_.tolerance;
     if (unwritten_.count > 0) {
@@ -257,8 +271,8 @@ class Comparison {
       return fmt::format("{} (its whole row must be zero)", element(zero_row_.index));
     }
     if (out_of_bounds_ > 0) {
-      return fmt::format("{} (off by more than {:g} + {:g} x |expected|: {} of {} elements)", element(excess_.index),
-                         exceeded_, bounds.relative, out_of_bounds_, expected_.size());
+      return fmt::format("{} (off by more than {:g} + {:g} x |expected|: {} of {} elements){}", element(excess_.index),
+                         exceeded_, bounds.relative, out_of_bounds_, expected_.size(), advice_on_rows());
     }
     if (bounds.row_relative_l2 > 0 && row_.score > bounds.row_relative_l2) {
       return fmt::format("{} (its row has a relative error of {:.2e}; the limit is {:.2e})", element(row_.index),

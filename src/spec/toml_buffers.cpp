@@ -60,8 +60,9 @@ plan::Tolerance tolerance(const Node* node, DataType type, const Scope& problem)
   };
   if (node == nullptr) return tolerance_of(element(type).tolerance);
   if (node->kind != Node::Kind::table) return tolerance_of(bound(node));
-  node->allow_keys({"absolute", "relative", "rms", "l2"});
+  node->allow_keys({"absolute", "relative", "rms", "l2", "row_l2"});
   return {.relative_l2 = bound(node->find("l2")),
+          .row_relative_l2 = bound(node->find("row_l2")),
           .absolute = bound(node->find("absolute")),
           .relative = bound(node->find("relative")),
           .of_rms = bound(node->find("rms"))};

@@ -246,6 +246,11 @@ TEST_F(Specs, OnlyOutputsMustBeTouchedUnlessTheSpecGivesItsBytes) {
   EXPECT_EQ(open(kT1)->least_work().bytes, 0) << "a T1 kernel may leave any part of an output as it was";
 }
 
+TEST_F(Specs, AToleranceMayBoundEachRow) {
+  const auto op = open(edited(kSpec, R"(role = "out")", R"(role = "out", tolerance = { row_l2 = 0.25 })"));
+  EXPECT_EQ(op->buffers().back().tolerance.row_relative_l2, 0.25);
+}
+
 TEST_F(Specs, DeepAndLargeFilesAreRefused) {
   std::string dotted;
   for (int level = 0; level < 100'000; ++level) dotted += "a.";
