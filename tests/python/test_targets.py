@@ -320,6 +320,46 @@ def test_a_file_states_its_tolerance_and_its_needs(command):
     assert "needs tcgen05" in command("check", "NEEDS = ['tcgen05']", status=3)["reason"]
 
 
+def test_rounding_in_larger_rows_is_told_from_a_mistake(command):
+    product = """
+def inputs(rows):
+    p = torch.randn(1024, 16)
+    p[:4] *= 30
+    return p, torch.randn(16, 64)
+def reference(p, v): return p @ v
+def launch(p, v):
+    into(torch.ones(1, 20), torch.ones(1, 20))  # `check` needs a kernel.
+    out = (p.half().float() @ v).half()
+    out[-1, 0] += MISTAKE
+    return out
+"""
+    stated = 'TOLERANCE = {"row_l2": 0.001}'
+    assert stated in command("check", f"{product}MISTAKE = 0", status=1)["reason"]
+    command("check", f"{product}MISTAKE = 0\n{stated}", "--schedules", "1")
+    assert "TOLERANCE" not in command("check", f"{product}MISTAKE = 0.1", status=1)["reason"]
+    command("check", f"{product}MISTAKE = 0.1\n{stated}", status=1)
+
+
+PRECISE = "def reference(x): return 2 * x.double()\n"
+
+
+def test_the_outputs_have_the_dtypes_of_the_first_tiling_that_launches(command):
+    tuned = command("tune", PRECISE + "TILINGS = {'block': [48, 32]}")
+    assert [trial["reason"] is None for trial in tuned["trials"]] == [False, True]
+
+
+def test_a_launch_that_fails_off_the_gpu_is_not_held_to_the_references_dtype(command):
+    more = f"""{PRECISE}import os
+def launch(x):
+    y = into(x, torch.empty_like(x))
+    assert os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    return y
+"""
+    command("run", PRECISE)  # The emulator gets the kernel's PTX only from a launch that succeeds off the GPU.
+    ran = command("run", more)
+    assert (ran["error"], ran["bytes"]) == (0, 480)
+
+
 def test_a_graph_must_write_what_a_launch_returns(command):
     # The memory holds the right values from the first launch.
     more = """
@@ -417,10 +457,14 @@ def test_an_extension_may_launch_on_the_default_stream(command):
 from torch.utils.cpp_extension import load_inline
 source = """
 __global__ void twice(float* x) { x[blockIdx.x] *= 2; }
-void in_place(torch::Tensor x) { twice<<<x.numel(), 1>>>(x.data_ptr<float>()); }"""
-extension = load_inline("twice", "void in_place(torch::Tensor x);", source, functions=["in_place"])
+void in_place(long address, int count) { twice<<<count, 1>>>((float*)address); }"""
+binding = """#include <pybind11/pybind11.h>
+void in_place(long address, int count);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("in_place", in_place); }"""
+extension = load_inline("twice", binding, source, no_implicit_headers=True)  # PyTorch's take a minute to compile.
 def launch(x):
-    extension.in_place(y := -x)
+    y = -x
+    extension.in_place(y.data_ptr(), y.numel())
     return -y
 '''
     assert command("run", more)["error"] == 0

@@ -19,17 +19,22 @@ from .layout import Arguments, form_of, is_buffer, is_packed, new_tensors, span_
 _EMULATOR = "Emulated Hopper"
 
 
+def start_device(request: Message, card: Message, cleanup: ExitStack) -> None:
+    if card["name"] == _EMULATOR:
+        posing.pose_as(card, emulates=True)
+        languages.emulate(card, request["emulator"], cleanup.enter_context(TemporaryDirectory()))
+    elif not torch.cuda.is_available():
+        raise InputError(f"PyTorch {torch.__version__} cannot use this machine's GPU; install a build that can.")
+
+
 class OnDevice:
     def __init__(self, request: Message, description: Message, card: Message, cleanup: ExitStack) -> None:
         self._is_emulated = card["name"] == _EMULATOR
-        if self._is_emulated:
-            posing.pose_as(card, emulates=True)
-            languages.emulate(card, request["emulator"], cleanup.enter_context(TemporaryDirectory()))
-        elif not torch.cuda.is_available():
-            raise InputError(f"PyTorch {torch.__version__} cannot use this machine's GPU; install a build that can.")
+        start_device(request, card, cleanup)
         torch.set_grad_enabled(False)
         self._shows_tracebacks = not request["is_worker"]
         self._buffers: list[Message] = description["buffers"]
+        self._guesses_dtypes: bool = description["guesses_dtypes"]
         self._file = load(request["path"], request["settings"])
         self._seed: int | None = None
         self._arguments = Arguments([], [], [])
@@ -98,10 +103,7 @@ class OnDevice:
         rest = list(places)
         given, wanted = list(map(form_of, returned)), [buffer["form"] for _, buffer in rest]
         if given != wanted:
-            raise Error(
-                f"launch returns {', '.join(given) or 'no new tensor'}, where the default tiling, or the reference if "
-                f"that fails off the GPU, returns {', '.join(wanted) or 'none'}"
-            )
+            raise self._other_outputs(given, wanted)
         allocated += [(tensor, address) for tensor, (address, _) in zip(returned, rest, strict=True)]
         self._allocated[tuple(addresses)] = allocated
         self._captured.append(allocated)
@@ -113,6 +115,16 @@ class OnDevice:
             elif 0 not in tensor.stride():
                 tensor.copy_(view(address, tensor))
         torch.cuda.synchronize()
+
+    def _other_outputs(self, given: Sequence[str], wanted: Sequence[str]) -> Error:
+        found, expected = ", ".join(given) or "no new tensor", ", ".join(wanted) or "none"
+        has_shapes = [form.partition(" ")[2] for form in given] == [form.partition(" ")[2] for form in wanted]
+        if self._guesses_dtypes and has_shapes:  # The launch may be right.
+            return InputError(
+                f"launch returns {found}, but the first tilings fail, so the check is set up for the reference's "
+                f"{expected}; put a tiling that works first in TILINGS, or pin one with --set."
+            )
+        return Error(f"launch returns {found}, but should return {expected}")
 
     @staticmethod
     def _expected(buffer: Message, value: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:

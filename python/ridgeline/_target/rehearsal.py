@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import ExitStack
 from functools import cache
 from importlib import metadata
 from multiprocessing.connection import Connection
@@ -18,6 +19,7 @@ from .definition import load
 from .errors import Refusal, as_input_error, is_installed, is_users, traceback_of
 from .layout import Arguments, describe_buffers, new_tensors, tensors_in
 from .manifest import digest
+from .on_device import start_device
 
 _MAX_DETAILS = 40
 
@@ -47,13 +49,16 @@ class _Rehearsal:
         tilings = file.tilings.listed
         default = next((one for one in tilings if not self.refusal(one, self._card["limits"])), tilings[0])
         built, returned = self._rehearse(default)
+        guesses = False
         if returned is None:
             returned = self._returned_by_reference(built)
+            guesses = bool(returned) and not built["needs"]
         problem = ", ".join(f"{name}={value}" for name, value in file.problem.items()) or "its only problem"
         manifest = {"problem": problem, "arguments": key_of(arguments.values), "tilings": digest(tilings)}
         # Without `validate`, nothing tells the tilings apart, so what one needs they all need.
         found = [] if file.validate else built.get("needs", [])
         return describe_buffers(file, arguments, returned) | {
+            "guesses_dtypes": guesses,
             "name": file.name,
             "problem": problem,
             "tilings": tilings,
@@ -64,6 +69,13 @@ class _Rehearsal:
             "has_reference": file.reference is not None,
             "manifest": manifest | _imports(self._folder),
         }
+
+    def buffers(self, tiling: Message) -> Message:
+        """Those of a launch with this tiling, or else its failure."""
+        if "failure" in (known := self._built.get(repr(tiling), {})):
+            return known
+        built, returned = self._rehearse(tiling)
+        return built if returned is None else describe_buffers(self._file, self._arguments, returned)
 
     def refusal(self, tiling: Message, limits: Message) -> str | None:
         return self._file.refusal(tiling, limits)
@@ -108,10 +120,28 @@ class _Rehearsal:
         return tensors_in(values)[len(tensors_in(arguments.written)) :]
 
 
+class _Trial:
+    """Launches on the device, for a file that cannot be rehearsed."""
+
+    def __init__(self, request: Message) -> None:
+        self._cleanup = ExitStack()
+        start_device(request, request["card"], self._cleanup)
+        self._file = load(request["path"], request["settings"])
+        self._arguments = Arguments.make(self._file, seed=0)
+
+    def buffers(self, tiling: Message) -> Message:
+        values = self._arguments.values
+        try:
+            returned = new_tensors(self._file.call(values, tiling), values)
+        except Exception as error:
+            return {"failure": reason_of(error)}
+        return describe_buffers(self._file, self._arguments, returned)
+
+
 @torch.no_grad()
 def serve(connection: Connection, request: Message) -> None:
     """Each answer is a method's result, or an InputError."""
-    rehearsal = cache(lambda: _Rehearsal(request))
+    rehearsal = cache(lambda: _Trial(request) if request.get("is_on_device") else _Rehearsal(request))
     while True:
         try:
             verb, arguments = connection.recv()

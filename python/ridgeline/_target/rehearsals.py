@@ -6,6 +6,8 @@ import os
 import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import islice
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -13,12 +15,14 @@ from .._errors import Error, InputError
 from .._workbench import Message
 
 MAX_SECONDS = 300
+_MAX_TRIES = 8
 _BYTES_PER_PROCESS = 2**30  # PyTorch and a compiler
 
 
 def _serve(connection: Connection, request: Message) -> None:
     os.dup2(2, 1)
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if not request.get("is_on_device"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     from .rehearsal import serve
 
     serve(connection, request)
@@ -57,8 +61,29 @@ class Rehearsals:
 
     def describe(self) -> Message:
         description: Message = self._ask("describe")
+        if description["guesses_dtypes"] and (buffers := self._find_buffers(description)):
+            description |= buffers | {"guesses_dtypes": False}
         self._tensor_bytes = description["tensor_bytes"]
         return description
+
+    def _find_buffers(self, description: Message) -> Message | None:
+        """The default tiling has failed, and a reference may be more precise than the outputs. So others are tried."""
+        limits = self._request["card"]["limits"]
+        valid = (one for one in description["tilings"] if not (description["validates"] and self.refusal(one, limits)))
+        may_need_the_device = []
+        for tiling in islice(valid, _MAX_TRIES):
+            with suppress(Error):
+                answer: Message = self._ask("buffers", tiling)
+                if "failure" not in answer:
+                    return answer
+                may_need_the_device += [] if answer["is_refused"] else [tiling]
+        if not self._request["measures"] or not may_need_the_device:
+            return None
+        on_device = Rehearsals(self._request | {"is_on_device": True})
+        with closing(on_device), suppress(Error):
+            answers = (on_device._ask("buffers", tiling) for tiling in may_need_the_device)
+            return next((answer for answer in answers if "failure" not in answer), None)
+        return None
 
     def refusal(self, tiling: Message, limits: Message) -> str | None:
         key = json.dumps([tiling, limits["sm"]], sort_keys=True)
