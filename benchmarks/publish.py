@@ -13,7 +13,6 @@ from harness.table import Table
 
 ROOT = Path(__file__).parents[1]
 _TABLE = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end of results -->)", re.DOTALL)
-_CHARTS = {"mla_decode": "MLA decode in bf16"}
 
 
 def _path(name: str) -> Path:
@@ -31,10 +30,11 @@ def published() -> dict[Path, str]:
         page: _TABLE.sub(lambda at: at[1] + _markdown(at[2]) + at[3], page.read_text(encoding="utf-8"))
         for page in (ROOT / "docs").glob("*.md")
     }
-    return pages | {
-        ROOT / "docs" / "figures" / f"{name}.svg": chart.svg(Results.load(_path(name)), title)
-        for name, title in _CHARTS.items()
+    charts = {
+        "mla_decode": chart.svg(Results.load(_path("mla_decode")), "MLA decode in bf16"),
+        "vllm_step": chart.steps_svg(Table(**json.loads(_path("vllm_step").read_bytes()))),
     }
+    return pages | {ROOT / "docs" / "figures" / f"{name}.svg": text for name, text in charts.items()}
 
 
 if __name__ == "__main__":

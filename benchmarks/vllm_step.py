@@ -23,7 +23,7 @@ from harness.table import Cells, Table, add_out_flag
 
 _DECODES = ((1, 8192), (8, 16384), (32, 8192), (128, 4096))
 _PROMPT = 8192
-_ROOM = 1024  # for the tokens that a request generates
+_ROOM = 512  # for the tokens that a request generates
 _ROUNDS = 3
 _DECODE_STEPS = 12
 _PROMPT_STEPS = 2
@@ -129,7 +129,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=RANKS, default=["V3", "V3.2"], help="their engines all share the card")
-    add("--layers", type=int, default=8, metavar="N", help="each takes about 2 GB in each engine (default: 8)")
+    add("--layers", type=int, default=8, metavar="N", help="an H200 has room for 61 of one model (default: 8)")
     add("--mtp", type=int, default=0, choices=range(4), metavar="N", help="draft so many tokens in each step")
     add("--spans", action="store_true", help="also write each kernel's name, start and end")
     add("--name", default="vllm_step", help="of the .json files (default: vllm_step)")

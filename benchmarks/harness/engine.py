@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import random
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -13,34 +12,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 Llm: TypeAlias = Any
 _Result = TypeVar("_Result")
-_FP8_SPREAD = 64
 _SETTLING_STEPS = 4
 _llm: Llm = None
 _numbers = count()
 _running: list[str] = []
-
-
-def _register_random_weights() -> None:
-    """vLLM's dummy weights are so small that all tokens take the same experts. These keep each product's size."""
-    import torch
-    from vllm.model_executor.model_loader import register_model_loader
-    from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
-
-    def load_weights(loader: object, model: torch.nn.Module, model_config: object) -> None:
-        for name, parameter in model.named_parameters():
-            weight, generator = parameter.data, torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
-            if weight.dim() < 2:
-                weight.fill_(0 if name.endswith("bias") else 1)
-            elif "scale" in name:
-                weight.fill_((128 * weight.shape[-1]) ** -0.5 / _FP8_SPREAD)
-            else:
-                spread = (
-                    _FP8_SPREAD if weight.element_size() == 1 else 1 if "embed" in name else weight.shape[-1] ** -0.5
-                )
-                for part in weight.split(16) if weight.dim() == 3 else [weight]:
-                    part.copy_(torch.randn(part.shape, device=part.device, generator=generator).clamp_(-6, 6) * spread)
-
-    register_model_loader("random")(type("RandomLoader", (DummyModelLoader,), {"load_weights": load_weights}))
 
 
 def _start(model: str, options: dict[str, Any]) -> None:
@@ -49,7 +24,9 @@ def _start(model: str, options: dict[str, Any]) -> None:
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     from vllm import LLM
 
-    _register_random_weights()
+    from . import random_weights
+
+    random_weights.register()
     # Engines share the card, so each is given its cache's size.
     _llm = LLM(model, skip_tokenizer_init=True, gpu_memory_utilization=0.02, **options)
 

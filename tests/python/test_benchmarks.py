@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ridgeline
-from harness import gemm_workloads, random_tables, sparse_workloads
+from harness import gemm_workloads, random_tables, random_weights, sparse_workloads
 from harness.inputs import Format, Problem
 from harness.results import Outcome, Results, Row
 from harness.sparse_inputs import selections
@@ -152,6 +152,15 @@ def test_a_cost_model_scores_as_the_docs_say(model):
     result = benchmark("score", model, "--build", BUILD, script="cost_models.py")
     mean, worst = re.findall(r"\d\.\d+x", result.stdout)
     assert f"| `{model}` | {mean} | {worst} |" in (BENCHMARKS.parent / "docs/performance.md").read_text()
+
+
+def test_a_deep_model_repeats_the_experts_of_eight_layers_and_nothing_else():
+    shapes = (256, 512, 7168), (256, 7168, 256), (16, 128, 512)
+    with torch.device("meta"), random_weights.RepeatingExperts():
+        layers = [[torch.empty(*shape, dtype=torch.float8_e4m3fn) for shape in shapes] for _ in range(20)]
+    assert [len(set(map(id, each))) for each in zip(*layers, strict=True)] == [8, 8, 20]
+    assert layers[17][0] is layers[1][0]
+    assert layers[0][0].is_meta
 
 
 @pytest.mark.gpu
