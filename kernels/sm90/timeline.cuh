@@ -56,8 +56,11 @@ struct Span {
   __device__ __forceinline__ ~Span() {
     // The clock of an H100 or H200 moves in steps of 32 ns, so this may be a wait that was over already.
     constexpr unsigned kTick = 32;
+    if ((blockIdx.x | blockIdx.y | blockIdx.z) != 0) return;
+    // A warp gets past a barrier's instruction, and even reads the clock, before it blocks. An access to memory waits.
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(ridgeline_recording.counts)) : "memory");
     const unsigned end = now();
-    if ((blockIdx.x | blockIdx.y | blockIdx.z) != 0 || end - begin <= kTick) return;
+    if (end - begin <= kTick) return;
     const unsigned index = ridgeline_recording.counts[warp()]++;
     if (index < Recording::kSpans)
       ridgeline_recording.spans[warp()][index] = {reinterpret_cast<unsigned long long>(name), begin, end};
