@@ -83,9 +83,9 @@ struct ValuesKernel {
 /// The plan has only the last kernel. The attention's op chooses, ships and loads the others.
 template <class Kind>
 struct AttendOp : runtime::OneKernel<arch::Feature::wgmma> {
-  using Attention = Kind::Op;
+  using Attention = typename Kind::Op;
   struct Call {
-    Attention::Call attention;
+    typename Attention::Call attention;
     std::int32_t tokens = 0;
     std::int32_t v_width = 0;
     kernels::Heads q{};
