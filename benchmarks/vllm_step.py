@@ -129,7 +129,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=RANKS, default=["V3", "V3.2"], help="their engines all share the card")
-    add("--layers", type=int, default=8, metavar="N", help="an H200 has room for 61 of one model (default: 8)")
+    add("--layers", type=int, default=8, metavar="N", help="an H200 has room for all 61 of V3 (default: 8)")
     add("--mtp", type=int, default=0, choices=range(4), metavar="N", help="draft so many tokens in each step")
     add("--spans", action="store_true", help="also write each kernel's name, start and end")
     add("--name", default="vllm_step", help="of the .json files (default: vllm_step)")
