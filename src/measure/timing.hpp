@@ -41,7 +41,9 @@ class Timer {
   [[nodiscard]] Copies copies() const { return copies_; }
 
   /// These throw an Error if a user's code gives a graph that leaves an output untouched.
-  [[nodiscard]] Timing time(const plan::Prepared& prepared) const { return time({&prepared, 1}).front(); }
+  [[nodiscard]] Timing time(const plan::Prepared& prepared, Rounds rounds = {}) const {
+    return time({&prepared, 1}, rounds).front();
+  }
   [[nodiscard]] std::vector<Timing> time(std::span<const plan::Prepared> contestants, Rounds rounds = {}) const;
 
  private:

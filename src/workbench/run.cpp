@@ -8,11 +8,15 @@
 namespace ridgeline::workbench {
 namespace {
 
+/// A card limits its power only after about 50 ms of load, so a shorter one would flatter a compute-bound kernel.
+constexpr measure::Rounds kSustained{.count = 10, .each_us = 20'000};
+
 /// A reference is free to do what a graph cannot hold.
 std::optional<double> time_reference(const plan::Op& op, const measure::Timer& timer, const arch::Card& card,
                                      const Log& log) {
   try {
-    const double time_us = timer.time(plan::prepare({.tiling = {}, .launches = {}, .is_reference = true})).median_us;
+    const plan::Prepared reference = plan::prepare({.tiling = {}, .launches = {}, .is_reference = true});
+    const double time_us = timer.time(reference, kSustained).median_us;
     if (const auto refusal = measure::floor_refusal(time_us, op.least_work(), card)) throw Error(*refusal);
     return time_us;
   } catch (const Error& error) {
@@ -37,7 +41,7 @@ void measure_plan(const plan::Op& op, const plan::Plan& plan, const RunOptions& 
     }
   }
   const measure::Timer timer(op);
-  const measure::Timing timing = timer.time(prepared);
+  const measure::Timing timing = timer.time(prepared, kSustained);
   if (const auto refusal = measure::floor_refusal(timing.median_us, op.least_work(), subject.card))
     throw Error(*refusal);
   result.timing = timing;
