@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "compile/defines.hpp"
 #include "compile/edited_sources.hpp"
+#include "compile/elf.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
 #include "compile/miscoded.hpp"
@@ -179,13 +180,16 @@ Cubin compile(const Variant& variant, const arch::Architecture& architecture) {
 
 std::optional<Cubin> find_shipped(const Variant& variant, const arch::Architecture& architecture) {
   const std::string name = to_string(variant);
-  return read_cubin(shipped_file(name, architecture), name);
+  std::optional<Cubin> cubin = read_cubin(shipped_file(name, architecture), name);
+  if (cubin) cubin->image = with_tables_by(TableOrder::rows, image_of(*cubin));
+  return cubin;
 }
 
 void ship(const Variant& variant, const arch::Architecture& architecture, const Cubin& cubin) {
   const std::string name = to_string(variant);
   Cubin lean = cubin;
   lean.ptx.clear();
+  lean.image = with_tables_by(TableOrder::columns, image_of(cubin));
   write_cubin(shipped_file(name, architecture), name, lean);
 }
 

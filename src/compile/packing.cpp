@@ -11,7 +11,6 @@ namespace ridgeline::compile {
 namespace {
 
 /// The shipped cubins are 12% smaller than at 9, and a higher level would slow the build.
-/// at 9.
 constexpr int kCompressionLevel = 15;
 constexpr std::size_t kMaxUnpackedBytes = std::size_t{1} << 30;
 

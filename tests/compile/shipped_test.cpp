@@ -21,6 +21,12 @@ TEST(Shipped, NoVariantSpillsHasAStackOrSerialisesWgmma) {
   }
 }
 
+TEST(Shipped, AnImageComesBackAsTheCompilerMadeIt) {
+  const Variant variant = targets::shipped_variants().at(0);
+  EXPECT_TRUE(find_shipped(variant, shipped_architecture()).value().image ==
+              compile(variant, shipped_architecture()).image);
+}
+
 TEST(Shipped, AnotherDefineOrArchitectureIsAnotherVariant) {
   Variant variant = targets::shipped_variants().at(0);
   EXPECT_FALSE(find_shipped(variant, arch::find_architecture(100)));
