@@ -130,6 +130,28 @@ TEST(MlaTiling, ABatchInvariantTilingIgnoresTheBatch) {
   EXPECT_EQ(default_decode_tiling(alone, h100()), default_decode_tiling(among_many, h100()));
 }
 
+TEST(MlaTiling, JoinedTeamsKeepTheSplitsOfABatchInvariantCall) {
+  std::mt19937 random(3);
+  int joined = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    MlaDecode call = random_call(random);
+    call.batch_invariant = true;
+    call.q_starts = nullptr;
+    call.q_len = static_cast<int>(1 + random() % 20);
+    const int sm_count = std::array{132, 114, 78, 8, 151}.at(trial % 5);
+    const DecodeTiling alone = choose_tiling(DecodeClass::of(call), h100());
+    const DecodeTiling together = alone.for_common_q_len(DecodeClass::of(call), sm_count);
+    joined += together.joined > 1 ? 1 : 0;
+    const auto split_tokens = [&, length = static_cast<int>(random() % 200'000)](const DecodeTiling& tiling) {
+      const int team_count = std::clamp(sm_count / tiling.team, 1, device::kMaxSplits);
+      const device::Schedule schedule = DecodeLayout::of(call, tiling, team_count).schedule;
+      return schedule.fixed_split_tokens({length, schedule.max_work_tiles});
+    };
+    ASSERT_EQ(split_tokens(together), split_tokens(alone)) << decode_class(call);
+  }
+  EXPECT_GT(joined, 20);
+}
+
 TEST(MlaTiling, RefusalsNameTheValueAndTheWayOut) {
   const MlaDecode narrow = call_of(16, 1, 32);
   EXPECT_EQ(refusal_of(narrow, "stages=6"),

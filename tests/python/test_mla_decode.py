@@ -109,6 +109,15 @@ def test_batch_invariance():
     assert torch.equal(whole[2:], alone)
 
 
+@pytest.mark.parametrize(("q_len", "heads"), [(4, 16), (2, 32), (3, 10), (17, 8)])
+def test_batch_invariance_holds_whether_or_not_all_have_as_many_query_tokens(q_len, heads):
+    case = Case(lengths=(2000, 30, 900), q_len=q_len, heads=heads)
+    options = {"batch_invariant": True, "causal": True}
+    starts = torch.arange(4, dtype=torch.int32, device=DEVICE) * q_len
+    packed = decode(case.q.flatten(0, 1), *case.arguments[1:], q_starts=starts, max_q_len=q_len, **options)
+    assert torch.equal(decode(*case.arguments, **options).flatten(0, 1), packed)
+
+
 def test_check_finds_a_page_outside_the_pool():
     case = Case()
     decode(*case.arguments, check=True)

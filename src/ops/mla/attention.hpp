@@ -44,7 +44,8 @@ struct AttentionKernels {
   static constexpr auto shipped = default_decode_variants;
 
   static ReadyAttention ready(const DecodeShape& shape, const plan::Prepared& prepared) {
-    return {DecodeTiling::of(shape.kind, prepared.plan.tiling), prepared};
+    const auto team = static_cast<int>(prepared.plan.launches.front().shape.grid.x);
+    return {DecodeTiling::of(shape.kind, prepared.plan.tiling).with_team(team), prepared};
   }
 };
 

@@ -17,6 +17,7 @@ namespace {
 
 // Batches beyond this are all alike to the cost model.
 constexpr std::int32_t kLargestBatch = 4096;
+constexpr std::int32_t kLongestCommonQLen = 16;
 
 // Where requests differ, `q_len` is only a bound, and may be far above what most of them have. Plan for the top of an
 // even spread from 1 that has the batch's mean.
@@ -48,7 +49,9 @@ DecodeClass DecodeClass::of(const MlaDecode& call) {
           .kv_heads = call.kv_heads,
           .q_len = call.batch_invariant ? 1 : planned_q_len(call),
           .batch = batch_class(call.batch, call.batch_invariant),
-          .fits_tma = mla::fits_tma(call)};
+          .fits_tma = mla::fits_tma(call),
+          .common_q_len =
+              call.batch_invariant && call.q_starts == nullptr ? std::clamp(call.q_len, 1, kLongestCommonQLen) : 1};
 }
 
 DecodeClass DecodeClass::of(const MlaSparse& call) {

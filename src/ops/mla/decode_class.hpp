@@ -24,6 +24,9 @@ struct DecodeClass {
   bool fits_tma = false;   ///< the cache can be read in boxes of 8 tokens
   std::int32_t topk = 0;   ///< the entries of both lists, rounded up to a power of two; 0 for dense calls
   bool rereads = false;    ///< sparse: a request has several query tokens, which select many of the same
+  /// For a dense, batch-invariant call whose requests all have as many query tokens: that count, up to a limit. It
+  /// changes the plan, but neither the tiling nor the class's name.
+  std::int32_t common_q_len = 1;
 
   static DecodeClass of(const MlaDecode& call);
   static DecodeClass of(const MlaSparse& call);

@@ -39,12 +39,14 @@ double compute_ns(const device::Tiling& kernel, const arch::Card& card, const Co
   return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
 }
 
-// One large tile on its way to every SM keeps DRAM busy, and more only let some SMs fall behind. Fixed parts may leave
-// most SMs idle, and a team's blocks have no time to spare. Nor has a block whose tokens come from L2.
-bool gains_by_pacing(const DecodeClass& problem, const device::Tiling& kernel, int team) {
-  constexpr int kLargeTileBytes = 64 * 1024;
+// If one tile on its way to every SM keeps DRAM busy, more only let some SMs fall behind. That holds on an H100, and
+// not on an H200. Fixed parts may leave most SMs idle, and a team's blocks have no time to spare. Nor has a block whose
+// tokens come from L2.
+bool gains_by_pacing(const DecodeClass& problem, const device::Tiling& kernel, int team, const arch::Card& card) {
+  constexpr double kLeastSecondsInFlight = 2.5e-6;
+  const double in_flight = 1.0 * card.sm_count * kernel.tokens * kernel.token_bytes();
   return !kernel.wide() && team == 1 && !problem.batch_invariant() && !problem.rereads &&
-         kernel.tokens * kernel.token_bytes() >= kLargeTileBytes;
+         in_flight >= kLeastSecondsInFlight * card.attainable.memory_bytes;
 }
 
 // The host does not know the lengths, so a tiling is judged by the product of its times on short to long contexts.
@@ -107,7 +109,7 @@ std::vector<DecodeTiling> default_contenders(const DecodeClass& problem, const a
   for (const device::Tiling& kernel : default_kernels(problem)) {
     for (const int team : useful_teams(problem, kernel)) {
       if (team <= card.sm_count)
-        tilings.push_back({kernel, team, default_overhead(kernel), gains_by_pacing(problem, kernel, team)});
+        tilings.push_back({kernel, team, default_overhead(kernel), gains_by_pacing(problem, kernel, team, card)});
     }
   }
   return tilings;

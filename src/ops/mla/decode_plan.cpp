@@ -81,7 +81,7 @@ std::optional<std::string> decode_refusal(const DecodeShape& shape, const plan::
 }
 
 plan::Plan plan_decode(const DecodeShape& shape, const plan::Tiling& named, const arch::Card& card) {
-  const DecodeTiling tiling = DecodeTiling::of(shape.kind, named);
+  const DecodeTiling tiling = DecodeTiling::of(shape.kind, named).for_common_q_len(shape.kind, card.sm_count);
   const int team_count = std::clamp(card.sm_count / tiling.team, 1, device::kMaxSplits);
   const DecodeLayout layout = DecodeLayout::of(shape, tiling, team_count);
   const auto size = [](int value) { return static_cast<std::uint32_t>(value); };

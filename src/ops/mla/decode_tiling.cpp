@@ -141,6 +141,21 @@ Refusal DecodeTiling::refusal(const DecodeClass& problem, const plan::Tiling& na
   return memory_refusal(tiling.kernel, architecture);
 }
 
+DecodeTiling DecodeTiling::for_common_q_len(const DecodeClass& problem, int sm_count) const {
+  constexpr int kLargestTeam = 4;
+  if (kernel.wide() || problem.common_q_len == 1) return *this;
+  const int passes = ceil_div(problem.common_q_len * problem.heads_per_kv, team * kernel.rows);
+  const int team_count = std::clamp(sm_count / team, 1, device::kMaxSplits);
+  // No block may idle: neither in a last pass, nor for want of a team.
+  for (int count = kLargestTeam / team; count > 1; --count) {
+    if (passes % count == 0 && team_count % count == 0 && sm_count / (count * team) == team_count / count)
+      return with_team(count * team);
+  }
+  return *this;
+}
+
+DecodeTiling DecodeTiling::with_team(int blocks) const { return {kernel, blocks, overhead, paced, blocks / team}; }
+
 plan::Tiling DecodeTiling::named() const {
   plan::Tiling named{
       {"rows", kernel.rows}, {"tokens", kernel.tokens}, {"stages", kernel.stages}, {"q_atoms", kernel.q_atoms}};
@@ -184,7 +199,11 @@ DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tili
   schedule.max_work_tiles = std::max(items, 1);
   layout.wave = std::clamp(device::Schedule::kMaxCost / 2 / schedule.max_work_tiles, 1, std::max(shape.requests, 1));
   if (shape.kind.batch_invariant()) {
-    schedule.fixed_splits = ceil_div(team_count, 2);
+    schedule.fixed_splits = ceil_div(team_count * tiling.joined, 2);
+    if (tiling.joined > 1) {
+      const int passes = ceil_div(shape.most_rows, work_tile_rows / tiling.joined) * shape.kind.kv_heads;
+      schedule.fixed_splits = std::max(schedule.fixed_splits / std::max(passes, 1), 1) * schedule.max_work_tiles;
+    }
     if (shape.kind.sparse()) {
       // Lists are short and query tokens many. No list is cut differently for want of the parts that none can have.
       const std::int64_t most_parts = ceil_div(std::max(shape.max_length, 1), device::Schedule::kShortestFixedSplit);

@@ -24,12 +24,18 @@ struct DecodeTiling {
   int team = 1;        ///< blocks that read the same tokens side by side, each for its own rows
   int overhead = 0;    ///< what the schedule charges for starting and ending an item, in tokens
   bool paced = false;  ///< one tile on its way at a time
+  int joined = 1;      ///< `team` counts the blocks of so many of the named tiling's teams. See `for_common_q_len`.
 
   /// `named` must have passed `refusal`.
   static DecodeTiling of(const DecodeClass& problem, const plan::Tiling& named);
   /// Why `named` cannot serve `problem` on `architecture`; nothing if it can.
   static std::optional<std::string> refusal(const DecodeClass& problem, const plan::Tiling& named,
                                             const arch::Architecture& architecture);
+
+  /// A batch-invariant tiling is chosen for one query token. With more, several of its teams join and read each token
+  /// once, where they would take a pass each. Blocks have the same rows and splits as before, and so the same bits.
+  [[nodiscard]] DecodeTiling for_common_q_len(const DecodeClass& problem, int sm_count) const;
+  [[nodiscard]] DecodeTiling with_team(int blocks) const;
 
   [[nodiscard]] plan::Tiling named() const;
   [[nodiscard]] compile::Variant variant() const;
