@@ -36,7 +36,7 @@ _PARTS = {
     "attention": r"ridgeline::(mla::decode|prefill::)",
     "indexer": r"ridgeline::indexer::",
     "experts": r"ridgeline::moe::(grouped|few_)",
-    "projections, router": r"ridgeline::matmul::(multiply|gemv)",
+    "projections, router": r"ridgeline::matmul::(multiply|gemv|stationary)",
     "small kernels": r"ridgeline::",
     "vLLM's": r"",
 }

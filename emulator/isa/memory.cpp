@@ -193,6 +193,20 @@ void block_of_address(Decoder& d) {
   with_width(d, [&]<class T>(T) { map<u32, T>(d, [](u32 address) { return address >> kSharedOffsetBits; }); });
 }
 
+/// The line's values become undefined, and here NaN.
+void discard(Decoder& d) {
+  constexpr u32 kLineBytes = 128;
+  d.ignore({"L2"});
+  d.emit([address = d.address(d.term(0), d.take_space())](Warp& warp, Mask lanes) {
+    for (const u32 lane : Each(lanes)) {
+      const u64 line = address.of(warp, lane);
+      check_alignment(line, kLineBytes);
+      for (u32 offset = 0; offset < kLineBytes; offset += sizeof(u64))
+        store(reach(warp, address.space, line + offset, lane, sizeof(u64), true), ~u64{0});
+    }
+  });
+}
+
 void hint(Decoder& d) {
   ignore_hints(d);
   d.ignore({"tensormap", "fractional", "range", "b64"});
@@ -214,6 +228,7 @@ bool decode_memory(Decoder& d) {
                       {"getctarank", block_of_address},
                       {"prefetch", hint},
                       {"prefetchu", hint},
+                      {"discard", discard},
                       {"createpolicy", hint},
                       {"applypriority", hint}});
 }

@@ -96,8 +96,8 @@ struct Gemm {
   std::optional<bool> quantise{};
   RmsNorm norm{};  ///< optional
   std::optional<Batch> batch{};
-  /// A promise that the kernel just before this call writes none of `b`, its scales and the norm's weight. One or two
-  /// rows then load those while that kernel still runs, and so does a product with up to 4 MiB of weights.
+  /// A promise that the kernel just before this call writes none of `b`, its scales and the norm's weight. A small
+  /// product, or one of a few rows, then loads those while that kernel still runs.
   bool constant_weights = false;
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "experts/params.hpp"
-#include "sm90/copy.cuh"
+#include "sm90/discard.cuh"
 #include "sm90/numeric.cuh"
 
 namespace ridgeline::moe {
@@ -21,6 +21,13 @@ __global__ void __launch_bounds__(kCombineThreads) combine(const __grid_constant
   const float own_weight = lane_index() < top_k ? routing.weights[token * routing.weights_stride + lane_index()] : 0;
   wait_for_earlier_kernels();
   const i32 own_position = lane_index() < top_k ? params.positions[token * top_k + lane_index()] : -1;
+  const auto position_of = [&](i32 slot) {
+    const i32 routed = __shfl_sync(kAllLanes, own_position, slot);
+    return slot < top_k ? routed : slot == top_k && params.has_shared ? routing.tokens * top_k + token : -1;
+  };
+  const auto row_of = [&](i32 position) {
+    return reinterpret_cast<const uint4*>(params.y + i64{position} * params.hidden);
+  };
 
   float2 sums[4] = {};
   for (i32 first = 0; first < top_k + params.has_shared; first += kAtOnce) {
@@ -29,12 +36,10 @@ __global__ void __launch_bounds__(kCombineThreads) combine(const __grid_constant
 #pragma unroll
     for (int turn = 0; turn < kAtOnce; ++turn) {
       const i32 slot = first + turn;
-      i32 position = __shfl_sync(kAllLanes, own_position, slot);
+      const i32 position = position_of(slot);
       weights[turn] = __shfl_sync(kAllLanes, own_weight, slot);
-      if (slot >= top_k) position = slot == top_k && params.has_shared ? routing.tokens * top_k + token : -1;
       weights[turn] = position < 0 ? 0 : slot == top_k ? 1 : weights[turn];
-      const uint4* const row = reinterpret_cast<const uint4*>(params.y + i64{position} * params.hidden);
-      terms[turn] = position >= 0 && exists ? load_once(row + chunk, kEvictFirst) : uint4{};
+      terms[turn] = position >= 0 && exists ? load_once(row_of(position) + chunk, kEvictFirst) : uint4{};
     }
 #pragma unroll
     for (int turn = 0; turn < kAtOnce; ++turn) {
@@ -51,10 +56,19 @@ __global__ void __launch_bounds__(kCombineThreads) combine(const __grid_constant
   const bool is_odd = chunk % 2 != 0;
   const uint2 received{__shfl_xor_sync(kAllLanes, is_odd ? rounded(0) : rounded(1), 1),
                        __shfl_xor_sync(kAllLanes, is_odd ? rounded(2) : rounded(3), 1)};
-  if (!exists) return;
-  reinterpret_cast<uint4*>(params.out + token * params.out_stride)[chunk] =
-      is_odd ? uint4{received.x, received.y, rounded(1), rounded(3)}
-             : uint4{rounded(0), rounded(2), received.x, received.y};
+  if (exists) {
+    reinterpret_cast<uint4*>(params.out + token * params.out_stride)[chunk] =
+        is_odd ? uint4{received.x, received.y, rounded(1), rounded(3)}
+               : uint4{rounded(0), rounded(2), received.x, received.y};
+  }
+
+  // Writing y back would take memory's time from the kernels that follow. The lanes of a line share out its slots.
+  constexpr int kLineChunks = kLineBytes / kChunkBytes;
+#pragma unroll 1
+  for (i32 first = 0; params.discards && first < top_k + params.has_shared; first += kLineChunks) {
+    const i32 position = position_of(first + chunk % kLineChunks);
+    if (exists && position >= 0) discard_line(row_of(position) + chunk / kLineChunks * kLineChunks);
+  }
 }
 
 }  // namespace ridgeline::moe

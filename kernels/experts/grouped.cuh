@@ -159,11 +159,29 @@ struct GroupedConsumer {
   }
 };
 
+/// Memory idles while the tokens are routed and sorted, so one thread has it fetch weights that will be needed in any
+/// case. It pauses, since a burst would hold up those kernels.
+RIDGELINE_DEVICE void prefetch_weights(const GroupedParams& params) {
+  constexpr u32 kPauseCycles = 100;
+#pragma unroll 1
+  for (const WeightRuns& runs : params.prefetched) {
+#pragma unroll 1
+    for (i32 piece = blockIdx.x; piece < runs.pieces; piece += gridDim.x) {
+      const i32 run = runs.run_pieces.quotient(piece);
+      prefetch_to_l2(runs.data + run * runs.stride + (piece - run * runs.run_pieces.value) * WeightRuns::kPieceBytes,
+                     WeightRuns::kPieceBytes, kEvictNormal);
+      pause(kPauseCycles);
+    }
+  }
+}
+
 template <Tiling T, Products P>
 RIDGELINE_DEVICE void consume_tiles(const GroupedParams& params, Shared<T> shared, int warp) {
   Cursor<T.stages> at;
   GroupedConsumer<with_swiglu(T)> up{{params.up.steps, params.up.k}, {shared.base}, warp, at};
   GroupedConsumer<T> down{{params.down.steps, params.down.k}, shared, warp, at};
+  if (P == Products::both && threadIdx.x == 0) prefetch_weights(params);
+  __syncwarp();
   wait_for_earlier_kernels();
   Note note = down.next_note();
 #pragma unroll 1

@@ -17,6 +17,9 @@ inline constexpr int kSortThreads = kMaxExperts;
 inline constexpr int kMaxSorters = 8;
 inline constexpr int kCombineThreads = 128;
 inline constexpr int kRouteWarps = 4;
+// The limits of route_and_sort.cuh.
+inline constexpr int kMaxRouteAndSortThreads = 512;
+inline constexpr int kMaxRouteAndSortPairs = 2048;
 
 /// A matrix of int32 or int64.
 struct Integers {
@@ -41,8 +44,8 @@ struct Routing {
   const i32* expert_map;  ///< optional
 
   /// The expert of this rank that a token chose, or -1.
-  [[nodiscard]] RIDGELINE_PORTABLE i32 expert(i32 token, i32 slot) const {
-    const i64 id = ids.at(token, slot);
+  [[nodiscard]] RIDGELINE_PORTABLE i32 expert(i32 token, i32 slot) const { return own_expert(ids.at(token, slot)); }
+  [[nodiscard]] RIDGELINE_PORTABLE i32 own_expert(i64 id) const {
     if (id < 0 || id >= all_experts) return -1;
     const i32 own = expert_map != nullptr ? expert_map[id] : static_cast<i32>(id);
     return own >= 0 && own < experts ? own : -1;
@@ -134,6 +137,16 @@ struct ProductParams {
 /// Which of the two products a launch of grouped.cuh makes.
 enum class Products : int { up, down, both };
 
+/// Runs of weights that are `stride` bytes apart, each of whole pieces.
+struct WeightRuns {
+  static constexpr int kPieceBytes = 4096;
+
+  const char* data;
+  i64 stride;
+  Divisor run_pieces;
+  i32 pieces;  ///< in all runs
+};
+
 struct GroupedParams {
   const i32* count;  ///< of token tiles
   TokenTile* tiles;
@@ -146,6 +159,7 @@ struct GroupedParams {
   u64 policy;
   ProductParams up;
   ProductParams down;
+  WeightRuns prefetched[3];
 };
 
 /// [K, 8 rows, half, row block, expert]
@@ -159,6 +173,7 @@ struct CombineParams {
   Routing routing;
   i32 hidden;
   bool has_shared;
+  bool discards;  ///< Rows of y are whole lines, and mostly still in L2.
   const i32* positions;
   const u16* y;
   u16* out;
@@ -170,14 +185,20 @@ struct CombineParams {
 enum class Scoring : int { sigmoid, softmax, sqrt_softplus };
 enum class LogitType : int { bf16, fp16, fp32 };
 
+inline constexpr int kRankedAtOnce = 16;
+
+/// A warp's shared memory while it chooses, if a lane has up to `count` experts.
+RIDGELINE_PORTABLE constexpr int choice_bytes(int count) { return (3 * count + 2) * kWarp * 4 + kRankedAtOnce * 8; }
+
 struct RouteParams {
   i32 tokens;
   i32 experts;
   i32 top_k;
   i32 groups;
   i32 top_groups;
-  Divisor group_size;
-  i32 group_lanes;  ///< A power of two: this many lanes find a group's score.
+  i32 group_size;
+  i32 group_shift;   ///< A group has two to this power of a warp's lanes.
+  i32 lane_experts;  ///< Each has this many, but for the last.
   Scoring scoring;
   bool renormalise;
   float scale;

@@ -3,7 +3,7 @@
 // The order within an expert depends on timing. No result does, since a product treats each row alike.
 #pragma once
 
-#include "experts/params.hpp"
+#include "experts/tiles.cuh"
 #include "gemm/prologue.cuh"
 #include "gemm/widen.cuh"
 #include "sm90/cluster.cuh"
@@ -53,22 +53,13 @@ RIDGELINE_DEVICE void sort_pairs(const SortParams& params) {
   __shared__ i32 counts[kMaxExperts];
   __shared__ i32 cursors[kMaxExperts];
   const Routing& routing = params.routing;
-  const i32 block_m = params.block_m.value;
   counts[threadIdx.x] = 0;
   __syncthreads();
   wait_for_earlier_kernels();
   for_each_pair(routing, params.sorters, [&](i32, i32, i32 expert) {
     if (expert >= 0) atomicAdd(&counts[expert], 1);
   });
-  const i32 shared_tokens = params.has_shared ? routing.tokens : 0;
-  const i32 shared_tiles = params.block_m.quotient(shared_tokens + block_m - 1);
-  for (i32 token = blockIdx.x * kSortThreads + threadIdx.x; token < shared_tokens;
-       token += params.sorters * kSortThreads) {
-    const i32 position = routing.tokens * routing.top_k.value + token;
-    params.sources[position] = token;
-    if (params.block_m.remainder(token) == 0)
-      params.tiles[params.block_m.quotient(token)] = {-1, position, min(block_m, shared_tokens - token)};
-  }
+  list_shared_tokens(params, blockIdx.x * kSortThreads + threadIdx.x, params.sorters * kSortThreads);
 
   const i32 expert = threadIdx.x;
   i32 rows = 0;
@@ -84,16 +75,9 @@ RIDGELINE_DEVICE void sort_pairs(const SortParams& params) {
       rows += expert < routing.experts ? load_remote(&counts[expert], rank) : 0;
     }
   }
-  const i32 tiles = params.block_m.quotient(rows + block_m - 1);
-  const int2 before = sums_before({rows, tiles});
+  const int2 before = sums_before({rows, tiles_for(params, rows)});
   cursors[expert] = before.x + in_earlier_blocks;
-  if (expert == kSortThreads - 1 && blockIdx.x == 0)
-    *params.counts = {shared_tiles + before.y + tiles, shared_tiles, before.y + tiles};
-  // An expert's tiles are about equal, since a narrow one waits for its weights.
-  const i32 size = tiles > 1 ? min(round_up(ceil_div(rows, tiles), params.row_step), block_m) : block_m;
-  for (i32 tile = blockIdx.x; tile < tiles; tile += params.sorters) {
-    params.tiles[shared_tiles + before.y + tile] = {expert, before.x + tile * size, min(size, rows - tile * size)};
-  }
+  list_tiles(params, rows, before, blockIdx.x, params.sorters);
   __syncthreads();
   for_each_pair(routing, params.sorters, [&](i32 pair, i32 token, i32 chosen) {
     const i32 position = chosen >= 0 ? atomicAdd(&cursors[chosen], 1) : -1;

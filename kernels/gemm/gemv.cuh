@@ -4,14 +4,8 @@
 #include "gemm/elementwise.cuh"
 #include "gemm/norm.cuh"
 #include "gemm/row_product.cuh"
-#include "gemm/side_product.cuh"
 
 namespace ridgeline::matmul {
-
-/// The grid's x counts the rows of any side product, which have the longer way to go, and then the tiles.
-RIDGELINE_DEVICE i32 own_tile(const GemvOperands& operands) {
-  return static_cast<i32>(blockIdx.x) - operands.side.rows;
-}
 
 /// What a thread needs for one chunk of K, beside the weights. Rows past the last repeat it.
 template <Tiling T, bool HasNorm>
@@ -44,7 +38,7 @@ struct ChunkOperands {
     const BlockScales& all = params.b_scales;
     scales = {
         reinterpret_cast<const char*>(all.data + blockIdx.y * all.batch_stride + chunk / kBlockChunks * all.k_stride),
-        all.row_stride * i64{sizeof(float)}, own_tile(operands) * T.columns(), params.n};
+        all.row_stride * i64{sizeof(float)}, static_cast<i32>(blockIdx.x) * T.columns(), params.n};
   }
 };
 
@@ -58,7 +52,7 @@ RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const GemvOper
   __shared__ float terms[T.block_m][kWarp];
 #pragma unroll
   for (int row = 0; row < T.block_m; ++row) {
-    const bool writes = norm.sum != nullptr && own_tile(operands) == 0 && exists && row < m;
+    const bool writes = norm.sum != nullptr && blockIdx.x == 0 && exists && row < m;
     float squares = 0;
 #pragma unroll
     for (int index = 0; index < kChunks; ++index) {
@@ -72,7 +66,7 @@ RIDGELINE_DEVICE void normalise_rows(ChunkOperands<T, true>& own, const GemvOper
   __syncthreads();
 #pragma unroll
   for (int row = 0; row < T.block_m; ++row) {
-    const float factor = inverse_rms(terms[row], k, norm.epsilon);
+    const float factor = inverse_rms(sum_of_terms(terms[row]), k, norm.epsilon);
 #pragma unroll
     for (int index = 0; index < kChunks; ++index) {
       uint4& x = own.a[row].chunks[index];
@@ -106,7 +100,7 @@ template <Tiling T, bool HasNorm, class Last = AddResidual>
 __global__ void __launch_bounds__(max_gemv_threads(T))
     gemv(const __grid_constant__ Params params, const __grid_constant__ GemvOperands operands) {
   RIDGELINE_MARK_KERNEL();
-  const i32 column = own_tile(operands) * T.columns();
+  const i32 column = blockIdx.x * T.columns();
   const u32 row_bytes = operands.chunks * kChunkBytes;
   const auto within = [&](u32 chunk) { return min<u32>(chunk, operands.chunks - 1); };
   ChunkOperands<T, HasNorm> own;
@@ -118,7 +112,6 @@ __global__ void __launch_bounds__(max_gemv_threads(T))
   };
 
   warm_constants(params, operands);
-  if (HasNorm && column < 0) return multiply_side_row<T>(operands.side, params.m, blockIdx.x);
   RowMemory<T>::init(1);
   const char* const b = operands.b + blockIdx.y * operands.b_batch_stride;
   if (params.early_stages > 0) {

@@ -29,18 +29,6 @@ RIDGELINE_PORTABLE constexpr int gemv_weights_offset(const Tiling& tiling, int t
   return kGemvTermsOffset + tiling.block_n * tiling.block_m * gemv_terms(threads) * static_cast<int>(sizeof(float));
 }
 
-/// See side_product.cuh. Its values are 16-bit, rows are whole chunks, and strides count elements.
-struct SideProduct {
-  const u16* a;
-  i64 a_stride;
-  const u16* b;
-  i64 b_stride;
-  u16* out;
-  i64 out_stride;
-  i32 rows;  ///< of `b`
-  i32 chunks;
-};
-
 /// Rows are whole 16-byte chunks, and strides count bytes.
 struct GemvOperands {
   const char* a;
@@ -51,7 +39,6 @@ struct GemvOperands {
   i64 b_batch_stride;
   i32 chunks;  ///< in a row of B. With a norm, there is a thread for each.
   Norm norm;
-  SideProduct side;  ///< Only a kernel with a norm has one.
 };
 
 }  // namespace ridgeline::matmul

@@ -50,9 +50,9 @@ RIDGELINE_DEVICE float sum_of_terms(const float* terms) {
   return add_over_lanes(lane_index() * kWarp < blockDim.x ? terms[lane_index()] : 0);
 }
 
-/// The factor of a row of `k` values, whose squares are in `terms`.
-RIDGELINE_DEVICE float inverse_rms(const float* terms, i32 k, float epsilon) {
-  return rsqrtf(__fdividef(sum_of_terms(terms), static_cast<float>(k)) + epsilon);
+/// The factor of a row of `k` values, whose squares add up to `squares`.
+RIDGELINE_DEVICE float inverse_rms(float squares, i32 k, float epsilon) {
+  return rsqrtf(__fdividef(squares, static_cast<float>(k)) + epsilon);
 }
 
 template <bool Bf16>

@@ -6,13 +6,22 @@
 
 namespace ridgeline::matmul {
 
-/// Quantises the eight values from `column` on, to e4m3 under the scale of their block: its largest magnitude over 448,
-/// as in DeepSeek's own code. Half a warp has one block, and all lanes call together. Values past K are 0.
+/// The scale of a block of e4m3 values is their largest magnitude over 448, as in DeepSeek's own code. A block of zeros
+/// needs one with an inverse.
+struct BlockScale {
+  float scale;
+  float inverse;
+
+  RIDGELINE_DEVICE explicit BlockScale(float largest)
+      : scale(fmaxf(largest, 0x1p-100F) * (1 / 448.0F)), inverse(fast_reciprocal(scale)) {}
+};
+
+/// Quantises the eight values from `column` on. Half a warp has one block, and all lanes call together. Values past K
+/// are 0.
 template <bool Bf16>
 RIDGELINE_DEVICE void store_quantised(const Prologue& pass, i32 row, i32 column, uint4 chunk, bool exists) {
-  constexpr float kLargest = 448;
   const float2 pairs[] = {unpack<Bf16>(chunk.x), unpack<Bf16>(chunk.y), unpack<Bf16>(chunk.z), unpack<Bf16>(chunk.w)};
-  float largest = 0x1p-100F;  // A block of zeros needs a scale with an inverse.
+  float largest = 0;
 #pragma unroll
   for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
 #pragma unroll
@@ -20,15 +29,15 @@ RIDGELINE_DEVICE void store_quantised(const Prologue& pass, i32 row, i32 column,
     largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
   }
   if (!exists) return;
-  const float scale = largest * (1 / kLargest);
-  const float inverse = fast_reciprocal(scale);
+  const BlockScale own(largest);
+  const float inverse = own.inverse;
   const auto four = [&](float2 low, float2 high) {
     return pack_e4m3(low.x * inverse, low.y * inverse, high.x * inverse, high.y * inverse);
   };
   *reinterpret_cast<uint2*>(pass.to + row * pass.to_stride + column) = {four(pairs[0], pairs[1]),
                                                                         four(pairs[2], pairs[3])};
   if (column % kScaleBlock == 0)
-    pass.scales[row * pass.scales_row_stride + column / kScaleBlock * pass.scales_k_stride] = scale;
+    pass.scales[row * pass.scales_row_stride + column / kScaleBlock * pass.scales_k_stride] = own.scale;
 }
 
 /// Eight values of a row, with zeros past `k`.
@@ -87,7 +96,10 @@ __global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_consta
   const auto chunks_of = [](const u16* values) { return reinterpret_cast<const uint4*>(values); };
   warm_constants(pass);
 #pragma unroll 1
-  for (i32 index = threadIdx.x; index < chunks; index += blockDim.x) prefetch_to_l2(chunks_of(norm.weight) + index);
+  for (i32 index = threadIdx.x; index < chunks; index += blockDim.x) {
+    prefetch_to_l2(chunks_of(norm.weight) + index);
+    if (norm.residual != nullptr) prefetch_to_l2(chunks_of(norm.residual + row * norm.residual_stride) + index);
+  }
   wait_for_earlier_kernels();
   // Up to a width of 8,192, these are all the weights that the thread needs.
   uint4 weights[2] = {};
@@ -116,7 +128,7 @@ __global__ void __launch_bounds__(kMaxNormThreads) normalise(const __grid_consta
   }
   publish_term(terms, squares);
   __syncthreads();
-  const float factor = inverse_rms(terms, pass.k, norm.epsilon);
+  const float factor = inverse_rms(sum_of_terms(terms), pass.k, norm.epsilon);
 #pragma unroll 1
   for (i32 index = threadIdx.x; index < round_up(chunks, kWarp); index += blockDim.x) {
     const bool exists = index < chunks;

@@ -61,6 +61,7 @@ struct Reference {
   const u16* norm_weight;
   const u16* norm_residual;
   double epsilon;
+  bool rounds_norm;
   double* expected_sum;
 
   /// Product number `index` of a batch.
@@ -87,7 +88,8 @@ struct Reference {
 
   /// `squares` is the sum over the row.
   [[nodiscard]] RIDGELINE_PORTABLE double normalised(double value, i32 place, double squares) const {
-    return place < k ? rounded(value * number(norm_weight[place]) / sqrt(squares / k + epsilon)) : 0;
+    const double exact = place < k ? value * number(norm_weight[place]) / sqrt(squares / k + epsilon) : 0;
+    return rounds_norm ? rounded(exact) : exact;
   }
 
   [[nodiscard]] RIDGELINE_PORTABLE double b_value(i32 row, i32 place) const {

@@ -17,6 +17,7 @@ inline constexpr int kBlockKBytes = kSwizzleBytes;
 inline constexpr int kBlockK = 64;
 inline constexpr int kWgmmaM = 64;
 inline constexpr int kWarpRows = 16;  ///< A warp has this many rows of an m64 tile, and an mma has as many.
+inline constexpr int kWarpBoxBytes = kWarpRows * kBlockKBytes;
 inline constexpr int kBlockMStep = 16;
 inline constexpr int kWidths = 4;  ///< A kernel for 16-bit weights has wgmma of up to this many N, a step apart.
 inline constexpr int kMaxStages = 12;
@@ -69,8 +70,10 @@ struct Tiling {
 
   bool operator==(const Tiling&) const = default;
 
-  /// With one stage there is no ring, and the kernel is made of row_product.cuh.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_gemv() const { return stages == 1; }
+  /// With one stage there is no ring. The kernel is then made of row_product.cuh, or is that of stationary.cuh.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool has_ring() const { return stages != 1; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_gemv() const { return !has_ring() && block_m < kAtomRows; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_stationary() const { return !has_ring() && !is_gemv(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool gated() const { return activation == Activation::swiglu; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int wgmma_n() const { return swapped ? block_m : block_n / m64_tiles; }
   /// The warpgroups that multiply. The m64 tile i of consumer c is number i * consumers + c of the block's tile.

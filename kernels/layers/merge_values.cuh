@@ -5,8 +5,7 @@
 // owns the column. All sums have a fixed order.
 #pragma once
 
-#include "layers/params.hpp"
-#include "mla/batch.cuh"
+#include "layers/split_rows.cuh"
 #include "sm90/cluster.cuh"
 
 namespace ridgeline::layers {
@@ -14,13 +13,6 @@ namespace ridgeline::layers {
 inline constexpr int kSliceValues = kLatent / MergedValues::kSlices;
 inline constexpr int kSliceChunks = kSliceValues / 8;
 inline constexpr int kMergeWarps = MergedValues::kThreads / kWarp;
-
-/// Where the partial results of one token's head are. A row that was not split has no splits.
-struct SplitRow {
-  i32 splits;
-  i32 first_slot;
-  i32 other_slots;  ///< Split s, from 1 on, is in this slot + s.
-};
 
 struct SliceMemory {
   alignas(kChunkBytes) float warp_sums[kMergeWarps][kSliceValues];
@@ -80,21 +72,6 @@ class SliceWeights {
   uint4 chunks_[Turns][kChunks] = {};
 };
 
-/// Each thread reads the note of one boundary. The first boundary within the row's work tile answers.
-RIDGELINE_DEVICE void find_splits(const mla::Params& params, const MergedValues& values, SplitRow& found) {
-  static_assert(mla::kMaxSplits <= MergedValues::kThreads);
-  const auto team = static_cast<i32>(threadIdx.x);
-  if (team >= params.schedule.team_count.value) return;
-  const auto [block, teams] = params.notes[team];
-  const i32 token = static_cast<i32>(blockIdx.z) - block.request * values.request_tokens - block.q_start;
-  const i32 row = token * params.heads_per_kv.value + static_cast<i32>(blockIdx.y) - block.first_row;
-  if (teams.splits < 2 || team != teams.first_team + 1 || row < 0 ||
-      row >= min(block.rows, params.work_tile_rows.value))
-    return;
-  found = {teams.splits, row * params.slots + params.schedule.slot(teams.first_team, true),
-           row * params.slots + params.schedule.slot(teams.first_team, false)};
-}
-
 /// Eight lanes read the slice of one split. A warp adds up its splits, relative to the largest lse among them.
 RIDGELINE_DEVICE void add_splits(const mla::Params& params, SplitRow row, SliceMemory& memory) {
   constexpr int kSets = MergedValues::kThreads / kSliceChunks;
@@ -113,7 +90,7 @@ RIDGELINE_DEVICE void add_splits(const mla::Params& params, SplitRow row, SliceM
     const i32 split = turn * kSets + static_cast<i32>(threadIdx.x / kSliceChunks);
     scales[turn].log2_sum = -kInfinity;
     if (split >= row.splits) continue;
-    const u32 slot = split == 0 ? row.first_slot : row.other_slots + split;
+    const u32 slot = row.slot(split);
     scales[turn] = params.partial_scales[2 * slot + blockIdx.x / (MergedValues::kSlices / 2)];
     stored[turn] = reinterpret_cast<const uint4*>(params.partials)[slot * (kLatent / 8) + chunk];
   }
@@ -183,7 +160,7 @@ __global__ void __launch_bounds__(MergedValues::kThreads, Turns == 1 ? 4 : 3)
   if (threadIdx.x < kWarp) memory.inbox_full.arrive_expecting(width * sizeof(float));
   wait_for_earlier_kernels();
 
-  find_splits(params, values, memory.row);
+  find_splits(params, values, blockIdx.y, blockIdx.z, 1, &memory.row);
   __syncthreads();
   if (const SplitRow row = memory.row; row.splits > 0) {
     add_splits(params, row, memory);

@@ -1,6 +1,7 @@
 // The parameters of the kernels between a layer's products. All values are bf16, and strides count elements.
 #pragma once
 
+#include "gemm/params.hpp"
 #include "indexer/params.hpp"
 #include "mla/state_params.hpp"
 
@@ -10,7 +11,7 @@ using namespace attention;  // NOLINT(google-build-using-namespace): the kernels
 
 inline constexpr int kLatent = 512;
 inline constexpr int kRope = 64;
-inline constexpr int kScaleBlock = 128;
+using matmul::kScaleBlock;
 
 /// A tensor indexed by [token, head].
 struct Heads {
@@ -69,6 +70,25 @@ struct MergedValues {
   Heads out;
   i32 request_tokens;  ///< From one request's first token to the next one's, or 0 if `q_start` says.
   Divisor owned_columns;
+};
+
+/// See merge_tokens.cuh.
+struct MergedTokens {
+  static constexpr int kColumns = kScaleBlock;
+  static constexpr int kMaxTokens = 16;
+  /// The gap puts the next row in the other half of the banks.
+  static constexpr int kRowBytes = 2 * kLatent + kSwizzleBytes / 2;
+
+  MergedValues values;
+  i32 tokens;
+  bool discards;               ///< Each partial result is whole lines, and one block reads it.
+  matmul::Prologue quantised;  ///< Only its outputs count, and they may be null.
+
+  /// A block of so many tokens merges this many rows, and has a warp for each.
+  RIDGELINE_PORTABLE static constexpr int rows(int block_tokens) { return max(block_tokens, kAtomRows); }
+  RIDGELINE_PORTABLE static constexpr int shared_bytes(int block_tokens, int weight_bytes) {
+    return kColumns * kLatent * weight_bytes + rows(block_tokens) * kRowBytes;
+  }
 };
 
 inline constexpr int kIndexBlockRows = kGroupThreads / indexer::kRowLanes;

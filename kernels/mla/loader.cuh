@@ -49,7 +49,7 @@ class Loader {
     i32 tile = 0;
     if (kCanDelayQueries && splits_ == 0) {
       if constexpr (kStartsEarly) {
-        // That kernel may write any token, even of another request that shares the page. L2 is coherent.
+        // The earlier kernel may write any token, even of another request that shares the page. L2 is coherent.
         if (params_.constant_batch) source.prefetch_next(params_, map);
         wait_for_earlier_kernels();
       }

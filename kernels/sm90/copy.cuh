@@ -63,6 +63,11 @@ RIDGELINE_DEVICE uint2 load_once(const uint2* from, u64 l2_policy) {
 
 RIDGELINE_DEVICE void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
+/// The same for whole 16-byte chunks. Called by one thread.
+RIDGELINE_DEVICE void prefetch_to_l2(const void* from, u32 bytes, u64 l2_policy) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(l2_policy));
+}
+
 RIDGELINE_DEVICE void prefetch_descriptor(const TensorMap& map) {
   cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
 }

@@ -91,6 +91,12 @@ RIDGELINE_DEVICE void warm_constants(const Parameters&... parameters) {
   if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
 }
 
+/// Lets time pass. `__nanosleep` is too coarse for a few hundred cycles.
+RIDGELINE_DEVICE void pause(u32 cycles) {
+  for (const u32 start = clock(); static_cast<u32>(clock()) - start < cycles;) {
+  }
+}
+
 /// Changes a warpgroup's registers per thread from `From`, with which the kernel was launched, to `To`.
 template <int From, int To>
 RIDGELINE_DEVICE void set_registers() {

@@ -56,7 +56,7 @@ class Int4Weight(NamedTuple):
 class RmsNorm(NamedTuple):
     """A norm that `gemm` applies first: `s * weight / sqrt(mean(s ** 2) + epsilon)`, with `s = a + residual`.
 
-    `residual_out` takes `s`. It may be `residual` or `a`, which costs a launch with one or two rows. `out` takes
+    `residual_out` takes `s`. It may be `residual` or `a`, which costs a launch with a few rows. `out` takes
     the norm's result, for other products to read.
     """
 
@@ -123,8 +123,7 @@ def gemm(
             exact. Left out, they are above 16 rows.
         norm: Normalises `a` first.
         constant_weights: A promise that the kernel just before this call writes none of `b`, its scales and the norm's
-            weight. One or two rows then load those while that kernel still runs, and so does a product with up to
-            4 MiB of weights.
+            weight. A small product, or one of a few rows, then loads those while that kernel still runs.
         out: Where to write the output, `[..., n]`.
 
     Raises:

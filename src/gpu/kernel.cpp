@@ -33,6 +33,13 @@ CUlaunchAttribute dependent_launch_attribute() {
   return attribute;
 }
 
+CUlaunchAttribute most_shared_memory_attribute() {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+  attribute.value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
+  return attribute;
+}
+
 CUlaunchConfig make_config(const LaunchShape& shape, Stream stream, std::span<CUlaunchAttribute> attributes) {
   // Saturated, so that the driver refuses a size that would wrap round to a legal one.
   const std::size_t shared_bytes = std::min<std::size_t>(shape.shared_bytes, std::numeric_limits<int>::max());
@@ -95,8 +102,9 @@ DeviceSymbol Module::symbol(const std::string& mangled_name) const {
 void Module::Unload::operator()(CUlib_st* library) const { driver().library_unload(library); }
 
 void launch_packed(Kernel kernel, const LaunchShape& shape, Stream stream, std::span<const void* const> arguments) {
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   std::size_t used = 0;
+  if (shape.leaves_room) attributes[used++] = most_shared_memory_attribute();
   if (shape.cluster != Dim3{}) attributes[used++] = cluster_attribute(shape.cluster);
   if (shape.dependent_launch) attributes[used++] = dependent_launch_attribute();
   const CUlaunchConfig config = make_config(shape, stream, std::span(attributes).first(used));

@@ -32,6 +32,9 @@ struct LaunchShape {
   Dim3 cluster{};                 ///< one block means whatever the kernel itself declares
   std::size_t shared_bytes = 0;   ///< dynamic
   bool dependent_launch = false;  ///< may start before the stream's previous kernel has ended
+  /// An SM's split between L1 and shared memory changes only while it is idle. This asks for the most shared memory, so
+  /// that blocks of the next kernel can start beside these.
+  bool leaves_room = false;
 };
 
 /// A cheap handle, valid as long as its module.

@@ -117,6 +117,7 @@ GemmScenario::GemmScenario(GemmOptions options, Stream stream) : options_(std::m
 
 void GemmScenario::enqueue() {
   using ops::gemm::GemmTiling;
+  call.constant_weights = options_.constant_weights;
   const Workspace workspace{workspace_.data(), workspace_.bytes() - kGemmGuardBytes};
   if (options_.tiling.empty())
     return call.bits ? gemm(as_bits(call), workspace, stream_) : gemm(call, workspace, stream_);
@@ -126,9 +127,10 @@ void GemmScenario::enqueue() {
   const plan::Tiling named = choose_tiling(problem, card).named().overridden_by(plan::Tiling::parse(options_.tiling));
   if (const auto refusal = GemmTiling::refusal(problem, named, *card.architecture)) throw Error(*refusal);
   const GemmTiling tiling = GemmTiling::of(problem, named);
+  const compile::Variant variant = ops::gemm::GemmOp::plan(call, named, card).launches.front().variant;
   runtime::Runtime<ops::gemm::GemmOp>::check(call);
-  ops::gemm::GemmOp::launch(call, {tiling, plan::load(tiling.variant()), options_.sm_count},
-                            runtime::Lender("gemm", workspace), stream_);
+  ops::gemm::GemmOp::launch(call, {tiling, plan::load(variant), options_.sm_count}, runtime::Lender("gemm", workspace),
+                            stream_);
 }
 
 double GemmScenario::sum(int row, int feature) const {

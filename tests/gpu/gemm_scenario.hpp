@@ -32,6 +32,7 @@ struct GemmOptions {
   bool bias = false;
   Activation activation = Activation::none;
   Residual residual = Residual::none;
+  bool constant_weights = false;
   Placement a{};
   Placement b{};
   Placement out{};  ///< and the residual

@@ -106,6 +106,19 @@ TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
   check({.m = 201, .n = 100, .k = 400, .residual = Residual::apart, .tiling = tile(128, 176, 1, 4, 1, 5)});
 }
 
+TEST_F(GemmSmall, StationaryWeightsInSlicesThatEndPastK) {
+  check({.m = 5, .n = 70, .k = 640, .constant_weights = true, .tiling = tile(48, 8, 1, 1, 1, 2)});
+  check({.m = 27, .n = 262, .k = 128, .constant_weights = true, .tiling = tile(192, 8, 1, 1, 1, 2)});
+  check({.m = 8, .n = 100, .k = 6272, .constant_weights = true, .out = {2, 8}, .tiling = tile(64, 8, 1, 1, 1, 8)});
+  check({.m = 1,
+         .n = 18,
+         .k = 2176,
+         .constant_weights = true,
+         .a = {1, 3},
+         .b = {1, 3},
+         .tiling = tile(16, 8, 1, 1, 1, 8)});
+}
+
 TEST_F(GemmSmall, AnyShapeAndAlignment) { check_random({.m = 70, .n = 150, .k = 300}, 24); }
 
 TEST_F(GemmSmall, NoRowsDoNothingAndNoColumnsGiveTheEpilogueOfZero) {

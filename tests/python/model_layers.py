@@ -148,10 +148,16 @@ class Model:
             shared=weights(*self.mlp_shares(layer.mlp.shared_experts, rank, ranks)),
         )
 
+    def routes_clearly(self, total):
+        """For each token, whether its experts stay the same under noise of several times bf16's rounding."""
+        layer = self.model.layers[1]
+        x = layer.post_attention_layernorm(total.double())
+        choices = [layer.mlp.gate(x * (1 + 0.01 * torch.randn_like(x)))[-1].sort().values for _ in range(16)]
+        return (torch.stack(choices) == choices[0]).all(0).all(-1)
+
     def exact_feed_forward(self, index, total):
         layer = self.model.layers[index]
-        # The block routes by the norm in bf16, and that rounding can change a token's experts.
-        return layer.mlp(layer.post_attention_layernorm(total.double()[None]).bfloat16().double())[0]
+        return layer.mlp(layer.post_attention_layernorm(total.double()[None]))[0]
 
 
 def stacked(first, second):

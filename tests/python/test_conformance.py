@@ -31,10 +31,11 @@ SCHEMAS = {
     "mla_prepare": "cache q kv kv_norm rope positions slots cache_scale kv_b kv_b_scales absorbed epsilon "
     "index_cache index_q index_key index_norm_weight index_norm_bias index_q_out index_weights index_lengths "
     "index_epsilon interleaved",
-    "mla_project_queries": "q_a q_norm q_b q_b_scales hidden key_and_weights q key epsilon",
+    "mla_project_input": "hidden residual norm qkv_a qkv_a_scales key_and_weights residual_out qkv key epsilon "
+    "quantise",
     "mla_decode_values": "q q_rope cache block_table lengths q_starts cache_scale max_q_len kv_b kv_b_scales latent "
-    "out v_width softmax_scale",
-    "mla_sparse_values": "q q_rope cache indices kv_b kv_b_scales latent out v_width softmax_scale",
+    "out quantised scales v_width softmax_scale",
+    "mla_sparse_values": "q q_rope cache indices kv_b kv_b_scales latent out quantised scales v_width softmax_scale",
     "mla_append": "cache slots kv kv_rope cache_scale",
     "merge_states": "outs lses out lse",
     "gemm": "a b out bias residual epilogue_data scale activation epilogue epilogue_file n group_size permuted",
@@ -87,15 +88,16 @@ def calls():
 
     block = layers.ExpertsBlock(norm=layers.Norm(normal(64), 1e-6), router=normal(4, 64), routed=expert, top_k=2)
     residual = normal(2, 64)
-    projections = normal(64), normal(16, 64), None, residual, normal(8, 64)
+    projections = residual, normal(64), normal(16, 64), None, normal(8, 64), True, None, None, 1e-6, None
 
     def values(op, *keys):
-        return lambda q: op(q, k[:2, :1, 128:], cache, *keys, kv_b, None, torch.zeros_like(q.detach()), None, 128, 0.1)
+        rest = None, True, True, 128, 0.1
+        return lambda q: op(q, k[:2, :1, 128:], cache, *keys, kv_b, None, torch.zeros_like(q.detach()), *rest)
 
     return {
         "mixture": (lambda hidden: block(hidden, residual), normal(2, 64)),
         "mla_prepare": (prepare, normal(LATENT)),
-        "mla_project_queries": (lambda q_a: _parts.project_queries(q_a, *projections, None, None, 1e-6), normal(2, 64)),
+        "mla_project_input": (lambda hidden: _parts.project_input(hidden, *projections), normal(2, 64)),
         "mla_decode_values": (values(_parts.decode_values, *rest[1:], None, None, None), normal(2, 1, LATENT)),
         "mla_sparse_values": (values(_parts.sparse_values, indices[0]), normal(2, 1, LATENT)),
         "mla_prefill": (lambda q: ridgeline.mla_prefill(q, k[..., :128], v, **ragged, **options), normal(5, 2, 192)),

@@ -155,7 +155,7 @@ def test_the_norms_result_is_kept_for_other_products(m, constant):
 @pytest.mark.parametrize(
     ("m", "n", "k"),
     [
-        (9, 70, 4096),
+        (9, 71, 4096),
         (70, 200, 256),
         *(pytest.param(*shape, marks=pytest.mark.gpu) for shape in [(9000, 256, 7168), (5000, 4096, 512)]),
     ],
@@ -163,6 +163,49 @@ def test_the_norms_result_is_kept_for_other_products(m, constant):
 def test_weights_that_are_loaded_early_give_the_same_bits(m, n, k, kind):
     a, b = normal(m, k), random_matrices(kind, n, k, device=DEVICE)
     assert torch.equal(product(a, b, constant_weights=True), product(a, b))
+
+
+STATIONARY = [
+    (3, 200, 128),
+    (8, 70, 1152),
+    (13, 300, 640),
+    (32, 600, 2048),
+    *(pytest.param(m, *shape, marks=pytest.mark.gpu) for m in (2, 7, 16, 29) for shape in [(2112, 7168), (7168, 2048)]),
+]
+
+
+@pytest.mark.parametrize(("m", "n", "k"), STATIONARY)
+def test_constant_weights_meet_rows_and_blocks_of_any_size_exactly(m, n, k):
+    """The kernel that holds all its weights takes the activations through fp16."""
+    sizes = 2.0 ** torch.randint(-60, 60, (m, 1), device=DEVICE) * 2.0 ** torch.randint(-3, 3, (m, k), device=DEVICE)
+    a, b = (normal(m, k) * sizes).to(BF16), weights(n, k)
+    a[0, :128], a[-1, 5] = 0, a[-1, 5] * 2.0**24
+    b.values.view(torch.uint8)[:, 5] = 0
+    out, expected = product(a, b, quantise=False, constant_weights=True), a.double() @ b.exact().T
+    for row in range(m):
+        assert_rounded(out[row], expected[row])
+    a[1, -1] = torch.nan
+    spoilt = product(a, b, quantise=False, constant_weights=True)
+    assert spoilt[1].isnan().all()
+    assert torch.equal(spoilt[::2], out[::2])
+
+
+@pytest.mark.parametrize("kind", ["bf16", "fp8"])
+@pytest.mark.parametrize(("m", "n", "k"), STATIONARY)
+def test_the_norm_inside_a_product_of_several_rows(m, n, k, kind):
+    a, b, weight, residual = (
+        normal(m, 2 * k)[:, :k],
+        random_matrices(kind, n, k, device=DEVICE),
+        normal(k),
+        normal(m, k),
+    )
+    a *= torch.arange(1, m + 1, device=DEVICE)[:, None]
+    total, kept = torch.empty_like(residual), torch.empty_like(residual) if kind == "bf16" else None
+    out = product(a, b, quantise=False, norm=RmsNorm(weight, 1e-6, residual, total, kept), constant_weights=True)
+    x = torch.nn.functional.rms_norm((a + residual).double(), [k], weight.double(), 1e-6)
+    assert torch.equal(total, a + residual)
+    assert error(out, x @ b.exact().T) < 2.6e-3
+    assert kept is None or error(kept, x) < 1.8e-3
 
 
 @pytest.mark.parametrize("m", [1, 20])

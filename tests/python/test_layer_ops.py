@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import ridgeline
-from cases import BF16, E4M3, ints, normal
+from cases import E4M3, ints, normal
 from device import DEVICE
-from ridgeline.layers import Norm, Projection, _parts
+from ridgeline.layers import Projection, _parts
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -36,7 +36,14 @@ class Attention:
     def check(self, op, keys, slots):
         """`slots` has a list for each token."""
         q, zeros = self.q.split([512, 64], -1), self.q.new_zeros((*self.q.shape[:2], 512))
-        _, out = op(*q, self.cache, *keys, *self.kv_b, zeros, None, self.v_width, SCALE)
+        quantises = self.v_width % 128 == 0 or None
+        _, out, values, scales = op(
+            *q, self.cache, *keys, *self.kv_b, zeros, None, quantises, quantises, self.v_width, SCALE
+        )
+        if quantises:
+            o, _ = projection(16, values.shape[1], True)
+            given = ridgeline.gemm(values.view(E4M3), o.weight, a_scales=scales.T, b_scales=o.scales)
+            assert torch.equal(given, ridgeline.gemm(out.flatten(1), o.weight, b_scales=o.scales, quantise=True))
         for query, own, result in zip(self.q.double(), slots, out, strict=True):
             rows = self.cache.flatten(0, 1)[own].double()
             latent = (SCALE * query @ rows.T).softmax(-1) @ rows[:, :512]
@@ -59,6 +66,13 @@ def on_gpu(*case):
         ([2], [300], 40, 64, False),
         ([1, 1, 1], [300, 7, 500], 2, 128, True),
         ([1], [200], 2, 320, False),
+        ([1, 1, 1], [3000, 0, 40], 1, 192, True),
+        ([3, 0, 2], [1500, 9, 600], 3, 256, False),
+        ([1] * 21, [30] * 10 + [2000] + [70] * 10, 4, 128, True),
+        ([5, 4], [500, 300], 40, 64, True),
+        on_gpu([1] * 300, [500] * 300, 16, 128, True),
+        on_gpu([1] * 7, [100_000] + [300] * 6, 16, 128, True),
+        on_gpu([2] * 60, [100_000] + [300] * 59, 8, 256, False),
         on_gpu([1], [100_000], 16, 128, True),
         on_gpu([2], [30_000], 128, 128, True),
         on_gpu([1, 1], [50_000, 9000], 64, 256, True),
@@ -81,7 +95,15 @@ def test_dense_attention_in_the_space_of_v(q_lens, lengths, heads, v_width, fp8)
 
 @pytest.mark.parametrize(
     ("tokens", "topk", "heads", "v_width"),
-    [(1, 600, 2, 128), (2, 300, 3, 256), (2, 8, 2, 128), (3, 200, 2, 128), on_gpu(2, 2048, 128, 128)],
+    [
+        (1, 600, 2, 128),
+        (2, 300, 3, 256),
+        (2, 8, 2, 128),
+        (3, 200, 2, 128),
+        (19, 70, 3, 256),
+        on_gpu(40, 2048, 16, 128),
+        on_gpu(2, 2048, 128, 128),
+    ],
 )
 def test_sparse_attention_in_the_space_of_v(tokens, topk, heads, v_width):
     lists = torch.stack([torch.randperm(40 * PAGE, device=DEVICE)[:topk] for _ in range(tokens)])
@@ -96,11 +118,23 @@ def test_tokens_that_do_not_divide_among_the_requests_are_refused():
 
 
 @pytest.mark.parametrize("fp8", [False, True])
-@pytest.mark.parametrize(("tokens", "rank", "width"), [(1, 128, 2056), (2, 1536, 264), (5, 256, 256)])
-def test_the_queries_and_the_key(tokens, rank, width, fp8):
-    q_a, hidden, norm = normal(tokens, rank + 576)[:, :rank], normal(tokens, width), Norm(normal(rank), 1e-6)
-    (q_b, _), key_b = projection(200, rank, fp8), normal(36, width)
-    q, key = _parts.project_queries(q_a, norm.weight, *q_b, hidden, key_b, None, None, norm.epsilon)
-    assert torch.equal(q, q_b.after(norm, q_a)[0])
-    assert key.dtype == BF16
-    assert_rows_close(key, hidden.double() @ key_b.double().T)
+@pytest.mark.parametrize(
+    ("tokens", "n", "width"),
+    [
+        (1, 200, 1152),
+        (2, 40, 264),
+        (13, 130, 256),
+        (70, 64, 384),
+        on_gpu(8, 2112, 7168),
+        (30, 90, 512),
+        on_gpu(32, 2624, 6144),
+    ],
+)
+def test_the_first_product_and_the_key(tokens, n, width, fp8):
+    hidden, residual, weight = normal(tokens, width), normal(tokens, width), normal(width)
+    (qkv_a, exact), key_b = projection(n, width, fp8), normal(36, width)
+    total, qkv, key = _parts.project_input(hidden, residual, weight, *qkv_a, key_b, True, None, None, 1e-6, False)
+    assert torch.equal(total, hidden + residual)
+    x = torch.nn.functional.rms_norm(total.double(), [width], weight.double(), 1e-6)
+    assert_rows_close(qkv, x @ exact.T)
+    assert_rows_close(key, x @ key_b.double().T)

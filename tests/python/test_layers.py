@@ -11,7 +11,7 @@ import ridgeline
 from cases import BF16, E4M3, ints, normal
 from device import DEVICE
 from model_layers import HIDDEN, MODELS, Model
-from ridgeline.layers import Decodes, ExpertsBlock, Norm, Projection, Prompts, Step, _core, _step
+from ridgeline.layers import Decodes, ExpertsBlock, Norm, Projection, Prompts, Step, _core, _feed_forward, _parts, _step
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -107,6 +107,15 @@ def test_the_ranks_partial_sums_add_up_with_fp8_weights(name):
     assert served(model(name, fp8=True), [(5, 7), (1, 1), (0, 1)], ranks=2).worst_error() < LIMIT
 
 
+@pytest.mark.parametrize("name", ["V3", "V3.2"])
+def test_attention_quantises_for_o_as_o_itself_would(name):
+    server = served(model(name, fp8=True, heads=2), [(18, 17)])
+    (block,), hidden = server.blocks, normal(35, HIDDEN)
+    projected, _ = block.project(hidden, None)
+    block.attend(projected, server.step, *server.caches[0])
+    assert torch.equal(block(hidden, None, server.step, *server.caches[0])[0], block.o(projected.out))
+
+
 def test_prompts_with_fp8_weights():
     assert served(model("V3", fp8=True, heads=2), [(140,), (1,)]).worst_error() < FP8_LIMIT
 
@@ -153,14 +162,15 @@ def test_mixed_steps_of_a_sparse_model(name, layout, limit, expands, monkeypatch
 def test_a_request_reads_a_prefix_that_a_later_one_brings_in_the_same_step(name, first_is_new, expands, monkeypatch):
     """Engines do that when equal prompts arrive together."""
     monkeypatch.setattr(_core, "prefers_prefill", lambda q_len, *_, **__: (q_len == 140) == expands)
-    contexts = [2 * PAGE + first_is_new, 140]
+    contexts = [2 * PAGE + first_is_new, 180]
     servers = [Server(model(name, heads=2), contexts) for _ in range(2)]
     for server in servers:
         server.hidden, server.residual, server.done[0] = servers[0].hidden, servers[0].residual, 2 * PAGE
         server.table[0, :2] = server.table[1, :2]
     servers[0].take([first_is_new, 140])
     servers[1].take([0, 140])
-    servers[1].take([first_is_new, 0])
+    # With fewer tokens the norms are rounded elsewhere, and close scores of the indexer would trade places.
+    servers[1].take([first_is_new, 40])
     assert error(*(torch.cat(server.outs[0]) for server in servers)) < LIMIT
 
 
@@ -193,16 +203,19 @@ def test_a_rope_table_in_bf16():
 @pytest.mark.parametrize("tokens", [1, 7])
 @pytest.mark.parametrize(("name", "index"), [("V3", 0), ("V3", 1), ("GLM-5", 1)])
 def test_the_second_halfs_partial_sums_add_up(name, index, tokens, fp8):
-    own, hidden, residual = model(name, fp8), normal(tokens, HIDDEN), normal(tokens, HIDDEN)
+    own, hidden, residual = model(name, fp8), normal(8 * tokens, HIDDEN), normal(8 * tokens, HIDDEN)
+    clear = own.routes_clearly(hidden + residual)
+    hidden, residual = hidden[clear][:tokens], residual[clear][:tokens]
+    assert len(hidden) == tokens
     results = [(own.mlp, own.experts)[index](rank, 2)(hidden, residual) for rank in range(2)]
     assert torch.equal(results[0][1], hidden + residual)
     out, right = sum(out.double() for out, _ in results), own.exact_feed_forward(index, hidden + residual)
     assert error(out, right) < 6e-3
 
 
-@pytest.mark.parametrize("tokens", [1, 2, 4, 6])
+@pytest.mark.parametrize("tokens", [1, 2, 4, 6, 37, pytest.param(256, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("count", "top_k", "groups"), [(8, 2, 4), (40, 8, 1), (384, 8, 8), (386, 2, 1)])
-def test_the_experts_block_is_its_ops_one_after_another(count, top_k, groups, tokens):
+def test_the_experts_block_is_its_ops_one_after_another(count, top_k, groups, tokens, monkeypatch):
     routed = ridgeline.ExpertWeights("bf16", normal(count // 2, 256, 256) / 16, normal(count // 2, 256, 128) / 8)
     shared = ridgeline.ExpertWeights("bf16", normal(256, 256) / 16, normal(256, 128) / 8)
     norm, router = Norm(normal(256), 1e-6), normal(count, 256) / 16
@@ -211,10 +224,15 @@ def test_the_experts_block_is_its_ops_one_after_another(count, top_k, groups, to
     hidden, residual, x = (normal(tokens, 256) for _ in range(3))
     padding = torch.arange(tokens, device=DEVICE) == 1
     block = ExpertsBlock(norm=norm, router=router, routed=routed, scale=2.5, **choice, **own)
+    results = []
+    monkeypatch.setattr(_feed_forward, "mixture", lambda *given: results.extend(_parts.mixture(*given)) or results)
     out, total = block(hidden, residual, padding)
 
     Projection(router).after(norm, hidden, residual, normalised=x)
-    ids, weights = ridgeline.route(x, router, scoring="sigmoid", renormalise=True, scale=2.5, **choice)
+    # Close scores trade places with the rounding, so both choose from the block's logits, which start its scratch.
+    logits = results[1].flatten()[: tokens * count].view(tokens, count)
+    assert error(logits, x.double() @ router.double().T) < 4e-3
+    ids, weights = ridgeline.route(logits, scoring="sigmoid", renormalise=True, scale=2.5, **choice)
     ids[padding] = -1
     assert torch.equal(total, hidden + residual)
     assert error(out.double(), ridgeline.experts(x, ids, weights, routed, **own).double()) < 1e-3
@@ -272,13 +290,13 @@ def test_a_graph_of_a_whole_layer_follows_its_step(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tokens", [1, 2])
-@pytest.mark.parametrize(("name", "most"), [("V3", 10), ("V3.2", 12), ("GLM-5", 12)])
-def test_the_launches_of_a_layer(name, most, tokens):
-    own = model(name, fp8=True)
+@pytest.mark.parametrize("tokens", [1, 2, 4, 8, 17, 32, 128])
+@pytest.mark.parametrize(("name", "few", "many"), [("V3", 10, 13), ("V3.2", 12, 16), ("GLM-5", 12, 16)])
+def test_the_launches_of_a_layer(name, few, many, tokens):
+    own = model(name, fp8=True, n_routed_experts=32)
     server, experts, hidden = served(own, [(200,), (tokens,)]), own.experts(), normal(tokens, HIDDEN)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         experts(*server.blocks[0](hidden, hidden, server.step, *server.caches[0]))
         torch.cuda.synchronize()
     launches = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-    assert 0 < len(launches) <= most, launches
+    assert 0 < len(launches) <= (few if tokens <= 32 else many), launches

@@ -1,5 +1,7 @@
 """Routing, against its definition in float64."""
 
+import random
+
 import pytest
 import torch
 
@@ -58,6 +60,8 @@ def assert_same(actual, expected):
         ),
         (384, True, {"top_k": 6, "scoring": "sqrtsoftplus", "renormalise": True, "scale": 1.5}),
         (999, True, {"top_k": 32, "scoring": "softmax", "renormalise": True, "groups": 27, "top_groups": 5}),
+        (1020, True, {"top_k": 7, "scoring": "sigmoid", "renormalise": True, "groups": 17, "top_groups": 2}),
+        (1024, False, {"top_k": 32, "scoring": "sigmoid", "renormalise": False}),
         (5, False, PLAIN),
     ],
 )
@@ -85,6 +89,16 @@ def test_ties_go_to_the_lower_number():
     logits[1, 100], logits[1, 0] = 1, -0.0
     ids, _ = ridgeline.route(logits, bias=torch.zeros(256, device=DEVICE), **V3)
     assert ids.tolist() == [list(range(8)), [100, *range(7)]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_groups_with_many_ties(seed):
+    draw = random.Random(seed)
+    groups = draw.randint(1, 32)
+    size, top_groups = draw.randint(1, 256 // groups), draw.randint(1, groups)
+    options = PLAIN | {"groups": groups, "top_groups": top_groups, "top_k": draw.randint(1, min(size * top_groups, 32))}
+    logits = (normal(5, groups * size, dtype=torch.float32) * draw.choice([0.5, 4, 100])).round() / 64
+    assert_same(ridgeline.route(logits, **options), exact(logits, **options))
 
 
 def test_logits_decide_where_their_scores_round_alike():

@@ -2,11 +2,25 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from .._errors import InputError
+from .._gemm import gemm
 from ._core import Core, IndexInputs
-from ._parts import INDEX_WIDTH, LATENT, ROPE, Indexer, Norm, Projected, Projection, project_queries
+from ._parts import (
+    INDEX_WIDTH,
+    LATENT,
+    MOST_UNQUANTISED_TOKENS,
+    ROPE,
+    SCALE_BLOCK,
+    Indexer,
+    Norm,
+    Projected,
+    Projection,
+    project_input,
+    quantise_after_norm,
+)
 from ._step import CHUNK_TOKENS, Step
 
 _WORKSPACE_BYTES = 256 << 20
@@ -80,20 +94,34 @@ class AttentionBlock:
             cache_scale: One fp32 value, required with an fp8 cache.
         """
         projected, residual = self.project(hidden, residual)
-        self.attend(projected, step, cache, index_cache, cache_scale)
-        return self.o(projected.out), residual
+        core = self._core(projected, step, cache, index_cache, cache_scale)
+        if not self._attention_quantises(projected.out, step):
+            core.run()
+            return self.o(projected.out), residual
+        values, scales = core.run_quantised()
+        values, (weight, b_scales) = values.view(torch.float8_e4m3fn), self.o
+        return gemm(values, weight, a_scales=scales.T, b_scales=b_scales, constant_weights=True), residual
+
+    def _attention_quantises(self, out: Tensor, step: Step) -> bool:
+        """Whether `o` would quantise its input, and all of that comes from one kernel, which can do so itself."""
+        is_one_run = step.decodes is not None and step.decodes.tokens == len(out)
+        has_whole_blocks = out.shape[1] % (self.heads * SCALE_BLOCK) == 0
+        return self.o.scales is not None and len(out) > MOST_UNQUANTISED_TOKENS and is_one_run and has_whole_blocks
 
     def project(self, hidden: Tensor, residual: Tensor | None) -> tuple[Projected, Tensor]:
         """The first part of a call, which needs no step. `attend` is the second, and `o(projected.out)` the last."""
-        normalised = None if self.indexer is None else hidden.new_empty(hidden.shape)
-        qkv, residual = self.qkv_a.after(self.norm, hidden, residual, normalised=normalised)
-        q_a, key_b = qkv[:, : -LATENT - ROPE], None if self.indexer is None else self.indexer.key_and_weights
+        norm, key_b = self.norm, None if self.indexer is None else self.indexer.key_and_weights
         if key_b is not None and key_b.scales is None:
-            norm = self.q_norm
-            q, key = project_queries(q_a, norm.weight, *self.q_b, normalised, key_b.weight, None, None, norm.epsilon)
+            total, qkv, key = project_input(
+                hidden, residual, norm.weight, *self.qkv_a, key_b.weight, None if residual is None else True,
+                None, None, norm.epsilon, quantise_after_norm(hidden),
+            )  # fmt: skip
+            residual = hidden if residual is None else total
         else:
+            normalised = None if key_b is None else hidden.new_empty(hidden.shape)
+            qkv, residual = self.qkv_a.after(norm, hidden, residual, normalised=normalised)
             key = None if key_b is None or normalised is None else key_b(normalised)
-            q, _ = self.q_b.after(self.q_norm, q_a)
+        q, _ = self.q_b.after(self.q_norm, qkv[:, : -LATENT - ROPE])
         out = hidden.new_empty((len(hidden), self.o.weight.shape[1]))
         return Projected(q, qkv[:, -LATENT - ROPE :], key, out), residual
 
@@ -106,6 +134,11 @@ class AttentionBlock:
         cache_scale: Tensor | None = None,
     ) -> None:
         """Cache the new tokens, and fill `projected.out`. Without this, one graph serves any step of a size."""
+        self._core(projected, step, cache, index_cache, cache_scale).run()
+
+    def _core(
+        self, projected: Projected, step: Step, cache: Tensor, index_cache: Tensor | None, cache_scale: Tensor | None
+    ) -> Core:
         q, kv, key, out = projected
         used = (step.decodes.tokens if step.decodes else 0) + (step.prompts._tokens if step.prompts else 0)
         if not used <= len(q) == len(step.positions):
@@ -122,7 +155,7 @@ class AttentionBlock:
             out[used:].zero_()
         q, out = q.unflatten(1, (self.heads, -1)), out.unflatten(1, (self.heads, -1))
         weights = self.kv_norm, self.kv_b, self.rope, self.softmax_scale
-        Core(*weights, step, q, kv, out, cache, cache_scale, index).run()
+        return Core(*weights, step, q, kv, out, cache, cache_scale, index)
 
     def spare_bytes(self, tokens: int) -> int:
         """A bound on the memory that `attend` takes during a step of so many tokens, whatever their contexts."""

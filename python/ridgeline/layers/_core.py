@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from ._parts import LATENT, ROPE, Indexer, Norm, Projection, decode_values, prep
 from ._step import CHUNK_TOKENS, Decodes, Prompts, Step
 
 _NO_INDEXER = (None,) * 8 + (0.0, False)
+
+Quantised: TypeAlias = tuple[Tensor, Tensor]
 
 
 class IndexInputs(NamedTuple):
@@ -54,15 +56,21 @@ class Core(NamedTuple):
         for attend, tokens in cached:
             attend(tokens)
 
-    def _runs(self) -> Iterator[tuple[slice, bool, Callable[[_Prepared], None]]]:
+    def run_quantised(self) -> Quantised:
+        """For a step of decodes alone. Also returns the bytes of `out` in e4m3, and their scales [blocks, tokens]."""
+        ((own, absorbs, attend),) = self._runs(quantises=True)
+        quantised: Quantised = attend(self._prepare(own, absorbs))
+        return quantised
+
+    def _runs(self, quantises: bool = False) -> Iterator[tuple[slice, bool, Callable[[_Prepared], Any]]]:
         """The tokens of neighbouring requests that take one form, whether it is the absorbed one, and what attends."""
         decodes, prompts, index, first = self.step.decodes, self.step.prompts, self.selection, 0
         if decodes is not None:
             own = slice(0, first := decodes.tokens)
             if index is None:
-                yield own, True, partial(self._decode, decodes)
+                yield own, True, partial(self._decode, decodes, quantises)
             else:
-                yield own, True, partial(self._sparse, index, decodes.block_table, decodes.q_starts)
+                yield own, True, partial(self._sparse, index, decodes.block_table, decodes.q_starts, quantises)
         if prompts is None or prompts._tokens == 0:
             return
         if index is None:
@@ -77,7 +85,7 @@ class Core(NamedTuple):
         for expands, run in prompts._split(forms):
             own = slice(first, first := first + run._tokens)
             if not expands:
-                yield own, True, partial(self._sparse, index, run._narrow_table, run._q_starts)
+                yield own, True, partial(self._sparse, index, run._narrow_table, run._q_starts, False)
             elif max(run.contexts) <= topk:
                 yield own, False, partial(self._dense_prompts, run)
             else:
@@ -104,18 +112,25 @@ class Core(NamedTuple):
         inputs = tokens.index_q, tokens.index_weights, index.cache, table, tokens.index_lengths
         return index_topk(*inputs, topk=index.indexer.topk, cu_seqlens_q=starts, positions=positions)
 
-    def _absorbed(self, op: Callable[..., object], tokens: _Prepared, latent: Tensor | None, *keys: object) -> None:
-        q_rope, out = self.q[tokens.own, :, -ROPE:], self.out[tokens.own]
-        op(tokens.absorbed, q_rope, self.cache, *keys, *self.kv_b, latent, out, out.shape[-1], self.softmax_scale)
+    def _absorbed(
+        self, op: Callable[..., Any], tokens: _Prepared, latent: Tensor | None, quantises: bool, *keys: object
+    ) -> object:
+        q_rope, out, wanted = self.q[tokens.own, :, -ROPE:], self.out[tokens.own], quantises or None
+        outputs = latent, out, wanted, wanted
+        return op(tokens.absorbed, q_rope, self.cache, *keys, *self.kv_b, *outputs, out.shape[-1], self.softmax_scale)[
+            2:
+        ]
 
-    def _decode(self, decodes: Decodes, tokens: _Prepared) -> None:
+    def _decode(self, decodes: Decodes, quantises: bool, tokens: _Prepared) -> object:
         # The kernel skips tokens of no request, and later kernels must not find NaN there.
         zeros = None if decodes.q_starts is None else torch.zeros_like(tokens.absorbed)
         keys = decodes.block_table, decodes.lengths, decodes.q_starts, self.cache_scale, decodes.max_q_len
-        self._absorbed(decode_values, tokens, zeros, *keys)
+        return self._absorbed(decode_values, tokens, zeros, quantises, *keys)
 
-    def _sparse(self, index: IndexInputs, table: Tensor, starts: Tensor | None, tokens: _Prepared) -> None:
-        self._absorbed(sparse_values, tokens, None, self._lists(tokens, index, table, starts, False))
+    def _sparse(
+        self, index: IndexInputs, table: Tensor, starts: Tensor | None, quantises: bool, tokens: _Prepared
+    ) -> object:
+        return self._absorbed(sparse_values, tokens, None, quantises, self._lists(tokens, index, table, starts, False))
 
     def _attend(
         self,

@@ -12,6 +12,16 @@ from .._gemm import RmsNorm, gemm
 LATENT = 512
 ROPE = 64
 INDEX_WIDTH = 128
+SCALE_BLOCK = 128
+# `gemm` quantises more tokens than this to meet fp8 weights.
+MOST_UNQUANTISED_TOKENS = 16
+# Up to this many, a product that does not quantise them applies a norm itself.
+_MOST_NORMALISED_TOKENS = 32
+
+
+def quantise_after_norm(x: Tensor) -> Literal[False] | None:
+    """The `quantise` of a product with the norm of `x`."""
+    return False if len(x) <= _MOST_NORMALISED_TOKENS else None
 
 
 def _new_heads(like: Tensor, width: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -26,6 +36,11 @@ def _new_routing(given: dict[str, Any]) -> Tensor:
     return _new_heads(given["hidden"], len(given["router"]) + 2 * given["top_k"], torch.float32)
 
 
+def _values_width(given: dict[str, Any]) -> int:
+    width: int = given["q"].shape[1] * given["v_width"]
+    return width
+
+
 mixture = _ops.load("mixture", residual_out=_like_hidden, routing=_new_routing, out=_like_hidden)
 prepare = _ops.load(
     "mla_prepare",
@@ -34,16 +49,21 @@ prepare = _ops.load(
     index_weights=lambda given: given["index_q"].new_empty(given["index_q"].shape[:2], dtype=torch.float32),
     index_lengths=lambda given: given["q"].new_empty(given["q"].shape[:1], dtype=torch.int32),
 )
-project_queries = _ops.load(
-    "mla_project_queries",
-    q=lambda given: _new_heads(given["q_a"], len(given["q_b"])),
-    key=lambda given: _new_heads(given["q_a"], len(given["key_and_weights"])),
+project_input = _ops.load(
+    "mla_project_input",
+    residual_out=_like_hidden,
+    qkv=lambda given: _new_heads(given["hidden"], len(given["qkv_a"])),
+    key=lambda given: _new_heads(given["hidden"], len(given["key_and_weights"])),
 )
 decode_values, sparse_values = (
     _ops.load(
         name,
         latent=lambda given: _new_heads(given["q"], LATENT),
         out=lambda given: _new_heads(given["q"], given["v_width"]),
+        quantised=lambda given: given["q"].new_empty((len(given["q"]), _values_width(given)), dtype=torch.uint8),
+        scales=lambda given: given["q"].new_empty(
+            (_values_width(given) // SCALE_BLOCK, len(given["q"])), dtype=torch.float32
+        ),
     )
     for name in ("mla_decode_values", "mla_sparse_values")
 )
@@ -77,7 +97,15 @@ class Projection(NamedTuple):
         """The product with the norm of `x + residual`, and that sum. `normalised` takes that norm."""
         total = None if residual is None else x.new_empty(x.shape)
         fused = RmsNorm(norm.weight, norm.epsilon, residual, total, normalised)
-        out = gemm(x, self.weight, b_scales=self.scales, norm=fused, activation=activation, constant_weights=True)
+        out = gemm(
+            x,
+            self.weight,
+            b_scales=self.scales,
+            quantise=quantise_after_norm(x),
+            norm=fused,
+            activation=activation,
+            constant_weights=True,
+        )
         return out, x if total is None else total
 
 

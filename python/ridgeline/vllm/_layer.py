@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from vllm import envs
 from vllm.compilation.breakable_cudagraph import eager_break_during_capture
+from vllm.config import CUDAGraphMode
 from vllm.distributed import tensor_model_parallel_all_reduce
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers.attention.attention import get_attention_context
@@ -21,17 +22,11 @@ from ._blocks import Foreign
 Half: TypeAlias = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]
 
 
-@eager_break_during_capture
-@maybe_transfer_kv_layer
-def _attend(layer_name: str, block: AttentionBlock, positions: Tensor, *tensors: Foreign) -> None:
-    """A piecewise graph runs this anew in each step, on the tensors of its capture."""
-    projected = Projected(*tensors)
+def _step_and_caches(
+    layer_name: str, block: AttentionBlock, positions: Tensor
+) -> tuple[Step, Tensor, Foreign, Foreign]:
+    """What a block takes after its tokens."""
     requests, core, cache, slots = get_attention_context(layer_name)
-    if requests is None:
-        # vLLM is measuring how much memory a step takes.
-        projected.out.new_empty(block.spare_bytes(len(positions)), dtype=torch.uint8)
-        projected.out.zero_()
-        return
     index_cache = scale = None
     if block.indexer is not None:
         keys = core.indexer.k_cache
@@ -40,7 +35,27 @@ def _attend(layer_name: str, block: AttentionBlock, positions: Tensor, *tensors:
             raise InputError("vLLM gave the indexer's cache a page table of its own. Leave out --worker-cls.")
     if cache.element_size() == 1 and cache.shape[-1] == LATENT + ROPE:
         cache, scale = cache.view(torch.float8_e4m3fn), core._k_scale
-    block.attend(projected, Step(positions, slots, requests.decodes, requests.prompts), cache, index_cache, scale)
+    return Step(positions, slots, requests.decodes, requests.prompts), cache, index_cache, scale
+
+
+@maybe_transfer_kv_layer
+def _run_whole(
+    layer_name: str, block: AttentionBlock, positions: Tensor, hidden: Tensor, residual: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return block(hidden, residual, *_step_and_caches(layer_name, block, positions))
+
+
+@eager_break_during_capture
+@maybe_transfer_kv_layer
+def _attend(layer_name: str, block: AttentionBlock, positions: Tensor, *tensors: Foreign) -> None:
+    """A piecewise graph runs this anew in each step, on the tensors of its capture."""
+    projected = Projected(*tensors)
+    if get_attention_context(layer_name)[0] is None:
+        # vLLM is measuring how much memory a step takes.
+        projected.out.new_empty(block.spare_bytes(len(positions)), dtype=torch.uint8)
+        projected.out.zero_()
+    else:
+        block.attend(projected, *_step_and_caches(layer_name, block, positions))
 
 
 @dataclass(frozen=True)
@@ -90,6 +105,10 @@ class Layer:
             norm = self.theirs.input_layernorm
             hidden, total = (norm(hidden), hidden) if residual is None else norm(hidden, residual)
             return self.theirs.self_attn(positions, hidden, *(() if self.defers_sums else (extra,))), total
+        is_piecewise = get_forward_context().cudagraph_runtime_mode == CUDAGraphMode.PIECEWISE
+        if not is_piecewise and get_attention_context(self.name)[0] is not None:
+            result: tuple[Tensor, Tensor] = _run_whole(self.name, self.attention, positions, hidden, residual)
+            return result
         projected, total = self.attention.project(hidden, residual)
         _attend(self.name, self.attention, positions, *projected)
         return self.attention.o(projected.out), total

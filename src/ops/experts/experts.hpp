@@ -27,6 +27,9 @@ struct Ready {
   gemm::PreparedPasses passes{};
 };
 
+/// Launches a kernel that takes the place of sort.cuh.
+using OwnSort = std::function<void(const moe::SortParams&)>;
+
 struct ExpertsOp {
   using Call = Experts;
   static constexpr std::string_view kName = "experts";
@@ -49,7 +52,8 @@ struct ExpertsOp {
 
   static plan::Plan plan(const Call& call, const plan::Tiling& named, const arch::Card& card);
   static Ready ready(const Call& call, const plan::Prepared& prepared);
-  static void launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream);
+  static void launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream,
+                     const OwnSort* sort = nullptr);
 };
 
 moe::Routing routing_of(const Experts& call);

@@ -126,7 +126,7 @@ constexpr int kSortIndex = -2;
 constexpr int kCombineIndex = -1;
 
 /// Goes through a call's launches. `Sink` has `kernel(index, shape, params...)` and `pass(pass)`.
-/// Its `map` makes a tensor map.
+/// Its `sort(shape, params)` is the first, and its `map` makes a tensor map.
 template <class Sink>
 class Chain {
  public:
@@ -227,14 +227,13 @@ class Chain {
     const std::int64_t room = std::max(sorters == 1 ? ready_->sm_count : ready_->sm_count * 10 / 11 / sorters, 2) - 1;
     const std::int64_t clusters = 1 + std::min(ceil_div(chunks, std::int64_t{moe::kSortThreads} * sorters), room);
     const bool swaps = ready_->tiling.swapped;
-    sink_->kernel(kSortIndex,
-                  {.grid = {size(clusters * sorters)},
-                   .block = {moe::kSortThreads},
-                   .cluster = {size(sorters)},
-                   .dependent_launch = true},
-                  moe::SortParams{routing_of(*call_), Divisor::of(ready_->tiling.tokens),
-                                  swaps ? moe::kBlockMStep : moe::kWgmmaM, sorters, problem_.shared.width > 0,
-                                  layout_.counts, layout_.tiles, layout_.sources, layout_.positions, x});
+    sink_->sort({.grid = {size(clusters * sorters)},
+                 .block = {moe::kSortThreads},
+                 .cluster = {size(sorters)},
+                 .dependent_launch = true},
+                moe::SortParams{routing_of(*call_), Divisor::of(ready_->tiling.tokens),
+                                swaps ? moe::kBlockMStep : moe::kWgmmaM, sorters, problem_.shared.width > 0,
+                                layout_.counts, layout_.tiles, layout_.sources, layout_.positions, x});
   }
 
   /// One or two launches, with a pass between them if h is quantised.
@@ -269,7 +268,10 @@ class Chain {
                               clamp(),
                               policy,
                               up,
-                              down};
+                              down,
+                              {}};
+    // Lines outlast the others only if those are evicted first.
+    if (policy == sm90::kEvictFirst) plan_prefetch(params, group.shared != nullptr);
     const std::int64_t tickets = group.most_tiles * std::max(params.up_tickets.value, params.down_tickets.value);
     const std::int64_t blocks =
         std::clamp<std::int64_t>(tickets, 1, std::int64_t{ready_->sm_count} * kernel.blocks_per_sm());
@@ -295,6 +297,25 @@ class Chain {
     launch();
   }
 
+  /// The shared expert is sure to be needed, and with enough pairs so is nearly every other. Each of those has its
+  /// first rows fetched, so that the hits are spread over the whole product and memory never waits for them.
+  void plan_prefetch(moe::GroupedParams& params, bool has_shared) const {
+    constexpr std::int64_t kMostSharedBytes = 4 << 20;
+    constexpr std::int64_t kRoutedBytes = 16 << 20;
+    constexpr std::int64_t kLeastPairsOfAnExpert = 3;
+    const auto runs = [](const moe::Matrices& matrices, std::int32_t count, std::int64_t bytes) {
+      const auto pieces =
+          static_cast<std::int32_t>(std::min(bytes / count, matrices.expert_stride) / moe::WeightRuns::kPieceBytes);
+      return moe::WeightRuns{matrices.data, matrices.expert_stride, Divisor::of(std::max(pieces, 1)), pieces * count};
+    };
+    if (has_shared) {
+      params.prefetched[0] = runs(params.up.shared, 1, kMostSharedBytes);
+      params.prefetched[1] = runs(params.down.shared, 1, kMostSharedBytes);
+    }
+    if (std::int64_t{call_->tokens} * call_->top_k >= kLeastPairsOfAnExpert * problem_.all_experts)
+      params.prefetched[2] = runs(params.up.routed, std::max(call_->experts, 1), kRoutedBytes);
+  }
+
   /// A product's sizes and weights, whose maps are set too.
   moe::ProductParams product(const Group& group, Product product, moe::WeightMaps<gpu::TensorMap>& maps) const {
     const moe::Tiling kernel = group.tiling->kernel(group.kind, product);
@@ -317,12 +338,17 @@ class Chain {
 
   void combine() const {
     constexpr int kBlockColumns = moe::kCombineThreads * moe::kChunkValues;
-    sink_->kernel(kCombineIndex,
-                  {.grid = {size(std::max(call_->tokens, 1)), size(ceil_div(call_->hidden, kBlockColumns))},
-                   .block = {moe::kCombineThreads},
-                   .dependent_launch = true},
-                  moe::CombineParams{routing_of(*call_), call_->hidden, problem_.shared.width > 0, layout_.positions,
-                                     layout_.y, static_cast<moe::u16*>(call_->out.data), call_->out.stride});
+    constexpr std::int64_t kMostBytesInL2 = 32 << 20;
+    const std::int64_t row_bytes = 2 * std::int64_t{call_->hidden};
+    const bool discards = (std::bit_cast<std::int64_t>(layout_.y) | row_bytes) % moe::kBlockKBytes == 0 &&
+                          std::int64_t{call_->tokens} * call_->top_k * row_bytes <= kMostBytesInL2;
+    sink_->kernel(
+        kCombineIndex,
+        {.grid = {size(std::max(call_->tokens, 1)), size(ceil_div(call_->hidden, kBlockColumns))},
+         .block = {moe::kCombineThreads},
+         .dependent_launch = true},
+        moe::CombineParams{routing_of(*call_), call_->hidden, problem_.shared.width > 0, discards, layout_.positions,
+                           layout_.y, static_cast<moe::u16*>(call_->out.data), call_->out.stride});
   }
 
   const Experts* call_;
@@ -343,6 +369,7 @@ struct Planner {
     launches.at(index) =
         plan::Launch({.variant = variants.at(index), .shape = shape, .has_loaders = sizeof...(params) > 1});
   }
+  void sort(const gpu::LaunchShape& shape, const moe::SortParams& params) { kernel(kSortIndex, shape, params); }
   void pass(const gemm::Pass& pass) { launches.push_back(pass.launch()); }
   static gpu::TensorMap map(const auto&... /*arguments*/) { return {}; }
 };
@@ -351,10 +378,15 @@ struct Launcher {
   std::span<const gpu::Kernel> kernels;
   const gemm::PreparedPasses* passes;
   Stream stream;
+  const OwnSort* own_sort;
   std::size_t passed = 0;
 
   void kernel(int index, const gpu::LaunchShape& shape, const auto&... params) const {
     gpu::launch(kernels[index < 0 ? std::ssize(kernels) + index : index], shape, stream, params...);
+  }
+  void sort(const gpu::LaunchShape& shape, const moe::SortParams& params) const {
+    if (own_sort != nullptr) return (*own_sort)(params);
+    kernel(kSortIndex, shape, params);
   }
   void pass(const gemm::Pass& pass) { passes->enqueue(passed++, pass, stream); }
   static gpu::TensorMap map(const auto&... arguments) { return weights_map(arguments...); }
@@ -401,8 +433,9 @@ Ready ExpertsOp::ready(const Call& call, const plan::Prepared& prepared) {
   return ready;
 }
 
-void ExpertsOp::launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream) {
-  Launcher launcher{ready.kernels, &ready.passes, stream};
+void ExpertsOp::launch(const Call& call, const Ready& ready, const runtime::Allocator& allocate, Stream stream,
+                       const OwnSort* sort) {
+  Launcher launcher{ready.kernels, &ready.passes, stream, sort};
   Chain(call, ready, allocate(workspace_bytes(call)).data, launcher).run();
 }
 

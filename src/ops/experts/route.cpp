@@ -5,8 +5,6 @@
 #include <bit>
 #include <cmath>
 
-#include "experts/params.hpp"
-
 namespace ridgeline {
 namespace ops::experts {
 namespace {
@@ -14,8 +12,6 @@ namespace {
 using runtime::Form, runtime::kOptional, runtime::Refuser;
 
 constexpr std::array<std::string_view, 3> kScoringNames{"sigmoid", "softmax", "sqrtsoftplus"};
-/// The kernels hold this many experts in a lane.
-constexpr std::array kLaneCounts{8, 12, moe::kMaxExperts / moe::kWarp};
 
 bool has_router(const Route& c) { return c.router.data != nullptr; }
 
@@ -34,9 +30,11 @@ gemm::Call logits_call(const RouteOp::Call& c, void* logits) {
   return call;
 }
 
-int lane_count(const Route& c) {
-  return *std::ranges::find_if(kLaneCounts, [&](int count) { return count * moe::kWarp >= c.experts; });
+/// A group has two to this power of a warp's lanes.
+int group_shift(const Route& c) {
+  return std::countr_zero(moe::kWarp / std::bit_ceil(static_cast<unsigned>(c.groups)));
 }
+std::int32_t lane_experts(const Route& c) { return sm90::ceil_div(c.experts / c.groups, 1 << group_shift(c)); }
 
 compile::Variant variant_for(int count) {
   return {"experts/route.cuh", fmt::format("ridgeline::moe::route<{}>", count)};
@@ -45,6 +43,7 @@ compile::Variant variant_for(int count) {
 gpu::LaunchShape shape_for(const Route& c) {
   return {.grid = {static_cast<std::uint32_t>(std::max(sm90::ceil_div(c.tokens, moe::kRouteWarps), 1))},
           .block = {moe::kRouteWarps * moe::kWarp},
+          .shared_bytes = static_cast<std::size_t>(moe::kRouteWarps * moe::choice_bytes(lane_count(c))),
           .dependent_launch = true};
 }
 
@@ -66,6 +65,10 @@ void check_choice(const Route& c, const Refuser& refuse) {
 const runtime::Runtime<RouteOp> kRoute;
 
 }  // namespace
+
+int lane_count(const Route& c) {
+  return *std::ranges::find_if(kLaneCounts, [&](int count) { return count >= lane_experts(c); });
+}
 
 std::size_t logits_bytes(const Route& c) { return has_router(c) ? sizeof(float) * c.tokens * c.experts : 0; }
 
@@ -156,35 +159,39 @@ RouteOp::Ready RouteOp::ready(const Call& c, const plan::Prepared& prepared) {
 }
 
 void RouteOp::launch(const Call& c, const Ready& ready, const runtime::Allocator& allocate, Stream stream) {
+  gpu::launch(ready.choice, shape_for(c), stream, launch_logits(c, ready, allocate, stream));
+}
+
+moe::RouteParams RouteOp::launch_logits(const Call& c, const Ready& ready, const runtime::Allocator& allocate,
+                                        Stream stream) {
   void* const logits = has_router(c) ? allocate(logits_bytes(c)).data : nullptr;
   if (has_router(c)) gemm::GemmOp::launch(logits_call(c, logits), ready.product, allocate, stream);
   const DataType type = has_router(c) ? DataType::fp32 : c.dtype;
-  const moe::RouteParams params{
-      .tokens = c.tokens,
-      .experts = c.experts,
-      .top_k = c.top_k,
-      .groups = c.groups,
-      .top_groups = c.top_groups,
-      .group_size = sm90::Divisor::of(c.experts / c.groups),
-      .group_lanes = moe::kWarp / static_cast<int>(std::bit_ceil(static_cast<unsigned>(c.groups))),
-      .scoring = static_cast<moe::Scoring>(c.scoring),
-      .renormalise = c.renormalise,
-      .scale = c.scale,
-      .type = type == DataType::fp32   ? moe::LogitType::fp32
-              : type == DataType::bf16 ? moe::LogitType::bf16
-                                       : moe::LogitType::fp16,
-      .logits = has_router(c) ? logits : c.x.data,
-      .logits_stride = has_router(c) ? c.experts : c.x.stride,
-      .bias = c.bias,
-      .padding = c.padding,
-      .table = {c.table.data, c.table.stride, c.table_dtype == DataType::int64},
-      .vocabulary = c.vocabulary,
-      .token_ids = {c.token_ids, 1, c.token_ids_dtype == DataType::int64},
-      .ids = c.ids.data,
-      .ids_stride = c.ids.stride,
-      .weights = c.weights.data,
-      .weights_stride = c.weights.stride};
-  gpu::launch(ready.choice, shape_for(c), stream, params);
+  return {.tokens = c.tokens,
+          .experts = c.experts,
+          .top_k = c.top_k,
+          .groups = c.groups,
+          .top_groups = c.top_groups,
+          .group_size = c.experts / c.groups,
+          .group_shift = group_shift(c),
+          .lane_experts = lane_experts(c),
+          .scoring = static_cast<moe::Scoring>(c.scoring),
+          .renormalise = c.renormalise,
+          .scale = c.scale,
+          .type = type == DataType::fp32   ? moe::LogitType::fp32
+                  : type == DataType::bf16 ? moe::LogitType::bf16
+                                           : moe::LogitType::fp16,
+          .logits = has_router(c) ? logits : c.x.data,
+          .logits_stride = has_router(c) ? c.experts : c.x.stride,
+          .bias = c.bias,
+          .padding = c.padding,
+          .table = {c.table.data, c.table.stride, c.table_dtype == DataType::int64},
+          .vocabulary = c.vocabulary,
+          .token_ids = {c.token_ids, 1, c.token_ids_dtype == DataType::int64},
+          .ids = c.ids.data,
+          .ids_stride = c.ids.stride,
+          .weights = c.weights.data,
+          .weights_stride = c.weights.stride};
 }
 
 }  // namespace ops::experts

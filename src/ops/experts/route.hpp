@@ -1,10 +1,14 @@
 // The op `route`: the router's product if it has one, and then the choice.
 #pragma once
 
+#include "experts/params.hpp"
 #include "ops/gemm/gemm.hpp"
 #include "ridgeline/experts.hpp"
 
 namespace ridgeline::ops::experts {
+
+/// The kernels hold this many experts in a lane.
+inline constexpr std::array kLaneCounts{8, 12, 32, 2 * moe::kMaxExperts / moe::kWarp};
 
 struct RouteOp {
   /// Only a layer gives these two.
@@ -35,11 +39,16 @@ struct RouteOp {
   static plan::Plan plan(const Call& c, const plan::Tiling& tiling, const arch::Card& card);
   static Ready ready(const Call& c, const plan::Prepared& prepared);
   static void launch(const Call& c, const Ready& ready, const runtime::Allocator& allocate, Stream stream);
+  /// Launches only the product, if there is one, and returns what the choice needs.
+  static moe::RouteParams launch_logits(const Call& c, const Ready& ready, const runtime::Allocator& allocate,
+                                        Stream stream);
 };
 
 /// The scalars that say how to choose.
 void list_choice(Route& c, runtime::Operands& v);
 
+/// The least of `kLaneCounts` that holds the experts.
+int lane_count(const Route& c);
 std::size_t logits_bytes(const Route& c);
 
 }  // namespace ridgeline::ops::experts

@@ -55,8 +55,8 @@ struct Call : Gemm {
   std::optional<BitProduct> bits{};
   bool fp32_out = false;         ///< for a router's logits: 16-bit weights, and no epilogue
   bool batch_invariant = false;  ///< K is not split, so a row has the same bits beside any others
-  /// If the tiling fuses the norm, this product of as many rows may share the launch. It has aligned 16-bit operands,
-  /// constant weights and no epilogue.
+  /// With a weight-stationary tiling, this product of the same activations and norm shares the launch. It has aligned,
+  /// constant bf16 weights and no epilogue.
   const Call* beside = nullptr;
 
   static Call of(const BitGemm& call);

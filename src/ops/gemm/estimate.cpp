@@ -94,6 +94,10 @@ double end_us(const GemmClass& problem, const GemmTiling& tiling, const Costs& c
 
 }  // namespace
 
+int sms_in_clusters(const arch::Card& card, int cluster) {
+  return std::max(static_cast<int>(card.sm_count * kH100SmsInClusters.at(cluster - 1) / kH100Sms), 1);
+}
+
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs,
                    const Fp8Costs& fp8) {
   const device::Schedule schedule =

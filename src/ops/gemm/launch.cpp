@@ -8,6 +8,7 @@
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/gemm.hpp"
 #include "ops/gemm/staging.hpp"
+#include "ops/gemm/stationary.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -113,21 +114,17 @@ gpu::LaunchShape shape_of(const Call& call, const GemmTiling& tiling, const devi
   shape.grid.y = narrow(std::max(call.products(), 1));
   if (!tiling.kernel.is_gemv()) return shape;
   const int threads = gemv_threads(tiling.kernel, call.k);
-  if (call.beside != nullptr) shape.grid.x += narrow(call.beside->n);
   shape.block = {narrow(threads)};
   shape.shared_bytes = gemv_shared_bytes(tiling.kernel, threads, call.b_rows().width_bytes());
   return shape;
 }
 
-device::SideProduct side_product(const Call& call) {
-  return {.a = static_cast<const device::u16*>(call.a.data),
-          .a_stride = call.a.stride,
-          .b = static_cast<const device::u16*>(call.b.data),
-          .b_stride = call.b.stride,
-          .out = static_cast<device::u16*>(call.out.data),
-          .out_stride = call.out.stride,
-          .rows = call.n,
-          .chunks = call.k / device::kChunkValues};
+plan::Launch product_launch(const Call& call, const GemmTiling& tiling, const arch::Card& card) {
+  if (tiling.kernel.is_stationary()) return {stationary::variant(tiling, call.k), stationary::shape(call, tiling)};
+  return {.variant = call.has_user_epilogue() ? compile_epilogue(call.epilogue, tiling, *card.architecture).variant
+                                              : tiling.variant(),
+          .shape = shape_of(call, tiling, schedule_of(call, tiling, card.sm_count)),
+          .has_loaders = tiling.kernel.has_ring()};
 }
 
 device::GemvOperands gemv_operands(const Call& call, const Staging& staging, const GemmTiling& tiling) {
@@ -139,8 +136,7 @@ device::GemvOperands gemv_operands(const Call& call, const Staging& staging, con
           .b_stride = staging.b.stride_bytes(),
           .b_batch_stride = batch.b_stride * staging.b.element_bytes,
           .chunks = call.k / chunk_values(tiling.kernel.weights),
-          .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{},
-          .side = call.beside != nullptr ? side_product(*call.beside) : device::SideProduct{}};
+          .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{}};
 }
 
 std::int32_t early_stages(const Call& call, const Staging& staging, const device::Tiling& kernel) {
@@ -162,13 +158,7 @@ std::size_t workspace_bytes(const Call& call) { return call.empty() ? 0 : Stagin
 
 plan::Plan GemmOp::plan(const Call& call, const plan::Tiling& named, const arch::Card& card) {
   const GemmTiling tiling = GemmTiling::of(GemmClass::of(call), named);
-  plan::Plan plan{
-      named,
-      {{.variant = call.has_user_epilogue() ? compile_epilogue(call.epilogue, tiling, *card.architecture).variant
-                                            : tiling.variant(),
-        .shape = shape_of(call, tiling, schedule_of(call, tiling, card.sm_count)),
-        .has_loaders = !tiling.kernel.is_gemv()}},
-      workspace_bytes(call)};
+  plan::Plan plan{named, {product_launch(call, tiling, card)}, workspace_bytes(call)};
   if (call.empty()) return plan;
   for (const Pass& pass : Staging(call, tiling.fuses_norm, nullptr).passes) plan.launches.push_back(pass.launch());
   return plan;
@@ -194,13 +184,22 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
     return share == 0 ? otherwise : share < 1 ? sm90::kEvictNormal : sm90::kEvictLast;
   };
   const bool weights_read_once = call.m <= tiling.block_m;
+  const std::uint64_t b_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
+                                        weights_read_once ? sm90::kEvictFirst : sm90::kEvictNormal);
+  const auto enqueue_passes = [&] {
+    for (std::size_t index = 0; index < staging.passes.size(); ++index)
+      ready.passes.enqueue(index, staging.passes[index], stream);
+  };
+  if (tiling.kernel.is_stationary()) {
+    enqueue_passes();
+    return stationary::launch(call, staging, tiling, ready.kernel, b_policy, stream);
+  }
   const device::Params params{.schedule = schedule_of(call, tiling, ready.sm_count),
                               .m = call.m,
                               .n = call.columns(),
                               .block_m = tiling.block_m,
                               .early_stages = early_stages(call, staging, tiling.kernel),
-                              .b_policy = policy(call.b_int4 ? call.b_int4->data : staging.b.data,
-                                                 weights_read_once ? sm90::kEvictFirst : sm90::kEvictNormal),
+                              .b_policy = b_policy,
                               .a_policy = policy(staging.a.data, sm90::kEvictNormal),
                               .out = call.out.data,
                               .out_stride = call.m > 1 ? call.out.stride : 0,
@@ -217,8 +216,7 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .a_scales = block_scales(staging.a_scales),
                               .b_scales = block_scales(call.b_scales)};
   const auto enqueue = [&](const auto& operands) {
-    for (std::size_t index = 0; index < staging.passes.size(); ++index)
-      ready.passes.enqueue(index, staging.passes[index], stream);
+    enqueue_passes();
     gpu::launch(ready.kernel, shape_of(call, tiling, params.schedule), stream, params, operands);
   };
   if (tiling.kernel.is_gemv()) {

@@ -8,6 +8,7 @@
 #include "gemm/gemv.hpp"
 #include "ops/gemm/estimate.hpp"
 #include "ops/gemm/rows.hpp"
+#include "ops/gemm/stationary.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -89,19 +90,23 @@ std::vector<GemmTiling> all_gemvs(const GemmClass& problem) {
     tiling.kernel.block_n = block_n;
     tiling.kernel.block_m = problem.m;
     tiling.kernel.k_blocks = tiling.kernel.stages = 1;
-    tiling.fuses_norm = problem.gemv_has_norm;
+    tiling.fuses_norm = problem.has_norm;
     if (!tiling.refusal(problem)) tilings.push_back(tiling);
   }
   return tilings;
+}
+
+std::int64_t weight_row_bytes(const GemmClass& problem) {
+  return std::int64_t{problem.k_blocks} * device::kBlockK * weight_bits(problem.weights) / 8;
 }
 
 /// The ring's kernel is slower to start and to end, and quicker in between. It would need a pass for a norm.
 std::optional<GemmTiling> default_gemv(const GemmClass& problem, const arch::Card& card) {
   constexpr std::int64_t kMostBytesOfAnSm = 200'000;
   constexpr std::int64_t kLongRowBytes = 4096;
-  const std::int64_t row_bytes = std::int64_t{problem.k_blocks} * device::kBlockK * weight_bits(problem.weights) / 8;
+  const std::int64_t row_bytes = weight_row_bytes(problem);
   const std::int64_t rows = std::int64_t{problem.n} * problem.products;
-  if (rows * row_bytes > kMostBytesOfAnSm * card.sm_count * (problem.gemv_has_norm ? 2 : 1)) return std::nullopt;
+  if (rows * row_bytes > kMostBytesOfAnSm * card.sm_count * (problem.has_norm ? 2 : 1)) return std::nullopt;
   // Activations are worth sharing if that leaves each SM a few blocks of long rows, or many of short ones.
   const int features = rows >= std::int64_t{row_bytes >= kLongRowBytes ? 16 : 64} * card.sm_count ? 8 : 4;
   for (const GemmTiling& tiling : all_gemvs(problem)) {
@@ -147,8 +152,14 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
 }  // namespace
 
 GemmTiling choose_tiling(const GemmClass& problem, const arch::Card& card) {
-  const std::optional<GemmTiling> gemv = default_gemv(problem, card);
-  return gemv ? *gemv : best_by_estimate(problem, card);
+  const std::optional<GemmTiling> resident = stationary::default_tiling(problem, card);
+  // Many short rows are many small blocks of gemv.cuh, whose burst of early loads holds up the kernel before.
+  constexpr std::int64_t kLeastPacedBytes = 8 << 20;
+  if (resident && resident->split == 2 && problem.constant_weights &&
+      problem.n * weight_row_bytes(problem) >= kLeastPacedBytes)
+    return *resident;
+  if (const std::optional<GemmTiling> gemv = default_gemv(problem, card)) return *gemv;
+  return resident ? *resident : best_by_estimate(problem, card);
 }
 
 std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch::Card& card) {
@@ -166,6 +177,7 @@ std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch:
 std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
   constexpr std::size_t kTilingsOfAnother = 2;
   constexpr std::size_t kOthers = 48;
+  constexpr std::size_t kStationary = 16;
   constexpr std::size_t kWithOtherRasters = 4;
   const arch::Card& card = arch::find_card("h100");
 
@@ -175,6 +187,8 @@ std::vector<GemmTiling> candidate_tilings(const GemmClass& problem) {
   };
   std::ranges::for_each(default_contenders(problem, card), add);
   std::ranges::for_each(all_gemvs(problem), add);
+  const std::vector<GemmTiling> resident = stationary::tilings(problem, card);
+  std::ranges::for_each(std::span(resident).first(std::min(resident.size(), kStationary)), add);
   for (const arch::Card& each : arch::cards()) {
     if (each.architecture->has(arch::Feature::wgmma)) add(choose_tiling(problem, each));
   }
@@ -214,15 +228,16 @@ std::vector<compile::Variant> shipped_variants() {
     }
   };
   std::ranges::copy(prologue_variants(), std::back_inserter(variants));
+  std::ranges::copy(stationary::shipped(), std::back_inserter(variants));
   for (const device::Activation activation : {device::Activation::none, device::Activation::swiglu}) {
     add({.weights = Weights::fp8, .activation = activation}, kFp8Shapes);
     add({.weights = Weights::fp8_by_fp8, .activation = activation, .can_unswap = true}, kFp8ByFp8Shapes);
     for (const bool has_norm : {false, true})
-      add_gemvs({.weights = Weights::fp8, .activation = activation, .gemv_has_norm = has_norm});
+      add_gemvs({.weights = Weights::fp8, .activation = activation, .has_norm = has_norm});
   }
   add({.fp32_out = true}, kFp32Shapes);
   add_gemvs({.fp32_out = true});
-  add_gemvs({.fp32_out = true, .gemv_has_norm = true});
+  add_gemvs({.fp32_out = true, .has_norm = true});
   add_gemvs({});
   for (const bool bf16 : {true, false}) {
     add({.bf16 = bf16}, kPlainShapes);

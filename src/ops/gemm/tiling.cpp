@@ -9,6 +9,7 @@
 
 #include "gemm/gemv.hpp"
 #include "gemm/int4.hpp"
+#include "ops/gemm/stationary.hpp"
 #include "runtime/ranges.hpp"
 
 namespace ridgeline::ops::gemm {
@@ -88,13 +89,15 @@ Refusal gemv_refusal(const GemmTiling& tiling, const GemmClass& problem) {
 
 std::vector<Range> ranges_of(const GemmClass& problem) {
   const bool gemv = problem.allows_gemv;
-  const int features = gemv ? device::kArrivalRows : problem.can_unswap ? device::kWarpRows : device::kWgmmaM;
+  const int features = gemv                                              ? device::kArrivalRows
+                       : problem.can_unswap || problem.allows_stationary ? device::kWarpRows
+                                                                         : device::kWgmmaM;
   const int tokens = gemv ? 1 : device::kAtomRows;
   std::vector<Range> ranges{{"features", features, 256, features},
                             {"tokens", tokens, kMaxBlockM, tokens},
                             {"panels", 1, 2, 1},
                             {"slabs", 1, 4, 1},
-                            {"stages", gemv ? 1 : 2, device::kMaxStages, 1},
+                            {"stages", gemv || problem.allows_stationary ? 1 : 2, device::kMaxStages, 1},
                             {"multicast", 1, 2, 1},
                             {"split", 1, device::kMaxSplit, 1},
                             {"strip", 1, 64, 1}};
@@ -167,10 +170,12 @@ Refusal resource_refusal(const device::Tiling& kernel, int block_m) {
 }
 
 GemmClass GemmClass::of(const Call& call) {
-  // The blocks of gemv.cuh would overwrite what the others read if the norm is in place.
-  const bool gemv = call.is_extended() && !call.batch_invariant && !call.normalises_in_place() &&
-                    call.m <= device::kMaxGemvRows && call.k > 0 && call.k % device::kChunkBytes == 0 &&
-                    (call.weights() == device::Weights::plain || call.weights() == device::Weights::fp8);
+  // Without a ring, blocks would overwrite what the others read if the norm is in place.
+  const bool needs_no_ring = call.is_extended() && !call.batch_invariant && !call.normalises_in_place() && call.k > 0 &&
+                             (call.weights() == device::Weights::plain || call.weights() == device::Weights::fp8);
+  const bool gemv =
+      needs_no_ring && call.m <= device::kMaxGemvRows && call.k % device::kChunkBytes == 0 && call.beside == nullptr;
+  const bool stationary = needs_no_ring && stationary::can_serve(call);
   const auto up_to_power = [](std::int32_t value) {
     return static_cast<std::int32_t>(std::bit_ceil(static_cast<std::uint32_t>(value)));
   };
@@ -191,7 +196,10 @@ GemmClass GemmClass::of(const Call& call) {
       .batch_invariant = call.batch_invariant,
       .products = up_to_power(call.products()),
       .allows_gemv = gemv,
-      .gemv_has_norm = gemv && call.has_norm(),
+      .allows_stationary = stationary,
+      .has_norm = (gemv || stationary) && call.has_norm(),
+      .constant_weights = stationary && call.constant_weights,
+      .side_n = call.beside != nullptr ? call.beside->n : 0,
       .can_unswap = call.weights() == device::Weights::fp8_by_fp8 && call.stores_by_tma() &&
                     (!call.gated() || call.columns() % device::kScaleBlock == 0)};
 }
@@ -204,7 +212,8 @@ std::string GemmClass::to_string() const {
   if (fp32_out) kind += " to fp32";
   if (batch_invariant) kind += ", batch-invariant";
   if (products > 1) kind += fmt::format(", up to {} products", products);
-  if (gemv_has_norm) kind += ", norm";
+  if (has_norm) kind += ", norm";
+  if (side_n > 0) kind += fmt::format(", {} more columns", side_n);
   return fmt::format("{}, m up to {}, n up to {}, {} slabs of k{}, activation {}", kind, m, n, k_blocks,
                      straddles ? " that straddle lines" : "",
                      kActivationNames.at(static_cast<std::size_t>(activation)));
@@ -231,8 +240,8 @@ GemmTiling GemmTiling::of(const GemmClass& problem, const plan::Tiling& named) {
   tiling.kernel.stages = value("stages");
   tiling.kernel.multicast = value("multicast");
   tiling.kernel.swapped = problem.weights != device::Weights::fp8_by_fp8 || value("swap") != 0;
-  if (tiling.kernel.is_gemv()) tiling.kernel.block_m = tiling.block_m;
-  tiling.fuses_norm = tiling.kernel.is_gemv() && problem.gemv_has_norm;
+  if (!tiling.kernel.has_ring()) tiling.kernel.block_m = tiling.block_m;
+  tiling.fuses_norm = !tiling.kernel.has_ring() && problem.has_norm;
   return tiling;
 }
 
@@ -250,6 +259,7 @@ Refusal GemmTiling::refusal(const GemmClass& problem, const plan::Tiling& named,
 Refusal GemmTiling::refusal(const GemmClass& problem) const {
   constexpr std::int32_t kMaxSplitTiles = 1 << 16;
   if (kernel.is_gemv()) return gemv_refusal(*this, problem);
+  if (kernel.is_stationary()) return stationary::refusal(*this, problem);
   if (Refusal why = tile_refusal(kernel, block_m)) return why;
   if (Refusal why = fp8_refusal(kernel, problem)) return why;
   if (Refusal why = resource_refusal(kernel, block_m)) return why;

@@ -53,9 +53,12 @@ struct GemmClass {
   bool straddles = false;     ///< 16-bit rows that are read where they lie, across lines of L2
   bool fp32_out = false;
   bool batch_invariant = false;
-  std::int32_t products = 1;   ///< of a batch, up to a power of two
-  bool allows_gemv = false;    ///< The kernel of gemv.cuh can serve. m is then exact.
-  bool gemv_has_norm = false;  ///< It would apply a norm itself.
+  std::int32_t products = 1;       ///< of a batch, up to a power of two
+  bool allows_gemv = false;        ///< The kernel of gemv.cuh can serve. m is then exact.
+  bool allows_stationary = false;  ///< That of stationary.cuh can.
+  bool has_norm = false;           ///< One of those would apply a norm itself.
+  bool constant_weights = false;   ///< The latter would load its weights early.
+  std::int32_t side_n = 0;         ///< of a product that would share its launch
   bool can_unswap = false;
 
   static GemmClass of(const Call& call);

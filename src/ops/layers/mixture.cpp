@@ -1,8 +1,10 @@
-// The op `mixture`: a norm, `route` and `experts`. With one or two tokens, the norm takes no launch.
+// The op `mixture`: a norm, `route` and `experts`. In a step of decodes, the norm shares a launch with the router,
+// and the choice with sorting.
+#include <fmt/format.h>
+
 #include <bit>
 #include <cmath>
 
-#include "experts/params.hpp"
 #include "ops/experts/experts.hpp"
 #include "ops/experts/route.hpp"
 
@@ -42,6 +44,46 @@ struct Parts : MixtureCall {
 
   /// Before there is a workspace. Any address but null will do.
   static Parts unplaced(const MixtureCall& call) { return {call, runtime::writable_bytes(&runtime::kPlaceholder)}; }
+};
+
+/// The launch of kernels/experts/route_and_sort.cuh.
+struct RouteAndSort {
+  static constexpr std::array kLaneCounts{experts::kLaneCounts[0], experts::kLaneCounts[1]};
+
+  static compile::Variant variant(int lane_count) {
+    return {"experts/route_and_sort.cuh", fmt::format("ridgeline::moe::route_and_sort<{}>", lane_count)};
+  }
+
+  static bool can_serve(const Parts& parts, const experts::ExpertsTiling& tiling) {
+    constexpr std::int32_t kMostTokens = 256;
+    const Experts& call = parts.experts;
+    return !tiling.is_few() && call.tokens <= kMostTokens && call.tokens * call.top_k <= moe::kMaxRouteAndSortPairs &&
+           call.experts <= moe::kMaxRouteAndSortThreads && experts::lane_count(parts.route) <= kLaneCounts.back() &&
+           parts.route.scoring == Scoring::sigmoid &&
+           experts::preparation_for(experts::ExpertsClass::of(call).routed) == moe::Preparation::none;
+  }
+
+  /// Warps that share a scheduler slow each other, so the tokens are spread over a cluster.
+  static gpu::LaunchShape shape(const Parts& parts) {
+    const std::int32_t tokens = parts.experts.tokens;
+    const int blocks = std::min(sm90::ceil_div(tokens, moe::kRouteWarps), moe::kMaxSorters);
+    const std::int32_t threads = std::max(parts.experts.experts, tokens * parts.experts.top_k);
+    const int warps = std::min(std::max(sm90::ceil_div(tokens, blocks), sm90::ceil_div(threads, moe::kWarp)),
+                               moe::kMaxRouteAndSortThreads / moe::kWarp);
+    const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
+    return {.grid = {size(blocks)},
+            .block = {size(warps * moe::kWarp)},
+            .cluster = {size(blocks)},
+            .shared_bytes = size(std::min(warps, sm90::ceil_div(tokens, blocks)) *
+                                 moe::choice_bytes(experts::lane_count(parts.route))),
+            .dependent_launch = true};
+  }
+
+  static void launch(const Parts& parts, const moe::RouteParams& route, const moe::SortParams& sort, Stream stream) {
+    const int lanes = experts::lane_count(parts.route);
+    const auto load = [&](const arch::Card& /*card*/) { return plan::load(variant(lanes)); };
+    gpu::launch(runtime::once_per_device(lanes, load), shape(parts), stream, route, sort);
+  }
 };
 
 struct MixtureOp : runtime::OneKernel<arch::Feature::wgmma> {
@@ -90,8 +132,10 @@ struct MixtureOp : runtime::OneKernel<arch::Feature::wgmma> {
 
   static bool is_empty(const Call& c) { return c.experts.tokens == 0; }
 
-  // The two ops choose, ship and load the kernels.
-  static std::vector<compile::Variant> shipped() { return {}; }
+  // The two ops choose, ship and load the other kernels.
+  static std::vector<compile::Variant> shipped() {
+    return {RouteAndSort::variant(RouteAndSort::kLaneCounts[0]), RouteAndSort::variant(RouteAndSort::kLaneCounts[1])};
+  }
   static plan::Plan plan(const Call& /*c*/, const plan::Tiling& /*tiling*/, const arch::Card& /*card*/) { return {}; }
   static bool ready(const Call& /*c*/, const plan::Prepared& /*prepared*/) { return true; }
 
@@ -102,9 +146,17 @@ struct MixtureOp : runtime::OneKernel<arch::Feature::wgmma> {
     Parts parts(c, workspace);
     parts.place_choice();
     const auto lend = [](void* memory) { return [memory](std::size_t bytes) { return Workspace{memory, bytes}; }; };
-    RouteOp::launch(parts.route, runtime::Runtime<RouteOp>::ready_for(parts.route), lend(c.routing), stream);
-    ExpertsOp::launch(parts.experts, runtime::Runtime<ExpertsOp>::ready_for(parts.experts),
-                      lend(workspace + parts.norm_bytes), stream);
+    const RouteOp::Ready& route = runtime::Runtime<RouteOp>::ready_for(parts.route);
+    const experts::Ready& ready = runtime::Runtime<ExpertsOp>::ready_for(parts.experts);
+    if (!RouteAndSort::can_serve(parts, ready.tiling)) {
+      RouteOp::launch(parts.route, route, lend(c.routing), stream);
+      return ExpertsOp::launch(parts.experts, ready, lend(workspace + parts.norm_bytes), stream);
+    }
+    const moe::RouteParams choice = RouteOp::launch_logits(parts.route, route, lend(c.routing), stream);
+    const experts::OwnSort sort = [&](const moe::SortParams& params) {
+      RouteAndSort::launch(parts, choice, params, stream);
+    };
+    ExpertsOp::launch(parts.experts, ready, lend(workspace + parts.norm_bytes), stream, &sort);
   }
 };
 

@@ -99,11 +99,17 @@ struct PrepareOp : runtime::OneKernel<arch::Feature::wgmma> {
   }
 
   static gpu::LaunchShape shape_for(const Call& c, const kernels::HeadProduct& product) {
+    // Blocks that start early all go to the few SMs that the earlier kernel leaves idle, unless they take more room.
+    // That would hold up an indexer's many blocks.
+    constexpr int kFifthOfAnSm = 44 * 1024;
+    const bool is_crowded = product.token_step > 1 && !c.index.exist();
+    const int needed = kernels::HeadProduct::shared_bytes(kColumns, class_of(c));
     return {.grid = {static_cast<std::uint32_t>(product.blocks() + sm90::ceil_div(product.tokens, sm90::kGroupWarps) +
                                                 c.index.blocks(product.tokens))},
             .block = {sm90::kGroupThreads},
-            .shared_bytes = static_cast<std::size_t>(kernels::HeadProduct::shared_bytes(kColumns, class_of(c))),
-            .dependent_launch = true};
+            .shared_bytes = static_cast<std::size_t>(is_crowded ? std::max(needed, kFifthOfAnSm) : needed),
+            .dependent_launch = true,
+            .leaves_room = true};
   }
 };
 

@@ -121,6 +121,7 @@ class GemmTarget final : public OpTarget<Call> {
         .norm_weight = static_cast<const device::u16*>(bound.norm.weight),
         .norm_residual = static_cast<const device::u16*>(bound.norm.residual.data),
         .epsilon = bound.norm.epsilon,
+        .rounds_norm = !class_.allows_stationary,
         .expected_sum = problem_.norm_residual ? static_cast<double*>(expected[index_of("residual_out")]) : nullptr};
     constexpr std::uint32_t kSide = device::kReferenceSide;
     gpu::launch(
@@ -150,6 +151,10 @@ class GemmTarget final : public OpTarget<Call> {
     // Rounding to e4m3 errs by 2.7% on average, and an activation can double that. Its tensor cores keep fewer bits.
     if (call().quantises()) return {.relative_l2 = 0.06, .row_relative_l2 = 0.12};
     if (call().a_scales.data != nullptr) return {.relative = 0x1p-8, .of_rms = 5e-3};
+    // Some tilings round a row before the norm's factor and some after, so the reference does not round it. With both
+    // roundings a result errs by 0.23%, and dropping one term of this class's 8,192 by five times that.
+    if (call().has_norm() && class_.allows_stationary)
+      return {.relative_l2 = 3.5e-3, .relative = 0x1p-8, .of_rms = 1e-2};
     // A normalised value that lies near a tie can round the other way.
     if (call().has_norm())
       return {.relative = class_.bf16 ? 0x1p-8 : 0x1p-11, .of_rms = 1e-3 + 0.1 / std::sqrt(std::max(call().k, 1))};
@@ -172,6 +177,7 @@ const Registration kGemm({.name = "gemm",
                               small_problem({{"--epilogue", "scale,bias,residual"}, {"--k", "77"}}),
                               small_problem({{"--dtype", "int4"}}), small_problem({{"--dtype", "b1"}}),
                               small_problem({{"--dtype", "fp8"}, {"--m", "2"}, {"--k", "272"}, {"--norm", "add-rms"}}),
+                              small_problem({{"--dtype", "fp8"}, {"--m", "11"}, {"--k", "640"}, {"--norm", "add-rms"}}),
                               small_problem({{"--dtype", "fp8"}, {"--m", "9"}, {"--epilogue", "bias,swiglu"}}),
                               small_problem({{"--dtype", "fp8"}, {"--activations", "fp8"}, {"--epilogue", "residual"}}),
                               small_problem({{"--batch", "3"}, {"--k", "72"}}), small_problem({{"--m", "0"}})}});
