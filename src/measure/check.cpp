@@ -62,6 +62,8 @@ Checker::Checker(const plan::Op& op, CheckOptions options) : op_(&op), options_(
 }
 
 Verdict Checker::check(const plan::Prepared& prepared) const {
+  if (const auto suited = op_->with_rounding_of(prepared.plan.tiling))
+    return Checker(*suited, options_).check_launches(prepared);
   if (!op_->has_reference() && options_.holds_to_default) {
     if (!default_verdict_) default_verdict_ = adopt_default();
     const arch::Card& card = gpu::current_device().card;

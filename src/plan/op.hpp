@@ -80,6 +80,9 @@ class Op {
   [[nodiscard]] virtual bool has_reference() const { return true; }
   /// Writes what each output should hold, as packed float64, to `expected`, whose other entries are null.
   virtual void reference(Addresses buffers, Addresses expected, Stream stream) const = 0;
+  /// Null, unless `tiling` rounds at other steps than the reference does. Then this op with a reference and bounds that
+  /// suit that tiling, so that no other is held to wider ones for its sake.
+  [[nodiscard]] virtual std::unique_ptr<Op> with_rounding_of(const Tiling& /*tiling*/) const { return nullptr; }
   /// Enqueues what comes between filling and launching and is not timed, such as copies to `__constant__` memory.
   virtual void set_up(const Prepared& /*prepared*/, Addresses /*buffers*/, Stream /*stream*/) const {}
   /// Enqueues the kernels. Never synchronises, so it can be captured.

@@ -106,6 +106,20 @@ TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
   check({.m = 201, .n = 100, .k = 400, .residual = Residual::apart, .tiling = tile(128, 176, 1, 4, 1, 5)});
 }
 
+TEST_F(GemmSmall, EachTilingOfANormIsHeldToItsOwnRounding) {
+  const auto op = targets::gemm::make_op({.m = 5, .n = 128, .k = 1024, .norm = true});
+  const measure::Checker checker(*op);
+  const auto check_tiling = [&](const std::string& tiling) {
+    return checker.check(plan::prepare(op->plan(plan::Tiling::parse(tiling), card())));
+  };
+  const measure::Verdict stationary = check_tiling(tile(64, 8, 1, 1, 1, 2));
+  const measure::Verdict ring = check_tiling(tile(64, 8, 1, 4, 1));
+  EXPECT_EQ(stationary.failure, "");
+  EXPECT_EQ(ring.failure, "");
+  // One rounding to bf16 errs by 0.17%, and two by 0.23%.
+  EXPECT_LT(ring.error, 2e-3);
+}
+
 TEST_F(GemmSmall, StationaryWeightsInSlicesThatEndPastK) {
   check({.m = 5, .n = 70, .k = 640, .constant_weights = true, .tiling = tile(48, 8, 1, 1, 1, 2)});
   check({.m = 27, .n = 262, .k = 128, .constant_weights = true, .tiling = tile(192, 8, 1, 1, 1, 2)});

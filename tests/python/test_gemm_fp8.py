@@ -208,6 +208,15 @@ def test_the_norm_inside_a_product_of_several_rows(m, n, k, kind):
     assert kept is None or error(kept, x) < 1.8e-3
 
 
+@pytest.mark.parametrize("kind", ["bf16", "fp8"])
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 200, 128), (13, 300, 640), (32, 64, 2048)])
+def test_a_stationary_product_rounds_its_rows_once_before_the_norms_factor(m, n, k, kind):
+    a, b, weight = normal(m, k), random_matrices(kind, n, k, device=DEVICE), normal(k)
+    factor = (a.double().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    out = product(a, b, quantise=False, norm=RmsNorm(weight, 1e-6))
+    assert_rounded(out, (a * weight).double() @ b.exact().T * factor)
+
+
 @pytest.mark.parametrize("m", [1, 20])
 def test_the_norm_with_other_weights(m):
     a, b, weight = 300 * normal(m, 128, dtype=FP16), normal(24, 128, dtype=FP16), normal(128, dtype=FP16)

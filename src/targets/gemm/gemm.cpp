@@ -47,14 +47,15 @@ std::uint32_t blocks_for(std::int64_t count, std::int64_t each) {
 
 class GemmTarget final : public OpTarget<Call> {
  public:
-  explicit GemmTarget(const Problem& problem)
+  explicit GemmTarget(const Problem& problem, bool rounds_norm = true)
       : OpTarget("gemm",
                  problem.bits                      ? "bit_gemm"
                  : call_for(problem).is_extended() ? "gemm_extended"
                                                    : "gemm",
                  call_for(problem)),
         problem_(problem),
-        class_(GemmClass::of(call())) {}
+        class_(GemmClass::of(call())),
+        rounds_norm_(rounds_norm) {}
 
   [[nodiscard]] std::string describe() const override { return gemm::describe(problem_); }
 
@@ -121,7 +122,7 @@ class GemmTarget final : public OpTarget<Call> {
         .norm_weight = static_cast<const device::u16*>(bound.norm.weight),
         .norm_residual = static_cast<const device::u16*>(bound.norm.residual.data),
         .epsilon = bound.norm.epsilon,
-        .rounds_norm = !class_.allows_stationary,
+        .rounds_norm = rounds_norm_,
         .expected_sum = problem_.norm_residual ? static_cast<double*>(expected[index_of("residual_out")]) : nullptr};
     constexpr std::uint32_t kSide = device::kReferenceSide;
     gpu::launch(
@@ -129,6 +130,12 @@ class GemmTarget final : public OpTarget<Call> {
         {.grid = {blocks_for(bound.m, kSide) * blocks_for(bound.columns(), kSide), blocks_for(bound.products(), 1)},
          .block = {kSide, kSide}},
         stream, problem);
+  }
+
+  /// The weight-stationary kernel rounds a row before the norm's factor, and all others after it.
+  [[nodiscard]] std::unique_ptr<plan::Op> with_rounding_of(const plan::Tiling& tiling) const override {
+    if (!call().has_norm() || !GemmTiling::of(class_, tiling).kernel.is_stationary()) return nullptr;
+    return std::make_unique<GemmTarget>(problem_, /*rounds_norm=*/false);
   }
 
  private:
@@ -151,10 +158,8 @@ class GemmTarget final : public OpTarget<Call> {
     // Rounding to e4m3 errs by 2.7% on average, and an activation can double that. Its tensor cores keep fewer bits.
     if (call().quantises()) return {.relative_l2 = 0.06, .row_relative_l2 = 0.12};
     if (call().a_scales.data != nullptr) return {.relative = 0x1p-8, .of_rms = 5e-3};
-    // Some tilings round a row before the norm's factor and some after, so the reference does not round it. With both
-    // roundings a result errs by 0.23%, and dropping one term of this class's 8,192 by five times that.
-    if (call().has_norm() && class_.allows_stationary)
-      return {.relative_l2 = 3.5e-3, .relative = 0x1p-8, .of_rms = 1e-2};
+    // The roundings of the row and of the output err by 0.23%, and dropping one term of 8,192 by five times that.
+    if (!rounds_norm_) return {.relative_l2 = 3.5e-3, .relative = 0x1p-8, .of_rms = 1e-2};
     // A normalised value that lies near a tie can round the other way.
     if (call().has_norm())
       return {.relative = class_.bf16 ? 0x1p-8 : 0x1p-11, .of_rms = 1e-3 + 0.1 / std::sqrt(std::max(call().k, 1))};
@@ -163,6 +168,7 @@ class GemmTarget final : public OpTarget<Call> {
 
   Problem problem_;
   GemmClass class_;
+  bool rounds_norm_;  ///< whether the reference rounds the normalised rows to 16 bits
 };
 
 FlagValues small_problem(FlagValues more) {
