@@ -14,7 +14,6 @@
 #include "base/text.hpp"
 #include "compile/defines.hpp"
 #include "compile/edited_sources.hpp"
-#include "compile/elf.hpp"
 #include "compile/helper.hpp"
 #include "compile/includes.hpp"
 #include "compile/miscoded.hpp"
@@ -48,6 +47,12 @@ fs::path cached_file(const std::string& key) {
 
 fs::path shipped_file(const std::string& name, const arch::Architecture& architecture) {
   return base::resource_folder() / "cubins" / architecture.target() / base::digest(name).append(kExtension);
+}
+
+/// The first cubin that was shipped of a header. They are all compressed against it, since they share much code and
+/// NVRTC gives each a symbol for every constant in the headers.
+std::optional<Cubin> find_sibling(const Variant& variant, const arch::Architecture& architecture) {
+  return read_cubin(shipped_file(variant.header, architecture), variant.header);
 }
 
 [[noreturn]] void throw_miscoded(const Variant& variant) {
@@ -180,17 +185,17 @@ Cubin compile(const Variant& variant, const arch::Architecture& architecture) {
 
 std::optional<Cubin> find_shipped(const Variant& variant, const arch::Architecture& architecture) {
   const std::string name = to_string(variant);
-  std::optional<Cubin> cubin = read_cubin(shipped_file(name, architecture), name);
-  if (cubin) cubin->image = with_tables_by(TableOrder::rows, image_of(*cubin));
-  return cubin;
+  const std::optional<Cubin> sibling = find_sibling(variant, architecture);
+  return sibling ? read_cubin(shipped_file(name, architecture), name, image_of(*sibling)) : std::nullopt;
 }
 
 void ship(const Variant& variant, const arch::Architecture& architecture, const Cubin& cubin) {
   const std::string name = to_string(variant);
   Cubin lean = cubin;
   lean.ptx.clear();
-  lean.image = with_tables_by(TableOrder::columns, image_of(cubin));
-  write_cubin(shipped_file(name, architecture), name, lean);
+  const std::optional<Cubin> sibling = find_sibling(variant, architecture);
+  if (!sibling) write_cubin(shipped_file(variant.header, architecture), variant.header, lean);
+  write_cubin(shipped_file(name, architecture), name, lean, image_of(sibling ? *sibling : lean));
 }
 
 void clear_shipped() { fs::remove_all(base::resource_folder() / "cubins"); }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <span>
 #include <string>
 
 #include <fmt/format.h>
@@ -66,14 +65,6 @@ class Sections {
     }
   }
 
-  template <class Visitor>
-  void visit_tables(const Visitor& visit) const {
-    for (std::size_t index = 0; index < header_.e_shnum; ++index) {
-      const Elf64_Shdr section = at(index);
-      if (section.sh_type == SHT_SYMTAB || section.sh_type == SHT_RELA) visit(section.sh_offset, contents(section));
-    }
-  }
-
  private:
   [[nodiscard]] Elf64_Shdr at(std::size_t index) const {
     return value_at<Elf64_Shdr>(cubin_, header_.e_shoff + index * header_.e_shentsize);
@@ -127,22 +118,6 @@ KernelRecord read_kernel(std::string_view cubin, std::string_view mangled_name,
   const std::size_t reserved = architecture.has(arch::Feature::clusters) ? architecture.reserved_shared_bytes : 0;
   report.static_shared_bytes = shared - std::min(shared, reserved);
   return record;
-}
-
-std::vector<std::byte> with_tables_by(TableOrder order, std::string_view cubin) {
-  static_assert(sizeof(Elf64_Sym) == sizeof(Elf64_Rela));
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(cubin));
-  std::vector<std::byte> result(bytes.begin(), bytes.end());
-  Sections(cubin).visit_tables([&](std::size_t start, std::string_view table) {
-    std::size_t width = sizeof(Elf64_Sym);
-    std::size_t height = table.size() / width;
-    if (order == TableOrder::rows) std::swap(width, height);
-    for (std::size_t row = 0; row < height; ++row) {
-      for (std::size_t column = 0; column < width; ++column)
-        result[start + column * height + row] = static_cast<std::byte>(table[row * width + column]);
-    }
-  });
-  return result;
 }
 
 }  // namespace ridgeline::compile

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "arch/architecture.hpp"
 #include "compile/report.hpp"
@@ -23,11 +22,5 @@ std::string_view cubin_at(const void* start);
 
 /// Throws an Error if the cubin is damaged or has no such kernel.
 KernelRecord read_kernel(std::string_view cubin, std::string_view mangled_name, const arch::Architecture& architecture);
-
-enum class TableOrder : std::uint8_t { rows, columns };
-
-/// Transposes the bytes of each table of symbols or relocations into `order`, from the other one. NVRTC keeps a symbol
-/// for every constant in the headers. Those tables are a quarter of a compressed cubin, and far less by columns.
-std::vector<std::byte> with_tables_by(TableOrder order, std::string_view cubin);
 
 }  // namespace ridgeline::compile

@@ -8,9 +8,10 @@
 
 namespace ridgeline::compile {
 
-std::string pack(std::span<const std::string_view> fields);
+/// What the fields have in common with `prefix` takes next to no room.
+std::string pack(std::span<const std::string_view> fields, std::string_view prefix = {});
 
-/// No fields if `packed` is not what `pack` makes.
-std::vector<std::string> unpack(std::string_view packed);
+/// No fields if `packed` is not what `pack` makes with that prefix.
+std::vector<std::string> unpack(std::string_view packed, std::string_view prefix = {});
 
 }  // namespace ridgeline::compile

@@ -22,9 +22,21 @@ TEST(Shipped, NoVariantSpillsHasAStackOrSerialisesWgmma) {
 }
 
 TEST(Shipped, AnImageComesBackAsTheCompilerMadeIt) {
-  const Variant variant = targets::shipped_variants().at(0);
-  EXPECT_TRUE(find_shipped(variant, shipped_architecture()).value().image ==
-              compile(variant, shipped_architecture()).image);
+  const std::vector<Variant> variants = targets::shipped_variants();
+  for (const Variant& variant : {variants.front(), variants.at(variants.size() / 2), variants.back()}) {
+    EXPECT_TRUE(find_shipped(variant, shipped_architecture()).value().image ==
+                compile(variant, shipped_architecture()).image);
+  }
+}
+
+TEST(Shipped, AnImageIsNotDecodedAgainstAnotherSibling) {
+  const Cubin cubin = find_shipped(targets::shipped_variants().at(0), shipped_architecture()).value();
+  std::string sibling(image_of(cubin));
+  const std::string bytes = encode_cubin("label", cubin, sibling);
+  EXPECT_TRUE(decode_cubin(bytes, "label", sibling) == cubin);
+  EXPECT_FALSE(decode_cubin(bytes, "label"));
+  ++sibling.at(sibling.size() / 2);
+  EXPECT_FALSE(decode_cubin(bytes, "label", sibling));
 }
 
 TEST(Shipped, AnotherDefineOrArchitectureIsAnotherVariant) {
