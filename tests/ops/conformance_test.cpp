@@ -85,6 +85,24 @@ TEST(Conformance, SmallProblemsAreValidAndHaveADefaultAmongTheirTilings) {
   }
 }
 
+TEST(Conformance, ADefaultIsValidOnAnyHopperOrSliceOfOne) {
+  for (const auto& target : small_problems()) {
+    for (const int sm_count : {16, 32, 60, 78, 114, 132}) {
+      for (const int memory_bus_bits : {640, 2560, 5120, 8192}) {
+        const arch::Card card = arch::identify_card({.name = "Unlisted",
+                                                     .architecture = h100().architecture,
+                                                     .sm_count = sm_count,
+                                                     .l2_bytes = h100().l2_bytes,
+                                                     .clock_khz = 1'755'000,
+                                                     .memory_clock_khz = 1'593'000,
+                                                     .memory_bus_bits = memory_bus_bits});
+        EXPECT_EQ(target->refusal(target->default_tiling(card), *card.architecture), std::nullopt)
+            << target->describe() << " on " << sm_count << " SMs and " << memory_bus_bits << " bits";
+      }
+    }
+  }
+}
+
 TEST(Conformance, AnOlderCardIsRefusedOrServed) {
   const arch::Card& older = arch::find_card("a100");
   for (const auto& target : small_problems()) {

@@ -45,7 +45,7 @@ double compute_ns(const device::Tiling& kernel, const arch::Card& card, const Co
 bool gains_by_pacing(const DecodeClass& problem, const device::Tiling& kernel, int team, const arch::Card& card) {
   constexpr double kLeastSecondsInFlight = 2.5e-6;
   const double in_flight = 1.0 * card.sm_count * kernel.tokens * kernel.token_bytes();
-  return !kernel.wide() && team == 1 && !problem.batch_invariant() && !problem.rereads &&
+  return !kernel.wide() && !kernel.staged() && team == 1 && !problem.batch_invariant() && !problem.rereads &&
          in_flight >= kLeastSecondsInFlight * card.attainable.memory_bytes;
 }
 
