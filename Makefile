@@ -38,7 +38,7 @@ test: all
 	@ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error $(ARGS)
 	@$(if $(ARGS),,$(PYTEST))
 
-test-python: TARGETS = ridgeline_python ridgeline_emulator ridgeline_cli ridgeline_cubins ridgeline-cost-server
+test-python: TARGETS = ridgeline_python ridgeline_emulator ridgeline_cli ridgeline_cubins ridgeline-cost-server ridgeline_idle_driver
 test-python: all
 	@$(PYTEST) $(ARGS)
 

@@ -69,6 +69,11 @@ foreach(tests IN ITEMS ridgeline-tests test_cli test_released test_spec)
   add_dependencies(${tests} ridgeline_cli ridgeline_emulator)
 endforeach()
 
+add_library(ridgeline_idle_driver SHARED programs/idle_driver.cpp)
+target_link_libraries(ridgeline_idle_driver PRIVATE ridgeline_internal)
+set_target_properties(ridgeline_idle_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/idle")
+
 set(folder "${CMAKE_CURRENT_BINARY_DIR}/install")
 add_test(NAME Install.AMovedTreeServesAnotherProject
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/install/relocate.sh" "${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}" "${folder}")

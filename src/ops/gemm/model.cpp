@@ -232,17 +232,18 @@ std::vector<compile::Variant> shipped_variants() {
   for (const device::Activation activation : {device::Activation::none, device::Activation::swiglu}) {
     add({.weights = Weights::fp8, .activation = activation}, kFp8Shapes);
     add({.weights = Weights::fp8_by_fp8, .activation = activation, .can_unswap = true}, kFp8ByFp8Shapes);
-    for (const bool has_norm : {false, true})
-      add_gemvs({.weights = Weights::fp8, .activation = activation, .has_norm = has_norm});
+    add({.activation = activation}, kPlainShapes);
+    for (const Weights weights : {Weights::fp8, Weights::plain}) {
+      for (const bool has_norm : {false, true})
+        add_gemvs({.weights = weights, .activation = activation, .has_norm = has_norm});
+    }
   }
   add({.fp32_out = true}, kFp32Shapes);
   add_gemvs({.fp32_out = true});
   add_gemvs({.fp32_out = true, .has_norm = true});
-  add_gemvs({});
-  for (const bool bf16 : {true, false}) {
-    add({.bf16 = bf16}, kPlainShapes);
+  add({.bf16 = false}, kPlainShapes);
+  for (const bool bf16 : {true, false})
     add({.weights = Weights::int4, .bf16 = bf16, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));
-  }
   return variants;
 }
 
