@@ -17,7 +17,7 @@ import ridgeline
 emulated.install()
 torch.use_deterministic_algorithms(False)  # It would fill the weights, which nothing else touches.
 
-from ridgeline import layers  # noqa: E402
+from ridgeline import layers
 
 BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 PAGE, CONTEXT = 64, 8192
