@@ -29,6 +29,12 @@ struct AddResidual {
   }
 };
 
+/// The sums of a row past M may be anything. A user's epilogue, which might make an index of one, gets 0 instead.
+template <class Last>
+RIDGELINE_DEVICE float sum_for(float sum, bool row_exists) {
+  return cute::is_same_v<Last, AddResidual> || row_exists ? sum : 0;
+}
+
 RIDGELINE_DEVICE float relu(float x) {
   asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
   return x;
@@ -84,9 +90,10 @@ class FloatElementwise {
   [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* acc, int n8, int half, u32 residuals) const {
     const float2 residual = HasResidual ? unpack<T.bf16>(residuals) : float2{};
     const auto result = [&](int second) {
-      const Place at{min(thread_row(tile_, n8) + second, params_.m - 1), min(column_ + half * kAtomRows, params_.n - 1),
+      const i32 row = thread_row(tile_, n8) + second;
+      const Place at{min(row, params_.m - 1), min(column_ + half * kAtomRows, params_.n - 1),
                      second == 0 ? residual.x : residual.y, params_.user_data};
-      return Last::template apply<HasResidual>(activated(acc + second, half), at);
+      return Last::template apply<HasResidual>(activated(acc + second, half, row < params_.m), at);
     };
     return pack(result(0), result(1), T.bf16);
   }
@@ -116,8 +123,10 @@ class FloatElementwise {
   }
 
  private:
-  [[nodiscard]] RIDGELINE_DEVICE float activated(const float* acc, int half) const {
-    const auto linear = [&](int column) { return params_.scale * acc[2 * column] + unpack<T.bf16>(bias_[column]).x; };
+  [[nodiscard]] RIDGELINE_DEVICE float activated(const float* acc, int half, bool row_exists) const {
+    const auto linear = [&](int column) {
+      return params_.scale * sum_for<Last>(acc[2 * column], row_exists) + unpack<T.bf16>(bias_[column]).x;
+    };
     return activate<T.activation>(linear(half), linear(1));
   }
 

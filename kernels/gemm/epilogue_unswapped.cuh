@@ -82,6 +82,7 @@ class UnswappedEpilogue {
   /// The outputs in `column` and the next. With SwiGLU, the value's sums are those of the next n8 tile.
   template <bool HasTerms>
   [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* sums, i32 row, i32 column) const {
+    const bool row_exists = row < params_.m;
     row = min(row, params_.m - 1);
     column = min(column, params_.n - 2);
     u32 residuals = 0;
@@ -90,7 +91,7 @@ class UnswappedEpilogue {
     }
     const auto result = [&](int second) {
       const auto linear = [&](int half) {
-        const float x = params_.scale * sums[4 * half + second];
+        const float x = params_.scale * sum_for<Last>(sums[4 * half + second], row_exists);
         if (!HasTerms || params_.bias == nullptr) return x;
         return x + unpack<T.bf16>(params_.bias[half * params_.n + column + second]).x;
       };

@@ -46,12 +46,11 @@ RIDGELINE_DEVICE i32 load_first_weights(auto loader, KRange range) {
   return count;
 }
 
-/// The loader's warp. TMA gives zeros beyond every edge, so no tile is a special case.
+/// The loader's warp. TMA gives zeros past the ends of N and K.
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
   RIDGELINE_MARK_ROLE("loader");
   const KRange range = loader.scheduler.k_range();
-  const u32 bytes = Mainloop::stage_bytes(loader);
   i32 with_weights = 0;
   if (loader.params.early_stages > 0) {
     with_weights = load_first_weights<Mainloop>(loader, range);
@@ -59,12 +58,13 @@ RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
     prefetch_first_stages<Mainloop>(loader, range);
   }
   loader.scheduler.for_each_tile([&](Tile tile) {
+    const u32 bytes = Mainloop::stage_bytes(loader, tile);
     [[maybe_unused]] typename Mainloop::Scales scales(loader.params, tile, range.begin);
 #pragma unroll 1
     for (i32 step = range.begin; step < range.end; ++step) {
       const auto by_tma = [&](u64* full) {
         if (step - range.begin >= with_weights) Mainloop::load_b(loader, full, tile, step);
-        Mainloop::load_a(loader, full, tile.row, step);
+        Mainloop::load_a(loader, full, tile, step);
       };
       if constexpr (is_fp8(T.weights)) {
         loader.fill(bytes, by_tma, [&](char* stage) { scales.copy_next(stage); });
@@ -112,7 +112,7 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
     shared.inbox_full().init(1);
   }
   if (threadIdx.x == kWarp && params.schedule.steps > 0) {
-    Mainloop::prefetch_descriptors(maps);
+    Mainloop::prefetch_descriptors(params, maps);
     if (params.out_by_tma) prefetch_descriptor(maps.out);
   }
   warm_constants(params);

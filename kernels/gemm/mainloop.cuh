@@ -21,6 +21,10 @@ inline constexpr int kWgmmaK = 16;
 
 /// The loader's side of a main loop whose stages come by TMA. `Stage::for_each_b_box(loader, column, k_block, load)`
 /// calls `load(map, destination, x, y, z)` for each box of weights that this block asks for.
+///
+/// TMA takes two to four times as long to fill a row outside a tensor with zeros as to fetch one from L2. So a tile
+/// that reaches past M loads smaller boxes of A. Its other rows hold anything, which spoils only results that are
+/// dropped.
 template <Tiling T, class Stage>
 struct TmaMainloop {
   static constexpr Tiling kTiling = T;
@@ -29,15 +33,16 @@ struct TmaMainloop {
     RIDGELINE_DEVICE Scales(const Params&, Tile, i32) {}
   };
 
-  RIDGELINE_DEVICE static void prefetch_descriptors(const TensorMaps& maps) {
+  RIDGELINE_DEVICE static void prefetch_descriptors(const Params& params, const TensorMaps& maps) {
     prefetch_descriptor(maps.b);
-    prefetch_descriptor(maps.a);
+    if (params.m >= params.block_m) prefetch_descriptor(maps.a);
+    if (params.edge_rows > 0) prefetch_descriptor(maps.edge_a);
     if constexpr (T.weights == Weights::int4) prefetch_descriptor(maps.scales);
   }
 
-  RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader) {
-    if constexpr (is_fp8(T.weights)) return T.a_bytes() + T.b_bytes();
-    return T.loaded_bytes() - T.k_blocks * (T.block_m - loader.scheduler.tile_rows()) * kBlockKBytes;
+  RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader, Tile tile) {
+    constexpr u32 kWeightBytes = T.b_bytes() + (is_fp8(T.weights) ? 0 : T.b_scales_bytes());
+    return kWeightBytes + T.k_blocks * rows_of_a(loader, tile).count * kBlockKBytes;
   }
 
   /// Of the blocks that use an operand, only one asks for it.
@@ -48,8 +53,8 @@ struct TmaMainloop {
     if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks && tile.column == 0; ++k_block) {
-      cute::SM90_TMA_LOAD_3D::PREFETCH::copy(&loader.maps.a, (step * T.k_blocks + k_block) * T.k_block_elements(),
-                                             tile.row, blockIdx.y);
+      cute::SM90_TMA_LOAD_3D::PREFETCH::copy(
+          rows_of_a(loader, tile).map, (step * T.k_blocks + k_block) * T.k_block_elements(), tile.row, blockIdx.y);
     }
   }
 
@@ -64,24 +69,34 @@ struct TmaMainloop {
     Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
   }
 
-  RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, i32 row, i32 step) {
-    const auto& scheduler = loader.scheduler;
-    const int skipped = T.a_multicast() > 1 ? scheduler.rank() * (scheduler.tile_rows() / T.multicast) : 0;
+  RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, Tile tile, i32 step) {
+    const Rows rows = rows_of_a(loader, tile);
+    const int skipped = T.a_multicast() > 1 ? loader.scheduler.rank() * (rows.count / T.multicast) : 0;
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
       char* const to = loader.shared.stage(loader.at) + (k_block * T.block_m + skipped) * kBlockKBytes;
       const i32 k = (step * T.k_blocks + k_block) * T.k_block_elements();
       if constexpr (T.a_multicast() > 1) {
-        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&loader.maps.a, full, kAllBlocks, loader.params.a_policy, to, k,
-                                               row + skipped, blockIdx.y);
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(rows.map, full, kAllBlocks, loader.params.a_policy, to, k,
+                                               tile.row + skipped, blockIdx.y);
       } else {
-        cute::SM90_TMA_LOAD_3D::copy(&loader.maps.a, full, loader.params.a_policy, to, k, row, blockIdx.y);
+        cute::SM90_TMA_LOAD_3D::copy(rows.map, full, loader.params.a_policy, to, k, tile.row, blockIdx.y);
       }
     }
   }
 
  private:
   static constexpr u16 kAllBlocks = (1 << T.multicast) - 1;
+
+  struct Rows {
+    const TensorMap* map;
+    i32 count;
+  };
+
+  RIDGELINE_DEVICE static Rows rows_of_a(const auto& loader, Tile tile) {
+    const bool is_whole = tile.rows == loader.scheduler.tile_rows();
+    return {is_whole ? &loader.maps.a : &loader.maps.edge_a, is_whole ? tile.rows : loader.params.edge_rows};
+  }
 };
 
 /// A stage of two swizzled tiles: A, then B.

@@ -93,6 +93,22 @@ TEST_F(GemmSmall, EachDefaultKernelTakesRaggedTilesOfEachWidthInTurn) {
   check({.m = 530, .n = 131, .k = 330, .out = {1, 2}, .tiling = tile(128, 240, 1, 4, 2)});
 }
 
+TEST_F(GemmSmall, AnyNumberOfRowsInTheLastTile) {
+  std::mt19937 random(1);
+  for (const auto& [block_n, block_m, stages, multicast] :
+       {std::array{128, 80, 6, 1}, {128, 208, 4, 2}, {256, 80, 4, 2}}) {
+    for (const int rows : {1, 8, 9, 16, 17, block_m - 1, block_m, 1 + static_cast<int>(random() % block_m)}) {
+      for (const int whole_tiles : {0, 1, 2}) {
+        check({.m = whole_tiles * block_m + rows,
+               .n = 136,
+               .k = 72,
+               .residual = static_cast<Residual>(random() % 3),
+               .tiling = tile(block_n, block_m, 1, stages, multicast, 1, block_n == 256 ? 2 : 1)});
+      }
+    }
+  }
+}
+
 TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
   for (const int split : {2, 3, 8}) {
     check({.m = 13,

@@ -125,6 +125,13 @@ def test_a_users_epilogue(m):
     assert_rounded(product(a, b, activation="gelu", epilogue=source), expected, 3e-3)
 
 
+@pytest.mark.parametrize(("m", "n", "is_fp8"), [(3, 72, False), (19, 70, True), (130, 72, True)])
+def test_a_users_epilogue_never_sees_what_lies_past_the_last_row(m, n, is_fp8):
+    a, b = normal(m, 128), weights(n, 128) if is_fp8 else Stored("bf16", normal(n, 128), None)
+    source = "float epilogue(float x, Place) { if (!(fabsf(x) < 1e4f)) __trap(); return x; }"
+    assert torch.equal(product(a, b, epilogue=source), product(a, b))
+
+
 @pytest.mark.parametrize("m", [1, 2, 5, 20])
 @pytest.mark.parametrize("sum_in", [None, "own", "residual", "a"])
 def test_the_norm(m, sum_in):

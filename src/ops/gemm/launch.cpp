@@ -85,7 +85,11 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
     maps.residual = gpu::encode_tensor_map(box_spec(staging.residual, kernel.out_row_bytes(), tiling.block_m));
   }
   if (call.k == 0) return maps;
-  maps.a = encode(staging.a, batch.a_stride, device::kBlockKBytes, tiling.block_m / kernel.a_multicast());
+  const auto a_map = [&](int rows) {
+    return encode(staging.a, batch.a_stride, device::kBlockKBytes, rows / kernel.a_multicast());
+  };
+  if (call.m >= tiling.block_m) maps.a = a_map(tiling.block_m);
+  if (const int rows = tiling.edge_rows(call.m); rows > 0) maps.edge_a = a_map(rows);
   if (call.b_int4) {
     const device::Int4Layout layout = int4_layout(call);
     maps.b = row_blocks_map(call.b_int4->data, layout.row_blocks(), layout.row_block_codes(),
@@ -198,6 +202,7 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .m = call.m,
                               .n = call.columns(),
                               .block_m = tiling.block_m,
+                              .edge_rows = tiling.edge_rows(call.m),
                               .early_stages = early_stages(call, staging, tiling.kernel),
                               .b_policy = b_policy,
                               .a_policy = policy(staging.a.data, sm90::kEvictNormal),

@@ -298,6 +298,14 @@ compile::Variant GemmTiling::variant(std::string_view last) const {
   return variant;
 }
 
+int GemmTiling::edge_rows(std::int32_t m) const {
+  if (m % (block_m * kernel.b_multicast()) == 0) return 0;
+  // A block that only helps its neighbour with the weights has no rows, but a box needs one.
+  const int rows = std::max(m % block_m, 1);
+  // Blocks that share A each load half, from the start of a swizzle atom.
+  return kernel.a_multicast() > 1 ? round_up(rows, kernel.multicast * device::kAtomRows) : rows;
+}
+
 device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
                                       int sm_count) const {
   if (kernel.is_gemv()) return {.clusters = ceil_div(n, kernel.block_n)};

@@ -91,6 +91,8 @@ struct GemmTiling {
   /// `last` names the type that ends the epilogue, if it is not the built-in one.
   [[nodiscard]] compile::Variant variant(std::string_view last = {}) const;
   [[nodiscard]] int cluster() const { return split * kernel.multicast; }
+  /// See `device::Params`.
+  [[nodiscard]] int edge_rows(std::int32_t m) const;
   [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
                                           int sm_count) const;
   [[nodiscard]] gpu::LaunchShape shape(const device::Schedule& schedule) const;
