@@ -42,8 +42,8 @@ struct TokenRange {
 };
 
 /// One TMA box for each 8 tokens, over [64 columns, token of a page, atom, KV head, page]. TMA gives zeros outside
-/// those extents, which takes care of bad pages and of boxes past the end. A last, partial box is moved back so that it
-/// ends with the last token; `token_of_row` undoes that.
+/// those extents, which takes care of bad pages and of boxes before the range. A last, partial box is moved back so
+/// that it ends with the last token; `token_of_row` undoes that.
 template <auto T>
 class TmaSource {
  public:
@@ -57,8 +57,9 @@ class TmaSource {
     if constexpr (kPrefetches) prefetch(params, map, token + T.tokens);
     shared->ring.wait_free(at);
     Barrier& full = shared->ring.full(at);
-    full.arrive_expecting(kBoxes * T.atoms() * kAtomBytes / kGroupWarps);
-    if (box() < kBoxes) {
+    const int cleared = kClears ? max(range_.begin - range_.next, 0) / kAtomRows : 0;
+    if constexpr (!kClears) full.arrive_expecting(kBoxes * kBoxBytes / kGroupWarps);
+    if (box() >= cleared && box() < kBoxes) {
       char* const to = shared.stage(at).data + box() * T.box_bytes();
       const i32 page = TokenRange::in_pool(params, page_) ? page_ : TokenRange::kNoPage;
       if constexpr (T.cluster == 1) {
@@ -70,6 +71,10 @@ class TmaSource {
       }
     }
     __syncwarp();
+    if constexpr (kClears) {
+      if (first_box() < cleared) clear(shared.stage(at), min(cleared, first_box() + 2));
+      full.arrive_expecting((kBoxes - cleared) * (kBoxBytes / kGroupWarps));
+    }
     range_.next += T.tokens;
     page_ = kPrefetches ? next_page_ : look_up(params, 0);
     if constexpr (kPrefetches) next_page_ = look_up(params, 1);
@@ -86,14 +91,31 @@ class TmaSource {
 
  private:
   static constexpr int kBoxes = T.tokens / kAtomRows;
+  static constexpr int kBoxBytes = T.atoms() * kAtomBytes;
+  /// TMA fills with zeros more slowly than it fetches, and a first tile's tokens would queue behind the empty boxes. So
+  /// the warps clear those. With 64 rows the loader has no registers to spare, and the tile follows the queries anyway.
+  static constexpr bool kClears = !T.wide();
   /// A cluster uses up a tile faster than DRAM answers, and its ring has room for only one on the way. So it asks for
   /// the next one to be brought as far as L2.
   static constexpr bool kPrefetches = T.cluster > 1;
 
   /// Each warp has two boxes. Its first two lanes take them, or its first lane in each of two blocks.
+  RIDGELINE_DEVICE static int first_box() { return thread_in_group() / kWarp * 2; }
   RIDGELINE_DEVICE static int box() {
     const int in_pair = lane_index() * T.cluster + static_cast<int>(blockIdx.x % T.cluster);
-    return in_pair < 2 ? thread_in_group() / kWarp * 2 + in_pair : kBoxes;
+    return in_pair < 2 ? first_box() + in_pair : kBoxes;
+  }
+
+  /// Clears the warp's boxes before `end`. A warp with no other box does so while the rest wait for their pages.
+  RIDGELINE_DEVICE static void clear(KvTile<T> tile, int end) {
+#pragma unroll 1
+    for (int index = first_box(); index < end; ++index) {
+      uint4* const chunks = reinterpret_cast<uint4*>(tile.data + index * T.box_bytes()) + lane_index();
+#pragma unroll
+      for (int chunk = 0; chunk < kBoxBytes / kChunkBytes; chunk += kWarp) chunks[chunk] = {};
+    }
+    fence_for_async_readers();
+    __syncwarp();
   }
 
   /// A team's clusters take turns.

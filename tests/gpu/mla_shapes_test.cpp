@@ -32,6 +32,9 @@ TEST_F(MlaSmall, Rows128PagesOf1) { check_once({.heads = 128, .lengths = {150, 3
 TEST_F(MlaSmall, Fp8) { check_once({.types = kFp8, .lengths = {200, 7}}); }
 TEST_F(MlaSmall, V32) { check_once({.types = kV32, .heads = 64, .lengths = {200, 7, 0, 60}}); }
 TEST_F(MlaSmall, SplitRequests) { check_once({.lengths = {3000, 700}}); }
+TEST_F(MlaSmall, FirstTilesOfEachNumberOfBoxes) {
+  for (const int heads : {16, 128}) check_once({.heads = heads, .lengths = {3, 16, 17, 32, 37, 48, 49, 64}});
+}
 TEST_F(MlaSmall, VariedQueries) {
   check_once({.types = kFp16, .widths = {256, 32}, .q_len = 3, .q_lens = {3, 0, 1}, .lengths = {700, 9, 70}});
 }
