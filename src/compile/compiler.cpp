@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <charconv>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -47,12 +48,6 @@ fs::path cached_file(const std::string& key) {
 
 fs::path shipped_file(const std::string& name, const arch::Architecture& architecture) {
   return base::resource_folder() / "cubins" / architecture.target() / base::digest(name).append(kExtension);
-}
-
-/// The first cubin that was shipped of a header. They are all compressed against it, since they share much code and
-/// NVRTC gives each a symbol for every constant in the headers.
-std::optional<Cubin> find_sibling(const Variant& variant, const arch::Architecture& architecture) {
-  return read_cubin(shipped_file(variant.header, architecture), variant.header);
 }
 
 [[noreturn]] void throw_miscoded(const Variant& variant) {
@@ -185,17 +180,23 @@ Cubin compile(const Variant& variant, const arch::Architecture& architecture) {
 
 std::optional<Cubin> find_shipped(const Variant& variant, const arch::Architecture& architecture) {
   const std::string name = to_string(variant);
-  const std::optional<Cubin> sibling = find_sibling(variant, architecture);
+  const std::optional<Cubin> sibling = read_cubin(shipped_file(variant.header, architecture), variant.header);
   return sibling ? read_cubin(shipped_file(name, architecture), name, image_of(*sibling)) : std::nullopt;
 }
 
-void ship(const Variant& variant, const arch::Architecture& architecture, const Cubin& cubin) {
-  const std::string name = to_string(variant);
-  Cubin lean = cubin;
-  lean.ptx.clear();
-  const std::optional<Cubin> sibling = find_sibling(variant, architecture);
-  if (!sibling) write_cubin(shipped_file(variant.header, architecture), variant.header, lean);
-  write_cubin(shipped_file(name, architecture), name, lean, image_of(sibling ? *sibling : lean));
+// A header's cubins are compressed against its first, since they share much code and NVRTC gives each a symbol for
+// every constant in the headers.
+void ship(std::span<const Variant> variants, const arch::Architecture& architecture, std::vector<Cubin> cubins) {
+  std::map<std::string_view, std::string_view> siblings;
+  for (std::size_t index = 0; index < variants.size(); ++index) {
+    const std::string& header = variants[index].header;
+    const std::string name = to_string(variants[index]);
+    Cubin& cubin = cubins.at(index);
+    cubin.ptx.clear();
+    const auto [sibling, is_first] = siblings.emplace(header, image_of(cubin));
+    if (is_first) write_cubin(shipped_file(header, architecture), header, cubin);
+    write_cubin(shipped_file(name, architecture), name, cubin, sibling->second);
+  }
 }
 
 void clear_shipped() { fs::remove_all(base::resource_folder() / "cubins"); }

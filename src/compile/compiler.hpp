@@ -39,8 +39,8 @@ std::optional<Cubin> find(const Variant& variant, const arch::Architecture& arch
 
 /// The cubin that was compiled with Ridgeline, found by the variant's name. Needs no NVRTC.
 std::optional<Cubin> find_shipped(const Variant& variant, const arch::Architecture& architecture);
-/// For the build: makes `find_shipped` find `cubin`.
-void ship(const Variant& variant, const arch::Architecture& architecture, const Cubin& cubin);
+/// For the build: makes `find_shipped` find each variant's cubin.
+void ship(std::span<const Variant> variants, const arch::Architecture& architecture, std::vector<Cubin> cubins);
 /// For the build: makes `find_shipped` find nothing.
 void clear_shipped();
 

@@ -3,6 +3,7 @@
 #include <exception>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
@@ -37,14 +38,16 @@ void ship_all(bool warnings_as_errors) {
     fmt::print(stderr, "  [{}/{}] {}: {}\n", ++finished, variants.size(), variants[index].kernel, summary(outcome));
   });
 
+  std::vector<compile::Cubin> cubins;
   for (std::size_t index = 0; index < variants.size(); ++index) {
     const compile::Outcome& outcome = outcomes[index];
     if (!outcome.cubin) throw Error(outcome.log + outcome.error);
     if (warnings_as_errors && has_warning(*outcome.cubin)) {
       throw Error(fmt::format("{}{} compiles with warnings", outcome.cubin->log, variants[index].kernel));
     }
-    compile::ship(variants[index], architecture, *outcome.cubin);
+    cubins.push_back(*outcome.cubin);
   }
+  compile::ship(variants, architecture, std::move(cubins));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Installs the working tree as a user would: from a git URL, into a clean environment, with the toolkit hidden."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,10 @@ def wheel(tmp_path_factory):
     run(*git, "init", "--bare")
     run(*git, "--work-tree", ROOT, "add", "--all", cwd=ROOT)
     run(*git, "--work-tree", ROOT, "commit", "--no-gpg-sign", "--no-verify", "--message", "Working tree", cwd=ROOT)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"git+{(folder / 'ridgeline.git').as_uri()}", cwd=folder)
+    # A shell that is set up for the emulator must build the same wheel.
+    variables = {**os.environ, "RIDGELINE_PTX": str(folder / "ptx")}
+    url = f"git+{(folder / 'ridgeline.git').as_uri()}"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", url, cwd=folder, env=variables)
     (built,) = folder.glob("*.whl")
     return built
 
