@@ -32,7 +32,11 @@ std::byte* reach(Warp& warp, Space space, u64 address, u32 lane, u32 bytes, bool
     if (space == Space::local) address -= kLocalWindow;
   }
   if (space == Space::local) return warp.local(lane, address, bytes);
-  if (space != Space::shared && space != Space::cluster) return warp.grid().global(warp, address, bytes, writes);
+  if (space != Space::shared && space != Space::cluster) {
+    constexpr std::size_t kMostPublished = 256;
+    if (writes && warp.first_writes.size() < kMostPublished) warp.first_writes.push_back({address, bytes});
+    return warp.grid().global(warp, address, bytes, writes);
+  }
   const auto [block, offset] = shared_place(warp, space, address);
   if (writes) return block->shared().write(offset, bytes, block->cluster().proxy_epoch);
   return const_cast<std::byte*>(block->shared().read(offset, bytes));

@@ -117,18 +117,32 @@ void mbarrier(Decoder& d) {
   });
 }
 
+void publish(Warp& warp) {
+  if (warp.block().admits_next_kernel) return;
+  for (const AddressRange& range : warp.first_writes)
+    require_allocation(range.start, range.bytes).published.push_back(range);
+  warp.first_writes.clear();
+}
+
 void fence(Decoder& d) {
+  const bool publishes = (d.has("gpu") || d.has("sys") || d.has("gl")) && !d.has("acquire");
   ignore_hints(d);
   const bool orders = !d.has("proxy") && !d.has("mbarrier_init");
   d.ignore({"gl", "mbarrier_init", "proxy", "alias", "tensormap::generic", "sync_restrict::shared::cta"});
   const Space space = d.take_space();
-  if (orders) return d.emit([](Warp& warp, Mask) { warp.block().cluster().races.fence(warp); });
+  if (orders) {
+    return d.emit([publishes](Warp& warp, Mask) {
+      warp.block().cluster().races.fence(warp);
+      if (publishes) publish(warp);
+    });
+  }
   if (!d.take("async") || space == Space::global) return d.emit_nothing();
   d.emit([](Warp& warp, Mask) { ++warp.block().cluster().proxy_epoch; });
 }
 
 void grid_dependency(Decoder& d) {
-  if (d.take_one_of({"wait", "launch_dependents"}) != 0) return d.emit_nothing();
+  if (d.take_one_of({"wait", "launch_dependents"}) != 0)
+    return d.emit([](Warp& warp, Mask) { warp.block().admits_next_kernel = true; });
   d.emit([](Warp& warp, Mask) { warp.block().follows_earlier_kernels = true; });
 }
 

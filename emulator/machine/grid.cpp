@@ -154,10 +154,15 @@ void Grid::report_standstill(const char* headline) {
 void Grid::admit(const Warp& warp, u64 address, u64 bytes, bool writes) {
   Allocation& allocation = require_allocation(address, bytes);
   if (writes && allocation.read_only) fault("a write to constant memory or to a kernel's parameter");
-  if (launch_.overlaps_launch != 0 && !warp.block().follows_earlier_kernels &&
-      allocation.last_writer == launch_.overlaps_launch) {
-    fault("race: memory that the previous kernel writes is used before griddepcontrol.wait");
+  const bool is_unfinished = launch_.overlaps_launch != 0 && !warp.block().follows_earlier_kernels &&
+                             allocation.last_writer == launch_.overlaps_launch;
+  if (!writes) is_recent_unfinished_ = is_unfinished;
+  if (is_unfinished) {
+    const auto holds = [&](const AddressRange& range) { return range.holds(address, bytes); };
+    if (writes || std::ranges::none_of(allocation.published, holds))
+      fault("race: memory that the previous kernel writes is used before griddepcontrol.wait");
   }
+  if (writes && allocation.last_writer != launch_.number) allocation.published.clear();
   if (writes) allocation.last_writer = launch_.number;
   recent_[writes ? 1 : 0] = &allocation;
 }

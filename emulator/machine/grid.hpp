@@ -54,6 +54,7 @@ class Block {
   std::vector<Warp*> sleepers;
   u32 spare_registers = 0;  ///< a thread, summed over warps
   bool follows_earlier_kernels = false;
+  bool admits_next_kernel = false;
 
  private:
   struct NamedBarrier {
@@ -134,7 +135,8 @@ class Grid {
   /// Checks the bounds of a global access.
   std::byte* global(const Warp& warp, u64 address, u64 bytes, bool writes) {
     const Allocation* const recent = recent_[writes ? 1 : 0];
-    if (recent == nullptr || !recent->holds(address, bytes)) admit(warp, address, bytes, writes);
+    if (recent == nullptr || is_recent_unfinished_ || !recent->holds(address, bytes))
+      admit(warp, address, bytes, writes);
     return std::bit_cast<std::byte*>(address);
   }
   /// That of the last such access.
@@ -169,6 +171,7 @@ class Grid {
   std::vector<Flight> flights_;
   std::vector<std::shared_ptr<Transfer>> last_transfers_;
   std::array<const Allocation*, 2> recent_{};
+  bool is_recent_unfinished_ = false;  // so only parts of it may be read
   std::vector<std::string> obstacles_;
   static inline u64 clock_ = 0;  ///< It runs on from one launch to the next, as the card's timer does.
   u64 next_due_ = 0;

@@ -1,9 +1,20 @@
 // Global memory. A device address is a host address, and each allocation knows its bounds.
 #pragma once
 
+#include <vector>
+
 #include "emulator/basics.hpp"
 
 namespace ridgeline::emulator {
+
+struct AddressRange {
+  u64 start = 0;
+  u64 bytes = 0;
+
+  [[nodiscard]] bool holds(u64 address, u64 size) const {
+    return address - start < bytes && size <= bytes - (address - start);
+  }
+};
 
 struct Allocation {
   u64 start = 0;
@@ -11,10 +22,10 @@ struct Allocation {
   bool read_only = false;  ///< to kernels
   bool borrowed = false;   ///< the host's own memory
   u64 last_writer = 0;     ///< the number of the last launch that wrote to it
+  /// What that launch wrote and fenced before it admitted the next, which may therefore read it without waiting.
+  std::vector<AddressRange> published{};
 
-  [[nodiscard]] bool holds(u64 address, u64 size) const {
-    return address - start < bytes && size <= bytes - (address - start);
-  }
+  [[nodiscard]] bool holds(u64 address, u64 size) const { return AddressRange{start, bytes}.holds(address, size); }
 };
 
 /// Poisoned memory, or null if there is no room.

@@ -4,6 +4,7 @@
 #include <deque>
 #include <vector>
 
+#include "emulator/machine/heap.hpp"
 #include "emulator/machine/program.hpp"
 #include "emulator/machine/transfer.hpp"
 
@@ -114,6 +115,7 @@ class Warp {
   CopyGroups copies;
   CopyGroups bulk_copies;
   Multiplies multiplies;
+  std::vector<AddressRange> first_writes;  ///< to global memory, which a fence may yet publish to the next kernel
   u32 register_limit = 0;
   u32 cluster_arrivals = 0;
   u32 cluster_waits = 0;

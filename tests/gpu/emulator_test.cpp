@@ -26,7 +26,7 @@ class Emulator : public GpuTest {
   /// Launches the kernel twice, so that there is an earlier one.
   [[nodiscard]] std::vector<int> run(const std::string& name, bool broken) const {
     const auto data = gpu::DeviceBuffer::from(std::vector<int>(1024), stream());
-    const gpu::LaunchShape shape{{2}, {256}, {2}, 8192, name == "earlier_kernel_not_waited_for"};
+    const gpu::LaunchShape shape{{2}, {256}, {2}, 8192, name.starts_with("earlier_kernel")};
     for (int turn = 0; turn < 2; ++turn)
       gpu::launch(module_->kernel(name), shape, stream(), data.data(), broken ? 1 : 0);
     return data.download<int>(stream());
@@ -67,6 +67,7 @@ TEST_F(Emulator, NamesEachMistakeAndItsPlace) {
       {"barrier_arrived_at_twice", "arrives twice in one phase of barrier 1", "bar.arrive"},
       {"too_many_registers", "more registers than the block has", "setmaxnreg.inc"},
       {"earlier_kernel_not_waited_for", "before griddepcontrol.wait", "ld.global"},
+      {"earlier_kernel_fences_too_late", "before griddepcontrol.wait", "ld.global"},
       {"unknown_instruction", "does not support this opcode", "pmevent"}};
   for (const auto& [name, message, instruction] : mistakes) {
     const auto outcome = [this, kernel = name](bool broken) {

@@ -191,6 +191,15 @@ KERNEL(earlier_kernel_not_waited_for) {
   data[threadIdx.x] += 1;
 }
 
+KERNEL(earlier_kernel_fences_too_late) {
+  if (threadIdx.x != 0 || blockIdx.x != 0) return;
+  const int seen = data[0];
+  PTX("griddepcontrol.wait;");
+  if (broken) PTX("griddepcontrol.launch_dependents;");
+  data[0] = seen + 1;
+  __threadfence();
+}
+
 KERNEL(unknown_instruction) {
   if (broken) PTX("pmevent 1;");
 }
