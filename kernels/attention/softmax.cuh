@@ -23,6 +23,9 @@ inline constexpr int kHeadroom = Bf16 ? 0 : 11;
 /// keeps each of them finite.
 template <bool Bf16>
 inline constexpr float kMaxLazySum = Bf16 ? 256 : 30 << kHeadroom<Bf16>;
+/// A larger exponent is sure to exceed that sum, and this one is still finite in fp16.
+template <bool Bf16>
+inline constexpr float kMaxLazyExponent = Bf16 ? 8.1F : 4.95F + kHeadroom<Bf16>;
 
 /// The softmax of a thread's two rows, where the query rows lie on wgmma's M. It hands each tile to an `out` with
 ///   write_rescale(first, second)  the factors for the two rows of the output's accumulator

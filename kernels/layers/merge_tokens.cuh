@@ -115,10 +115,10 @@ class TokenMerger {
     const uint4* const whole = reinterpret_cast<const uint4*>(values_.whole.at(token, blockIdx.y)) + lane_index();
     const Product product;
     __syncthreads();
-    wait_for_earlier_kernels();
-
     find_splits(params_, values_, blockIdx.y, first_token_, Tokens, found);
     __syncthreads();
+    wait_for_earlier_kernels();
+
     RowSum row;
     const SplitRow own = found[warp_ / kTokenRows];
     if (own.splits == 0 && warp_ % kTokenRows == 0 && token < tokens_.tokens) row.take_whole(whole);

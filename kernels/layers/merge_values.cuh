@@ -158,10 +158,10 @@ __global__ void __launch_bounds__(MergedValues::kThreads, Turns == 1 ? 4 : 3)
   warm_constants(params, values);
   publish_barriers<MergedValues::kSlices>();
   if (threadIdx.x < kWarp) memory.inbox_full.arrive_expecting(width * sizeof(float));
-  wait_for_earlier_kernels();
-
   find_splits(params, values, blockIdx.y, blockIdx.z, 1, &memory.row);
   __syncthreads();
+  wait_for_earlier_kernels();
+
   if (const SplitRow row = memory.row; row.splits > 0) {
     add_splits(params, row, memory);
     __syncthreads();

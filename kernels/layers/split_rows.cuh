@@ -22,7 +22,7 @@ RIDGELINE_DEVICE void find_splits(const mla::Params& params, const MergedValues&
   static_assert(mla::kMaxSplits <= MergedValues::kThreads);
   const auto team = static_cast<i32>(threadIdx.x);
   if (team >= params.schedule.team_count.value) return;
-  const auto [block, teams] = params.notes[team];
+  const auto [block, teams] = mla::note_of(params, team);
   if (teams.splits < 2 || team != teams.first_team + 1) return;
   const i32 heads = params.heads_per_kv.value;
   // The row of the first token, counted from the work tile's first.

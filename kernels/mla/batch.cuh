@@ -56,6 +56,15 @@ RIDGELINE_DEVICE void write_lse(const Params& params, const RowBlock& block, int
       log2_sum == -kInfinity ? params.empty_lse : log2_sum * params.log_of_2;
 }
 
+/// It comes from L2, since a reader that has not waited may have an earlier call's in L1.
+RIDGELINE_DEVICE MergeNote note_of(const Params& params, i32 team_index) {
+  static_assert(sizeof(MergeNote) == 2 * sizeof(int4));
+  const int4* const from = reinterpret_cast<const int4*>(params.notes + team_index);
+  const int4 first = __ldcg(from);
+  const int4 second = __ldcg(from + 1);
+  return {{first.x, first.y, first.z, first.w, second.x}, {second.y, second.z}};
+}
+
 /// The tiles of a split. The short one comes first: at the end it would arrive together with the one before it, and
 /// both would be worked through after DRAM has gone idle.
 struct Tiles {

@@ -18,6 +18,11 @@ RIDGELINE_DEVICE void init_barriers(Shared<T> shared) {
   } else {
     shared->ring.init(T.loaders() * kGroupWarps, kGroupWarps);
     shared->query_ring.init(kGroupWarps, kGroupWarps);
+    if constexpr (T.refills_by_rounds()) {
+      for (auto& of_stage : shared->round_free) {
+        for (Barrier& round : of_stage) round.init(kGroupWarps);
+      }
+    }
   }
 }
 
@@ -26,21 +31,22 @@ __global__ void __launch_bounds__(T.threads(), 1)
     decode(const __grid_constant__ ParamsOf<T> params, const __grid_constant__ TensorMap map) {
   RIDGELINE_MARK_KERNEL();
   extern __shared__ __align__(kAtomBytes) char memory[];
-  const Shared<T> shared{memory};
+  // Holding the address saves time where the loader and the consumer have registers to spare.
+  const Shared<T> shared{T.wide() || T.quantised() ? memory : dynamic_shared_memory()};
 
   if (threadIdx.x == 0) init_barriers(shared);
   if (T.source == Source::tma && threadIdx.x == kWarp) {
     prefetch_descriptor(map);
   }
-  warm_constants(params);
+  warm_constants_together(params);
   publish_barriers<T.cluster>();
-  if (!params.constant_batch) wait_for_earlier_kernels();
+  if (!params.constant_batch) wait_before_admitting();
 
   constexpr int kLaunch = T.launch_registers();
   const int group = group_index();
   if (!T.wide() || group < 2) find_work_range(params, shared, group);
   const bool loads = group == 0 || (T.loaders() > 1 && group == 2);
-  if (!loads || !Loader<T>::kStartsEarly) wait_for_earlier_kernels();
+  if (!loads || !Loader<T>::kStartsEarly) wait_before_admitting();
   if (loads) {
     if constexpr (T.trades_registers()) set_registers<kLaunch, T.loader_registers()>();
     RIDGELINE_MARK_ROLE("loader");

@@ -19,8 +19,8 @@ class Loader {
 
   RIDGELINE_DEVICE void run(const TensorMap& map) {
     params_.schedule.for_each_split(
-        own_team(), shared_->boundaries[0], shared_->boundaries[1],
-        [&](i32 request) { return request_at(params_, request); }, [&](const KvSplit& split) { load(split, map); });
+        own_team(), shared_->first_split, shared_->range_end, [&](i32 request) { return request_at(params_, request); },
+        [&](const KvSplit& split, bool is_last) { load(split, is_last, map); });
     if (!is_first()) return;
     // A last split has no tiles. With 64 rows the PV warpgroups learn of it where its first tile would be.
     for (int stage = 0; stage < (T.wide() ? T.query_stages() + 1 : 1); ++stage) {
@@ -41,7 +41,7 @@ class Loader {
 
   RIDGELINE_DEVICE static bool is_first() { return Rounds<T>::first() == 0; }
 
-  RIDGELINE_DEVICE void load(const KvSplit& split, const TensorMap& map) {
+  RIDGELINE_DEVICE void load(const KvSplit& split, bool is_last, const TensorMap& map) {
     const Tiles tiles = Tiles::of(split.begin, split.end, T.tokens);
     TileSource source(
         params_, {split.request, params_.kv_heads.remainder(split.work_tile), split.begin, split.end, tiles.start});
@@ -51,7 +51,7 @@ class Loader {
       if constexpr (kStartsEarly) {
         // The earlier kernel may write any token, even of another request that shares the page. L2 is coherent.
         if (params_.constant_batch) source.prefetch_next(params_, map);
-        wait_for_earlier_kernels();
+        wait_before_admitting();
       }
       source.load(params_, map, shared_, at_);
       ++at_;
@@ -61,7 +61,9 @@ class Loader {
 #pragma unroll 1
     for (; tile < tiles.count; ++tile, ++at_) {
       const bool follows_prefetch = kStartsEarly && params_.constant_batch && splits_ == 1 && tile == 1;
-      if (!T.wide() && params_.paced && tile > 0 && !follows_prefetch) shared_->ring.wait_full(at_.previous());
+      // Nothing hides the work on a block's last tile, so it should not arrive together with the one before.
+      const bool is_paced = params_.paced || (!T.quantised() && is_last && tile + 1 == tiles.count);
+      if (!T.wide() && is_paced && tile > 0 && !follows_prefetch) shared_->ring.wait_full(at_.previous());
       source.load(params_, map, shared_, at_);
     }
   }

@@ -21,7 +21,7 @@ struct MergeJob {
 
   RIDGELINE_DEVICE static MergeJob at_boundary(const Params& params) {
     const i32 team_index = static_cast<i32>(blockIdx.x);
-    MergeNote note = params.notes[team_index];
+    MergeNote note = note_of(params, team_index);
     note.block.first_row += static_cast<i32>(blockIdx.z) * params.block_rows;
     note.block.rows -= static_cast<i32>(blockIdx.z) * params.block_rows;
     const auto [first, splits] = note.teams;
@@ -117,24 +117,52 @@ class Merger {
     row_sum = across_sets(row_sum, Add{});
     float normalise = row_sum == 0 ? 0.0F : fast_reciprocal(row_sum);
     if constexpr (kSparse) normalise *= sink.leaves(row_max + fast_log2(row_sum));
-#pragma unroll
-    for (float& weight : weights) weight *= normalise;
 
     uint4* const to = reinterpret_cast<uint4*>(row_address(params_, params_.out, job_.block, row)) + chunk;
 #pragma unroll
+    for (int i = 0; i < Splits && Sets == 1; ++i) weights[i] *= normalise;
+#pragma unroll
     for (int j = 0; j < Chunks; ++j) {
       float acc[kChunkValues] = {};
-
 #pragma unroll
       for (int i = 0; i < Splits; ++i) add(acc, stored[i][j], weights[i]);
-#pragma unroll
-      for (float& sum : acc) sum = across_sets(sum, Add{});
-      const auto pair = [&](int i) { return pack(acc[i], acc[i + 1], params_.q_type != QueryType::fp16); };
-      if (lane_set() == 0) to[j * Width] = {pair(0), pair(2), pair(4), pair(6)};
+      if constexpr (Sets == 1) {
+        to[j * Width] = {pair(acc, 0), pair(acc, 2), pair(acc, 4), pair(acc, 6)};
+      } else {
+        store_across_sets(acc, normalise, to + j * Width);
+      }
     }
     if (lane_set() == 0 && chunk == 0) write_lse(params_, job_.block, row, row_max + fast_log2(row_sum));
     if constexpr (kSparse) {
       if (lane_set() == 0 && chunk == 0 && needs_true_max(params_)) merge_max(row, slots);
+    }
+  }
+
+  [[nodiscard]] RIDGELINE_DEVICE u32 pair(const float (&acc)[kChunkValues], int first) const {
+    return pack(acc[first], acc[first + 1], params_.q_type != QueryType::fp16);
+  }
+
+  /// Adds up the sets' sums. In each step a lane keeps half of its values, down to a pair, and gives the others away.
+  RIDGELINE_DEVICE void store_across_sets(float (&acc)[kChunkValues], float normalise, uint4* to) const {
+    constexpr int kParts = min(Sets, kChunkValues / 2);
+#pragma unroll
+    for (int distance = kWarp / 2; distance >= Width; distance /= 2) {
+      const int kept = max(kChunkValues * distance / kWarp, 2);
+      const int upper_half = distance >= kWarp / kParts ? kept : 0;
+      const bool upper = (lane_index() & distance) != 0;
+#pragma unroll
+      for (int i = 0; i < kept; ++i) {
+        const float given = upper ? acc[i] : acc[i + upper_half];
+        acc[i] = (upper ? acc[i + upper_half] : acc[i]) + __shfl_xor_sync(kAllLanes, given, distance);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kChunkValues / kParts; ++i) acc[i] *= normalise;
+    const int part = lane_index() / (kWarp / kParts);
+    if constexpr (kParts == 2) {
+      reinterpret_cast<uint2*>(to)[part] = {pair(acc, 0), pair(acc, 2)};
+    } else if (lane_set() % (Sets / kParts) == 0) {
+      reinterpret_cast<u32*>(to)[part] = pair(acc, 0);
     }
   }
 
@@ -190,15 +218,16 @@ RIDGELINE_DEVICE bool take_turn(const P& params, const MergeJob& job, u32 turn) 
 }
 
 /// A work tile of n splits has n - 1 ranks, whose warps are enough for one turn each. Fixed splits may need more.
-template <int Latent, bool FixedSplits, bool Sparse = false>
-__global__ void __launch_bounds__(kMergeThreads, FixedSplits ? 2 : kMmaRows / kMergeRows)
+/// `Wide` fits the four blocks that an SM then has.
+template <int Latent, bool FixedSplits, bool Sparse = false, bool Wide = false>
+__global__ void __launch_bounds__(kMergeThreads, Wide ? kMmaRows / kMergeRows : 2)
     merge(const __grid_constant__ typename ParamsFor<Sparse>::Type params) {
   RIDGELINE_MARK_KERNEL();
   constexpr u32 kWarps = kMergeThreads / kWarp;
-  warm_constants(params);
-  wait_for_earlier_kernels();
   const MergeJob job = FixedSplits ? MergeJob::of_fixed_splits(params) : MergeJob::at_boundary(params);
+  warm_constants(params);
   u32 turn = (blockIdx.y * kWarps + threadIdx.x / kWarp) * job.ranks + job.rank;
+  wait_for_earlier_kernels();
   while (take_turn<Latent>(params, job, turn) && FixedSplits) turn += gridDim.y * kWarps * job.ranks;
 }
 

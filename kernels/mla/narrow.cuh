@@ -31,7 +31,8 @@ class Consumer {
     for (float& row_max : row_max_) row_max = kNoScore;
   }
 
-  RIDGELINE_DEVICE void attend(KvTile<T> tile, i32 first_token, Gaps gaps, float scale) {
+  RIDGELINE_DEVICE void attend(Cursor<T.stages> at, i32 first_token, Gaps gaps, float scale) {
+    const KvTile<T> tile = shared_.stage(at);
     float scores[kEntries];
     multiply(scores, [&] {
       const auto keys = tile.view();
@@ -42,11 +43,17 @@ class Consumer {
       }
     });
     const bool masked = T.sparse ? gaps.any() : first_token < split_.begin || first_token + T.tokens > unmasked_end_;
-    const u32 hidden = !masked ? 0 : T.sparse ? hidden_entries(gaps) : hidden_entries(first_token);
     const bool first = first_token <= split_.begin;
-    if (first || needs_true_max(params_) || !try_old_max(scores, hidden, scale, tile)) {
-      raise_max(scores, hidden, scale, first);
-      write_probs(scores, row_sum_, tile);
+    for_each_entry([&](int e, int) { scores[e] = __fmul_rn(scores[e], scale); });
+    if (masked) {
+      const u32 hidden = T.sparse ? hidden_entries(gaps) : hidden_entries(first_token);
+      for_each_entry([&](int e, int) { scores[e] = (hidden >> e & 1) != 0 ? -kInfinity : scores[e]; });
+    }
+    if (first || needs_true_max(params_) || !try_old_max(scores, tile)) {
+      raise_max(scores, first);
+      float row_sums[kRowsPerThread];
+      write_probs(scores, row_sums, tile);
+      add_to_row_sums(row_sums);
       sync_group(kSoftmaxBarrier);
     }
     multiply(acc_, [&] {
@@ -57,7 +64,13 @@ class Consumer {
 #pragma unroll
         for (int atom = 0; atom < T.latent_atoms(); ++atom) {
           wgmma(acc_[atom], values.at(token, atom * kAtomColumns), probs.at(0, token), true);
+          if (T.refills_by_rounds() && token > 0 && atom + 1 == T.latent_atoms() / 2) {
+            cute::warpgroup_commit_batch();
+            cute::warpgroup_wait<1>();
+            shared_->round_free[at.slot()][token / kStepColumns - 1].arrive_if(true);
+          }
         }
+        if (T.refills_by_rounds() && token + kStepColumns < T.tokens) cute::warpgroup_commit_batch();
       }
     });
   }
@@ -171,31 +184,35 @@ class Consumer {
   }
 
   /// Writes the tile's probabilities relative to the old row max, and says whether they will do.
-  RIDGELINE_DEVICE bool try_old_max(const float (&scores)[kEntries], u32 hidden, float scale, KvTile<T> tile) {
+  RIDGELINE_DEVICE bool try_old_max(const float (&scores)[kEntries], KvTile<T> tile) {
     float exponents[kEntries];
-    for_each_entry([&](int e, int i) {
-      exponents[e] = (hidden >> e & 1) != 0 ? -kInfinity : fmaf(scores[e], scale, -row_max_[i]);
-    });
-    float row_sums[kRowsPerThread] = {};
+    for_each_entry([&](int e, int i) { exponents[e] = scores[e] - row_max_[i]; });
+    float row_sums[kRowsPerThread];
     write_probs(exponents, row_sums, tile);
     float largest = 0;
 #pragma unroll
     for (const float sum : row_sums) largest = fmaxf(largest, sum);
     if (any_in_group(kSoftmaxBarrier, largest > kMaxLazySum<T.bf16>)) return false;
-#pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) row_sum_[i] += row_sums[i];
+    add_to_row_sums(row_sums);
     return true;
   }
 
-  /// Brings the row max up to the tile's largest scores, and turns the scores into exponents.
-  RIDGELINE_DEVICE void raise_max(float (&scores)[kEntries], u32 hidden, float scale, bool first) {
-    for_each_entry([&](int e, int) { scores[e] = (hidden >> e & 1) != 0 ? -kInfinity : __fmul_rn(scores[e], scale); });
+  RIDGELINE_DEVICE void add_to_row_sums(const float (&row_sums)[kRowsPerThread]) {
+#pragma unroll
+    for (int i = 0; i < kRowsPerThread; ++i) row_sum_[i] = __fadd_rn(row_sum_[i], row_sums[i]);
+  }
+
+  /// Brings the row max up to the tile's largest scores, and turns the scores into exponents. A row that could have
+  /// kept its old max does, so that its bits do not depend on which rows share its block.
+  RIDGELINE_DEVICE void raise_max(float (&scores)[kEntries], bool first) {
     float tile_max[kRowsPerThread];
 #pragma unroll
     for (int i = 0; i < kRowsPerThread; ++i) tile_max[i] = fmaxf(scores[entry(i, 0)], scores[entry(i, 1)]);
     scatter(0, tile_max, Max{});
     sync_group(kSoftmaxBarrier);
-    const float row_max = fmaxf(own_max_, gather(0, Max{}) - kHeadroom<T.bf16>);
+    const float largest = gather(0, Max{});
+    const bool keeps = !first && !needs_true_max(params_) && largest - own_max_ <= kMaxLazyExponent<T.bf16>;
+    const float row_max = keeps ? own_max_ : fmaxf(own_max_, largest - kHeadroom<T.bf16>);
     if (!first) {
       const float own_rescale = fast_exp2(own_max_ - row_max);
       float rescale[kRowsPerThread];
@@ -216,10 +233,9 @@ class Consumer {
   RIDGELINE_DEVICE static void write_probs(float (&exponents)[kEntries], float (&row_sums)[kRowsPerThread],
                                            KvTile<T> tile) {
     float probs[kEntries];
-    for_each_entry([&](int e, int i) {
-      probs[e] = fast_exp2(exponents[e]);
-      row_sums[i] += probs[e];
-    });
+    for_each_entry([&](int e, int) { probs[e] = fast_exp2(exponents[e]); });
+#pragma unroll
+    for (int i = 0; i < kRowsPerThread; ++i) row_sums[i] = probs[entry(i, 0)] + probs[entry(i, 1)];
     char* const to = tile.data + T.rope_offset() + (2 * warp() + lane_index() / 8 % 2) * T.box_bytes() +
                      lane_index() % 8 * kChunkBytes;
 #pragma unroll
@@ -307,7 +323,9 @@ RIDGELINE_DEVICE void run_consumer(const ParamsOf<T>& params, Shared<T> shared) 
       if constexpr (T.readers_fence()) fence_for_async_readers();
       const Gaps gaps = Gaps::of(shared, at);
       if (!T.sparse || uniform(!gaps.all())) {
-        consumer.attend(shared.stage(at), split.tiles.start + tile * T.tokens, gaps, scale);
+        consumer.attend(at, split.tiles.start + tile * T.tokens, gaps, scale);
+      } else if constexpr (T.refills_by_rounds()) {
+        for (Barrier& round : shared->round_free[at.slot()]) round.arrive();
       }
       shared->ring.release(at);
     }

@@ -30,7 +30,8 @@ struct RowBlock {
   i32 rows;  ///< The request has this many from `first_row` on: maybe more than the block holds, or not positive.
 };
 
-/// What the decode kernel tells the merge about the boundary at the start of a team's work range.
+/// What the decode kernel tells the merge about the boundary at the start of a team's work range. It is published
+/// before the next kernel is admitted, which need not wait to read it.
 struct alignas(16) MergeNote {
   RowBlock block;    ///< These are the rows of the team's first block.
   SplitTeams teams;  ///< It has no splits if the boundary lies between work tiles.

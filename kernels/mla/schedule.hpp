@@ -42,6 +42,12 @@ struct KvSplit {
   i32 slot;  ///< Its partial result goes to this slot, unless that is kWhole.
 };
 
+/// The split that starts at a boundary, before a work range cuts it short.
+struct Opening {
+  KvSplit split;
+  Request request;
+};
+
 /// The line is measured in granules of tokens, which the host makes large enough for it to stay below 2^30.
 struct Schedule {
   static constexpr i32 kMaxCost = i32{1} << 30;
@@ -93,18 +99,22 @@ struct Schedule {
   /// The boundary that falls `offset` into the cost of request `index`.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr Boundary boundary(i32 range_cost, i32 index, Request request,
                                                                i32 offset) const {
-    const i32 length = request.length;
-    const i32 tile_cost = overhead + granules(length);
-    const i32 work_tile = offset < tile_cost ? 0 : offset / tile_cost;
-    const i32 granule = offset - work_tile * tile_cost - overhead;
-    if (fixed_splits != 0) {
-      const i32 split_tokens = fixed_split_tokens(request);
-      const i32 token = ((max(granule, 0) << granule_shift) + split_tokens / 2) / split_tokens * split_tokens;
-      return token > 0 && token >= length ? Boundary{index, work_tile + 1, 0} : Boundary{index, work_tile, token};
-    }
-    if (granule <= margin(range_cost, length)) return {index, work_tile, 0};
-    if (granule >= granules(length) - margin(range_cost, length)) return {index, work_tile + 1, 0};
-    return {index, work_tile, granule << granule_shift};
+    const i32 tile_cost = overhead + granules(request.length);
+    const i32 work_tile = offset / tile_cost;
+    offset -= work_tile * tile_cost;
+    if (fixed_splits == 0) return boundary_in(range_cost, index, work_tile, request.length, offset);
+    const i32 split_tokens = fixed_split_tokens(request);
+    const i32 token = ((max(offset - overhead, 0) << granule_shift) + split_tokens / 2) / split_tokens * split_tokens;
+    return token > 0 && token >= request.length ? Boundary{index, work_tile + 1, 0} : Boundary{index, work_tile, token};
+  }
+
+  /// The same `offset` into the cost of a work tile. It is not for fixed splits.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr Boundary boundary_in(i32 range_cost, i32 index, i32 work_tile, i32 length,
+                                                                  i32 offset) const {
+    const i32 granule = offset - overhead;
+    const bool is_at_start = granule <= margin(range_cost, length);
+    const bool is_at_end = !is_at_start && granule >= granules(length) - margin(range_cost, length);
+    return {index, work_tile + (is_at_end ? 1 : 0), is_at_start || is_at_end ? 0 : granule << granule_shift};
   }
 
   /// The teams of the work tile of `length` tokens in which a team starts at `token`. It is not for fixed splits.
@@ -116,34 +126,47 @@ struct Schedule {
     return {team_index - earlier - 1, earlier + later + 2};
   }
 
-  /// Calls `visit` with each split in the work range from `from` to `to`. `request_at` gives a `Request`.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr Opening open(i32 team_index, const Boundary& at, Request request) const {
+    Opening opening = open_to_end(team_index, at, request);
+    if (fixed_splits != 0 && at.work_tile < request.work_tiles) {
+      const i32 split_tokens = fixed_split_tokens(request);
+      opening.split.end = at.token + min(request.length - at.token, split_tokens);
+      opening.split.slot = fixed_slot(at.request, request, at.work_tile) + at.token / split_tokens;
+    }
+    return opening;
+  }
+
+  /// The same without fixed splits.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr Opening open_to_end(i32 team_index, const Boundary& at,
+                                                                 Request request) const {
+    return {{at.request, at.work_tile, at.token, request.length, slot(team_index, at.token == 0)}, request};
+  }
+
+  /// Calls `visit(split, whether it is the last)` for the work range from `first` to `to`. `request_at` gives a
+  /// `Request`. The first split comes opened, so that the way to its loads is short and has no jump.
   template <class RequestAt, class Visit>
-  RIDGELINE_PORTABLE void for_each_split(i32 team_index, const Boundary& from, const Boundary& to, RequestAt request_at,
+  RIDGELINE_PORTABLE void for_each_split(i32 team_index, Opening first, Boundary to, RequestAt request_at,
                                          Visit visit) const {
-    for (Boundary at = from; precedes(at, to);) {
-      const Request request = request_at(at.request);
-      if (at.work_tile >= request.work_tiles) {
-        at = {at.request + 1, 0, 0};
-        continue;
-      }
-      KvSplit split{at.request, at.work_tile, at.token, request.length, slot(team_index, at.token == 0)};
-      if (fixed_splits != 0) {
-        const i32 split_tokens = fixed_split_tokens(request);
-        split.end = at.token + min(request.length - at.token, split_tokens);
-        split.slot = fixed_slot(at.request, request, at.work_tile) + at.token / split_tokens;
-      } else if (at.request == to.request && at.work_tile == to.work_tile) {
-        split.end = to.token;
-      }
+    if (!precedes({first.split.request, first.split.work_tile, first.split.begin}, to)) return;
+    for (Opening opening = first;;) {
+      auto [split, request] = opening;
+      if (split.request == to.request && split.work_tile == to.work_tile) split.end = min(split.end, to.token);
       if (split.begin == 0 && split.end == request.length) split.slot = KvSplit::kWhole;
-      at = split.end < request.length ? Boundary{at.request, at.work_tile, split.end}
-                                      : Boundary{at.request, at.work_tile + 1, 0};
-      visit(split);
+      const bool is_tile_done = split.end >= request.length;
+      const bool is_request_done = split.work_tile + (is_tile_done ? 1 : 0) >= request.work_tiles;
+      const Boundary next = is_request_done ? Boundary{split.request + 1, 0, 0}
+                            : is_tile_done  ? Boundary{split.request, split.work_tile + 1, 0}
+                                            : Boundary{split.request, split.work_tile, split.end};
+      const bool is_last = !precedes(next, to);
+      if (split.work_tile < request.work_tiles) visit(split, is_last);
+      if (is_last) return;
+      opening = open(team_index, next, request_at(next.request));
     }
   }
 
   RIDGELINE_PORTABLE static constexpr bool precedes(const Boundary& a, const Boundary& b) {
-    if (a.request != b.request) return a.request < b.request;
-    return a.work_tile != b.work_tile ? a.work_tile < b.work_tile : a.token < b.token;
+    const bool in_request = a.work_tile != b.work_tile ? a.work_tile < b.work_tile : a.token < b.token;
+    return a.request != b.request ? a.request < b.request : in_request;
   }
 };
 

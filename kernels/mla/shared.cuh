@@ -22,7 +22,8 @@ inline constexpr int kSplitsInFlight = 4;
 template <Tiling T>
 struct NarrowControl {
   Ring<T.query_buffers()> query_ring;
-  float4 warp_values[2][T.rows];  ///< Each consumer warp has an element.
+  Barrier round_free[T.stages][T.tokens / kGroupOctets - 1];  ///< See `Tiling::refills_by_rounds`.
+  float4 warp_values[2][T.rows];                              ///< Each consumer warp has an element.
 };
 
 template <Tiling T>
@@ -39,7 +40,8 @@ struct Shared {
   struct Control : cute::conditional_t<T.wide(), WideControl<T>, NarrowControl<T>> {
     Ring<T.stages, T.cluster> ring;
     int4 warp_costs[2];
-    Boundary boundaries[2];
+    Opening first_split;
+    Boundary range_end;
     SplitInfo split_infos[kSplitsInFlight];
     u64 gaps[T.stages];  ///< sparse only: see `Gaps`
   };

@@ -104,9 +104,14 @@ class SelectedSource {
 
   RIDGELINE_DEVICE void load(const SparseParams& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
     const char* const address = selection_.take(params).row;
-    shared->ring.wait_free(at);
+    constexpr int kRounds = T.tokens / kGroupOctets;
 #pragma unroll
-    for (int round = 0; round < T.tokens / kGroupOctets; ++round) {
+    for (int round = 0; round < kRounds; ++round) {
+      if (round == (T.refills_by_rounds() ? kRounds - 1 : 0)) {
+        shared->ring.wait_free(at);
+      } else if constexpr (T.refills_by_rounds()) {
+        shared->round_free[at.slot()][round].wait(at.parity() ^ 1);
+      }
       const char* const from = octet_address(address, round);
       copy_row<T>(shared.stage(at), octet_row(round), from, from + 2 * T.latent, params.cache_policy);
     }

@@ -37,6 +37,12 @@ struct Tiling {
     return source == Source::gather || sparse || loaders() > 1;
   }
 
+  /// Whether a stage is refilled 16 tokens at a time, as the second product leaves them. Where the tokens come from L2,
+  /// two stages cannot hide its latency otherwise.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool refills_by_rounds() const {
+    return sparse && !quantised() && !wide();
+  }
+
   /// A token's size in the cache.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int token_bytes() const {
     if (source == Source::v32) return rope > 0 ? formats::V32::kBytes : formats::V32NoRope::kBytes;

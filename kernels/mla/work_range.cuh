@@ -1,5 +1,5 @@
 // Finding a team's work range. Nothing loads until this is done, and a lone warp runs an instruction
-// about every three cycles, so it is written to be short.
+// about every three cycles, so it is written to be short. A jump costs as much as 30 of them, as the code is cold.
 #pragma once
 
 #include "mla/shared.cuh"
@@ -32,7 +32,8 @@ struct Prefix {
 };
 
 /// The first two warpgroups each find one of the range's boundaries. A loader returns once both are in shared
-/// memory. The second finds the start, and has time to spare for a note to the merge about it.
+/// memory. The second finds the start, and has time to spare for a note to the merge about it, which the
+/// merge reads before it waits.
 template <Tiling T>
 RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> shared, int group) {
   RIDGELINE_MARK_SPAN("finds its work");
@@ -54,21 +55,25 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
   i32 offset = place - prefix.before;
   const bool found = offset >= 0 && offset < cost;
   const bool mine = found || (place >= prefix.total && thread_in_group() == 0);
-  Boundary boundary{params.batch, 0, 0};
-  if (found) {
+  Boundary boundary =
+      found ? schedule.boundary_in(range_cost, index, 0, request.length, offset) : Boundary{params.batch, 0, 0};
+  Opening opening = schedule.open_to_end(own_team(), boundary, request);
+  if (found && (schedule.fixed_splits != 0 || offset >= schedule.cost({request.length, min(request.work_tiles, 1)}))) {
 #pragma unroll 1
     while (offset >= schedule.cost(request)) {
       offset -= schedule.cost(request);
       request = request_at(params, ++index);
     }
     boundary = schedule.boundary(range_cost, index, request, offset);
+    opening = schedule.open(own_team(), boundary, request);
   }
-  if (mine) shared->boundaries[side] = boundary;
+  if (mine && side == 0) shared->first_split = opening;
+  if (mine && side == 1) shared->range_end = boundary;
   __syncwarp();
   if (group == 0) return wait_for_other_groups<kGroups>(kRangeBarrier);
   signal_other_groups<kGroups>(kRangeBarrier);
 
-  wait_for_earlier_kernels();
+  wait_before_admitting();
   if (mine && rank_in_team() == 0) {
     MergeNote note{};
     if (boundary.token != 0) {
@@ -77,6 +82,7 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
     }
     params.notes[own_team()] = note;
   }
+  if (mine) publish_and_admit();
   __syncwarp();
 }
 

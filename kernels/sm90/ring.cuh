@@ -12,18 +12,25 @@ namespace ridgeline::sm90 {
 template <int Slots>
 class Cursor {
  public:
-  [[nodiscard]] RIDGELINE_DEVICE int slot() const { return static_cast<int>(count_ % Slots); }
-  [[nodiscard]] RIDGELINE_DEVICE u32 parity() const { return count_ / Slots; }
-  [[nodiscard]] RIDGELINE_DEVICE Cursor next() const { return Cursor{count_ == kLast ? 0 : count_ + 1}; }
-  [[nodiscard]] RIDGELINE_DEVICE Cursor previous() const { return Cursor{count_ == 0 ? kLast : count_ - 1}; }
+  [[nodiscard]] RIDGELINE_DEVICE int slot() const { return static_cast<int>(kIsOneCount ? count_ % Slots : count_); }
+  [[nodiscard]] RIDGELINE_DEVICE u32 parity() const { return kIsOneCount ? count_ / Slots : parity_; }
+  [[nodiscard]] RIDGELINE_DEVICE Cursor next() const {
+    return count_ == kLast ? Cursor{0, parity_ ^ 1} : Cursor{count_ + 1, parity_};
+  }
+  [[nodiscard]] RIDGELINE_DEVICE Cursor previous() const {
+    return count_ == 0 ? Cursor{kLast, parity_ ^ 1} : Cursor{count_ - 1, parity_};
+  }
   RIDGELINE_DEVICE void operator++() { *this = next(); }
 
   Cursor() = default;
 
  private:
-  static constexpr u32 kLast = 2 * Slots - 1;
-  RIDGELINE_DEVICE explicit Cursor(u32 count) : count_(count) {}
+  /// One count for both saves a register. But a true division takes about as long as a small stage's wgmma.
+  static constexpr bool kIsOneCount = (Slots & (Slots - 1)) == 0;
+  static constexpr u32 kLast = (kIsOneCount ? 2 : 1) * Slots - 1;
+  RIDGELINE_DEVICE Cursor(u32 count, u32 parity) : count_(count), parity_(parity) {}
   u32 count_ = 0;
+  u32 parity_ = 0;
 };
 
 /// With `Cluster` above 1, a slot is free only when the consumers of every block have released theirs, as multicast

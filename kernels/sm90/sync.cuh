@@ -74,21 +74,42 @@ RIDGELINE_DEVICE void wait_for_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 }
 
+/// The first half of `wait_for_earlier_kernels`, for a kernel that has something to tell the next.
+RIDGELINE_DEVICE void wait_before_admitting() {
+  RIDGELINE_MARK_SPAN("waits for earlier kernels");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+/// The second half, called by one thread of each block. The next kernel may read at once what that thread has written.
+/// A fence that also acquires would empty L1.
+RIDGELINE_DEVICE void publish_and_admit() {
+  asm volatile("fence.release.gpu;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+}
+
+inline constexpr int kConstantLineWords = 16;
+
 /// Reads a word of each line of a kernel's parameters, so that their misses in the constant cache can be over by the
-/// time that the earlier kernels end.
+/// time that the earlier kernels end. Each takes about 60 ns, one after another, so a warp in a hurry should not call
+/// it.
 template <class... Parameters>
 RIDGELINE_DEVICE void warm_constants(const Parameters&... parameters) {
   u32 mixed = 0;
   const auto mix = [&]<class Parameter>(const Parameter& parameter) {
-    constexpr int kLineWords = 16;
     constexpr int kWords = sizeof(Parameter) / sizeof(u32);
 #pragma unroll
-    for (int word = 0; word < kWords + kLineWords - 1; word += kLineWords) {
+    for (int word = 0; word < kWords + kConstantLineWords - 1; word += kConstantLineWords) {
       mixed ^= reinterpret_cast<const u32*>(&parameter)[min(word, kWords - 1)];
     }
   };
   (mix(parameters), ...);
   if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
+}
+
+/// The same where all warps are in a hurry: each reads one line.
+template <class Parameter>
+RIDGELINE_DEVICE void warm_constants_together(const Parameter& parameter) {
+  const int word = min<int>(threadIdx.x / kWarp * kConstantLineWords, sizeof(Parameter) / sizeof(u32) - 1);
+  if (reinterpret_cast<const u32*>(&parameter)[word] == kAllLanes) __nanosleep(0);
 }
 
 /// Lets time pass. `__nanosleep` is too coarse for a few hundred cycles.

@@ -243,6 +243,30 @@ TEST_F(MlaBatchInvariant, UnderOtherBoundsOnQueryTokens) {
   }
 }
 
+// Without `q_starts`, blocks have 32 rows where they had 16. Needles make some rows of a tile raise their max.
+TEST_F(MlaBatchInvariant, WhetherOrNotAllRequestsHaveAsManyQueryTokens) {
+  for (const Types types : {kBf16, kFp16, kFp8}) {
+    for (const InputKind kind : {InputKind::random, InputKind::needles}) {
+      Scenario scenario({.types = types, .q_len = 4, .q_lens = {4, 4}, .lengths = {1500, 200}, .batch_invariant = true},
+                        stream());
+      scenario.fill(kind);
+      scenario.launch();
+      EXPECT_TRUE(scenario.right());
+      const Outputs packed = scenario.outputs();
+
+      MlaDecode call = scenario.call();
+      call.q_starts = nullptr;
+      call.q.request_stride = call.q_len * call.q.token_stride;
+      call.out.request_stride = call.q_len * call.out.token_stride;
+      call.lse.request_stride = call.q_len * call.lse.token_stride;
+      const gpu::DeviceBuffer workspace(mla_decode_workspace_bytes(call));
+      scenario.poison_outputs();
+      mla_decode(call, {workspace.data(), workspace.bytes()}, stream());
+      EXPECT_TRUE(scenario.part(scenario.outputs(), {0, 2}) == scenario.part(packed, {0, 2}));
+    }
+  }
+}
+
 TEST_F(MlaBatchInvariant, InABatchOf1000) {
   Integers lengths = spread_lengths(1000, 300, Spread::skewed);
   lengths[500] = 40000;

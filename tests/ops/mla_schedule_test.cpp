@@ -37,9 +37,14 @@ struct Simulation {
     for (int team_index = 0; team_index <= schedule.team_count.value; ++team_index)
       boundaries.push_back(boundary_at(team_index * range_cost));
     for (int team_index = 0; team_index < schedule.team_count.value; ++team_index) {
+      const Boundary& from = boundaries[team_index];
+      const Request first = from.request < std::ssize(requests) ? requests[from.request] : Request{};
+      bool has_ended = false;
       schedule.for_each_split(
-          team_index, boundaries[team_index], boundaries[team_index + 1], [&](int index) { return requests.at(index); },
-          [&](const KvSplit& split) {
+          team_index, schedule.open(team_index, from, first), boundaries[team_index + 1],
+          [&](int index) { return requests.at(index); },
+          [&](const KvSplit& split, bool is_last) {
+            EXPECT_FALSE(std::exchange(has_ended, is_last));
             work_tiles[{split.request, split.work_tile}].push_back({split, team_index});
           });
     }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 
+#include "gpu/device.hpp"
 #include "mla/params.hpp"
 #include "ops/mla/decode_plan.hpp"
 #include "ops/mla/decode_tiling.hpp"
@@ -44,8 +45,8 @@ struct AttentionKernels {
   static constexpr auto shipped = default_decode_variants;
 
   static ReadyAttention ready(const DecodeShape& shape, const plan::Prepared& prepared) {
-    const auto team = static_cast<int>(prepared.plan.launches.front().shape.grid.x);
-    return {DecodeTiling::of(shape.kind, prepared.plan.tiling).with_team(team), prepared};
+    const int sm_count = gpu::current_device().card.sm_count;
+    return {DecodeTiling::of(shape.kind, prepared.plan.tiling).for_common_q_len(shape.kind, sm_count), prepared};
   }
 };
 

@@ -8,10 +8,12 @@ namespace ridgeline::ops::mla {
 struct Costs {
   double narrow_ns = 14.1;          ///< beside the tensor cores' time
   double wide_ns = 27.5;            ///< with the tensor cores' time
+  double wide_team_ns = 29;         ///< the same in a team, whose blocks each ask for all of a dense cache's tokens
   double wide_cluster_ns = 26.5;    ///< the same with multicast
   double staged_ns = 14;            ///< to convert a token that passes through a staging buffer
   double quantised_ns = 9;          ///< to convert any other quantised token
   double fixed_us = 4;              ///< start-up, the last tile, the partial results and the merge
+  double fixed_cluster_us = 1.4;    ///< what multicast adds to that
   double fixed_per_row_us = 0.14;   ///< for each row of a block
   double fixed_per_block_us = 0.5;  ///< for each block of a team
   double l2_over_dram = 1.7;        ///< the ratio of their rates

@@ -7,13 +7,6 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-device::Tiling with_most_stages(device::Tiling kernel) {
-  kernel.stages = 4;
-  const std::size_t limit = arch::find_architecture(90).shared_bytes_per_block;
-  while (static_cast<std::size_t>(kernel.shared_bytes()) > limit) --kernel.stages;
-  return kernel;
-}
-
 device::Tiling narrow_kernel(device::Tiling kernel, int rows) {
   kernel.rows = rows;
   kernel.tokens = device::kMmaRows;
@@ -29,12 +22,14 @@ device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
 }
 
 // What a block needs for a token when arithmetic is the limit.
-double compute_ns(const device::Tiling& kernel, const arch::Card& card, const Costs& costs) {
+double compute_ns(const device::Tiling& kernel, int team, const arch::Card& card, const Costs& costs) {
   constexpr double kFittedWidth = 576;
   constexpr double kRowsPerNs = 3.5;  // from the datasheet's rate
   const double conversion_ns = kernel.staged() ? costs.staged_ns : kernel.quantised() ? costs.quantised_ns : 0;
   const double tensor_ns = kernel.rows / kRowsPerNs;
-  const double wide_ns = kernel.cluster > 1 ? costs.wide_cluster_ns : costs.wide_ns;
+  const double wide_ns = kernel.cluster > 1           ? costs.wide_cluster_ns
+                         : team > 1 && !kernel.sparse ? costs.wide_team_ns
+                                                      : costs.wide_ns;
   const double ns = (kernel.wide() ? wide_ns : costs.narrow_ns + tensor_ns) + tensor_ns * (tensor_slowdown(card) - 1);
   return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
 }
@@ -69,11 +64,14 @@ device::Tiling with_most_q_atoms(device::Tiling kernel) {
 std::vector<device::Tiling> default_kernels(const DecodeClass& problem) {
   const device::Tiling base = kernel_for(problem, problem.fits_tma);
   std::vector kernels{narrow_kernel(base, 16), narrow_kernel(base, 32), wide_kernel(base, 1)};
+  // From L2, such a block is bound by its own pace, and half the rows take less of its time.
+  if (problem.rereads && !base.quantised() && problem.rows() <= device::kAtomRows)
+    kernels.push_back(narrow_kernel(base, device::kAtomRows));
   if (problem.fits_tma) kernels.push_back(wide_kernel(base, 2));
   return kernels;
 }
 
-int default_overhead(const device::Tiling& kernel) { return kernel.wide() ? 192 : 32 + 2 * kernel.rows; }
+int default_overhead(const device::Tiling& kernel) { return kernel.wide() ? 128 : 32 + 2 * kernel.rows; }
 
 std::vector<int> useful_teams(const DecodeClass& problem, const device::Tiling& kernel) {
   const int blocks = sm90::ceil_div(problem.rows(), kernel.rows);
@@ -98,9 +96,9 @@ double estimate_us(const DecodeClass& problem, const DecodeTiling& tiling, const
   const double pass_us = 1e6 * tokens * kernel.token_bytes() / card.attainable.memory_bytes;
   // Without multicast, each block of a sparse team takes every token from L2.
   const double memory_us = passes * pass_us * (problem.sparse() ? std::max(1.0, tiling.team / costs.l2_over_dram) : 1);
-  const double compute_us = 1e-3 * passes * tokens * compute_ns(kernel, card, costs) / team_count;
+  const double compute_us = 1e-3 * passes * tokens * compute_ns(kernel, tiling.team, card, costs) / team_count;
   return overlapped(costs.overlap, {memory_us, compute_us}) + costs.rereading * (passes - 1) * pass_us +
-         costs.fixed_us + costs.fixed_per_row_us * kernel.rows +
+         costs.fixed_us + (kernel.cluster > 1 ? costs.fixed_cluster_us : 0) + costs.fixed_per_row_us * kernel.rows +
          costs.fixed_per_block_us * std::min(tiling.team, kMostBlocksCharged);
 }
 

@@ -13,8 +13,9 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-compile::Variant merge_variant(int latent, bool fixed_splits, bool sparse = false) {
-  return {"mla/merge.cuh", fmt::format("ridgeline::mla::merge<{}, {}, {}>", latent, fixed_splits, sparse)};
+compile::Variant merge_variant(int latent, bool fixed_splits, bool sparse, bool wide) {
+  return {"mla/merge.cuh",
+          fmt::format("ridgeline::mla::merge<{}, {}, {}, {}>", latent, fixed_splits, sparse, wide && !fixed_splits)};
 }
 
 // Whether so many rows a block could win: a block is at least a quarter full, and a narrow team is at most four.
@@ -97,16 +98,19 @@ plan::Plan plan_decode(const DecodeShape& shape, const plan::Tiling& named, cons
       .dependent_launch = true};
   return {named,
           {{.variant = tiling.variant(), .shape = decode, .has_loaders = true},
-           {merge_variant(shape.kind.latent, shape.kind.batch_invariant(), shape.kind.sparse()), merge}},
+           {merge_variant(shape.kind.latent, shape.kind.batch_invariant(), shape.kind.sparse(), tiling.kernel.wide()),
+            merge}},
           layout.bytes};
 }
 
 std::string decode_class(const DecodeShape& shape) { return shape.kind.to_string(); }
 
 std::vector<compile::Variant> default_decode_variants() {
-  std::vector<compile::Variant> variants{merge_variant(512, false),       merge_variant(512, true),
-                                         merge_variant(256, false),       merge_variant(256, true),
-                                         merge_variant(512, false, true), merge_variant(512, true, true)};
+  std::vector<compile::Variant> variants;
+  for (const auto& [latent, sparse] : {std::pair{512, false}, {256, false}, {512, true}}) {
+    for (const auto& [fixed_splits, wide] : {std::pair{false, false}, {false, true}, {true, false}})
+      variants.push_back(merge_variant(latent, fixed_splits, sparse, wide));
+  }
   const auto add = [&](DecodeClass problem) {
     for (const device::Tiling& kernel : default_kernels(problem)) variants.push_back(DecodeTiling{kernel}.variant());
   };
@@ -118,7 +122,7 @@ std::vector<compile::Variant> default_decode_variants() {
     }
   }
   add({.layout = CacheLayout::deepseek_v32, .latent = 512, .rope = 64});
-  for (const int rope : {64, 0}) add({.latent = 512, .rope = rope, .topk = 1});
+  for (const int rope : {64, 0}) add({.latent = 512, .rope = rope, .topk = 1, .rereads = true});
   for (const LayoutInfo& info : kLayouts) {
     if (info.scaled() && info.family == layout_of(info)) {
       add({.layout = info.family, .latent = 512, .rope = info.width - 512, .topk = 1});

@@ -21,6 +21,7 @@ using sm90::ceil_div;
 using sm90::round_up;
 
 constexpr int kMaxOverhead = 4096;
+constexpr int kPairedRows = 32;
 constexpr std::size_t kKiB = 1024;
 
 constexpr std::array kRanges{Range{"rows", 8, device::kMmaRows, 8},
@@ -101,6 +102,13 @@ Refusal memory_refusal(const device::Tiling& kernel, const arch::Architecture& a
 
 }  // namespace
 
+device::Tiling with_most_stages(device::Tiling kernel) {
+  kernel.stages = 4;
+  const std::size_t limit = arch::find_architecture(90).shared_bytes_per_block;
+  while (static_cast<std::size_t>(kernel.shared_bytes()) > limit) --kernel.stages;
+  return kernel;
+}
+
 device::Tiling kernel_for(const DecodeClass& problem, bool tma) {
   device::Tiling kernel{};
   kernel.bf16 = problem.dtype != DataType::fp16;
@@ -148,13 +156,21 @@ DecodeTiling DecodeTiling::for_common_q_len(const DecodeClass& problem, int sm_c
   const int team_count = std::clamp(sm_count / team, 1, device::kMaxSplits);
   // No block may idle: neither in a last pass, nor for want of a team.
   for (int count = kLargestTeam / team; count > 1; --count) {
-    if (passes % count == 0 && team_count % count == 0 && sm_count / (count * team) == team_count / count)
-      return with_team(count * team);
+    if (passes % count == 0 && team_count % count == 0 && sm_count / (count * team) == team_count / count) {
+      DecodeTiling together{kernel, count * team, overhead, paced, count};
+      if (kernel.rows == kPairedRows / 2 && count % 2 == 0) together.pair_blocks();
+      return together;
+    }
   }
   return *this;
 }
 
-DecodeTiling DecodeTiling::with_team(int blocks) const { return {kernel, blocks, overhead, paced, blocks / team}; }
+void DecodeTiling::pair_blocks() {
+  kernel.rows *= 2;
+  kernel = with_most_stages(kernel);
+  team /= 2;
+  paired = 2;
+}
 
 plan::Tiling DecodeTiling::named() const {
   plan::Tiling named{
@@ -199,7 +215,7 @@ DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tili
   schedule.max_work_tiles = std::max(items, 1);
   layout.wave = std::clamp(device::Schedule::kMaxCost / 2 / schedule.max_work_tiles, 1, std::max(shape.requests, 1));
   if (shape.kind.batch_invariant()) {
-    schedule.fixed_splits = ceil_div(team_count * tiling.joined, 2);
+    schedule.fixed_splits = ceil_div(team_count * tiling.joined / tiling.paired, 2);
     if (tiling.joined > 1) {
       const int passes = ceil_div(shape.most_rows, work_tile_rows / tiling.joined) * shape.kind.kv_heads;
       schedule.fixed_splits = std::max(schedule.fixed_splits / std::max(passes, 1), 1) * schedule.max_work_tiles;

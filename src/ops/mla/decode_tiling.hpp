@@ -24,7 +24,8 @@ struct DecodeTiling {
   int team = 1;        ///< blocks that read the same tokens side by side, each for its own rows
   int overhead = 0;    ///< what the schedule charges for starting and ending an item, in tokens
   bool paced = false;  ///< one tile on its way at a time
-  int joined = 1;      ///< `team` counts the blocks of so many of the named tiling's teams. See `for_common_q_len`.
+  int joined = 1;      ///< A team has the rows of so many of the named tiling's. See `for_common_q_len`.
+  int paired = 1;      ///< A block has the rows of so many of the named tiling's.
 
   /// `named` must have passed `refusal`.
   static DecodeTiling of(const DecodeClass& problem, const plan::Tiling& named);
@@ -33,16 +34,20 @@ struct DecodeTiling {
                                             const arch::Architecture& architecture);
 
   /// A batch-invariant tiling is chosen for one query token. With more, several of its teams join and read each token
-  /// once, where they would take a pass each. Blocks have the same rows and splits as before, and so the same bits.
+  /// once, where they would take a pass each. Two blocks of 16 rows become one of 32. A row has the same splits as
+  /// before, and so the same bits.
   [[nodiscard]] DecodeTiling for_common_q_len(const DecodeClass& problem, int sm_count) const;
-  [[nodiscard]] DecodeTiling with_team(int blocks) const;
 
   [[nodiscard]] plan::Tiling named() const;
   [[nodiscard]] compile::Variant variant() const;
+
+ private:
+  void pair_blocks();
 };
 
 /// The fields of a kernel's description that the problem decides. The rest are 0.
 device::Tiling kernel_for(const DecodeClass& problem, bool tma);
+device::Tiling with_most_stages(device::Tiling kernel);
 
 /// A call's schedule, and where the parts of its workspace lie.
 struct DecodeLayout {
