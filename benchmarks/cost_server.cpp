@@ -49,7 +49,6 @@ std::vector<plan::Tiling> named(const std::vector<Tiling>& tilings) {
   return all;
 }
 
-/// With fp8 weights, the constants are those that they add.
 Modelled model_gemm(const ops::gemm::GemmClass& problem) {
   return {[=](const arch::Card& card) { return named(default_contenders(problem, card)); },
           [=](const plan::Tiling& tiling, const arch::Card& card) -> Estimate {

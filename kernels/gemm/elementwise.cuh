@@ -29,10 +29,10 @@ struct AddResidual {
   }
 };
 
-/// The sums of a row past M may be anything. A user's epilogue, which might make an index of one, gets 0 instead.
+/// The sums past M or N may be anything. A user's epilogue, which might make an index of one, gets 0 instead.
 template <class Last>
-RIDGELINE_DEVICE float sum_for(float sum, bool row_exists) {
-  return cute::is_same_v<Last, AddResidual> || row_exists ? sum : 0;
+RIDGELINE_DEVICE float sum_for(float sum, bool exists) {
+  return cute::is_same_v<Last, AddResidual> || exists ? sum : 0;
 }
 
 RIDGELINE_DEVICE float relu(float x) {
@@ -91,9 +91,10 @@ class FloatElementwise {
     const float2 residual = HasResidual ? unpack<T.bf16>(residuals) : float2{};
     const auto result = [&](int second) {
       const i32 row = thread_row(tile_, n8) + second;
+      const bool exists = row < params_.m && column_ + half * kAtomRows < params_.n;
       const Place at{min(row, params_.m - 1), min(column_ + half * kAtomRows, params_.n - 1),
                      second == 0 ? residual.x : residual.y, params_.user_data};
-      return Last::template apply<HasResidual>(activated(acc + second, half, row < params_.m), at);
+      return Last::template apply<HasResidual>(activated(acc + second, half, exists), at);
     };
     return pack(result(0), result(1), T.bf16);
   }
@@ -123,9 +124,9 @@ class FloatElementwise {
   }
 
  private:
-  [[nodiscard]] RIDGELINE_DEVICE float activated(const float* acc, int half, bool row_exists) const {
+  [[nodiscard]] RIDGELINE_DEVICE float activated(const float* acc, int half, bool exists) const {
     const auto linear = [&](int column) {
-      return params_.scale * sum_for<Last>(acc[2 * column], row_exists) + unpack<T.bf16>(bias_[column]).x;
+      return params_.scale * sum_for<Last>(acc[2 * column], exists) + unpack<T.bf16>(bias_[column]).x;
     };
     return activate<T.activation>(linear(half), linear(1));
   }

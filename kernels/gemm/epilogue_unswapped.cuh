@@ -9,8 +9,14 @@ namespace ridgeline::matmul {
 template <Tiling T, class Last>
 class UnswappedEpilogue {
  public:
+  /// Brings the tile's bias as far as L1, since each box of the output waits for its part.
   struct Elementwise {
-    RIDGELINE_DEVICE Elementwise(const Params&, Tile) {}
+    RIDGELINE_DEVICE Elementwise(const Params& params, Tile tile) {
+      const int skipped = lane_index() * kWarpRows;
+      if (!T.gated() && params.bias != nullptr && skipped < kColumns && tile.column + skipped < params.n) {
+        prefetch_to_l1(params.bias + tile.column + skipped);
+      }
+    }
   };
 
   RIDGELINE_DEVICE UnswappedEpilogue(const Params& params, const TensorMaps& maps, Shared<T> shared, int /*consumer*/)
@@ -32,7 +38,7 @@ class UnswappedEpilogue {
 
  private:
   static constexpr int kBufferBytes = kWarpRows * T.out_row_bytes();
-  static constexpr int kColumns = T.columns() / T.m64_tiles;
+  static constexpr int kColumns = T.unswapped_columns();
 
   /// `HasTerms` says whether there may be a bias or a residual.
   template <bool HasTerms>
@@ -82,7 +88,7 @@ class UnswappedEpilogue {
   /// The outputs in `column` and the next. With SwiGLU, the value's sums are those of the next n8 tile.
   template <bool HasTerms>
   [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* sums, i32 row, i32 column) const {
-    const bool row_exists = row < params_.m;
+    const bool exists = row < params_.m && column < params_.n;
     row = min(row, params_.m - 1);
     column = min(column, params_.n - 2);
     u32 residuals = 0;
@@ -91,7 +97,7 @@ class UnswappedEpilogue {
     }
     const auto result = [&](int second) {
       const auto linear = [&](int half) {
-        const float x = params_.scale * sum_for<Last>(sums[4 * half + second], row_exists);
+        const float x = params_.scale * sum_for<Last>(sums[4 * half + second], exists);
         if (!HasTerms || params_.bias == nullptr) return x;
         return x + unpack<T.bf16>(params_.bias[half * params_.n + column + second]).x;
       };

@@ -46,7 +46,7 @@ RIDGELINE_DEVICE i32 load_first_weights(auto loader, KRange range) {
   return count;
 }
 
-/// The loader's warp. TMA gives zeros past the ends of N and K.
+/// The loader's warp. TMA gives zeros past the end of K.
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
 RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
   RIDGELINE_MARK_ROLE("loader");
@@ -115,7 +115,6 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
     Mainloop::prefetch_descriptors(params, maps);
     if (params.out_by_tma) prefetch_descriptor(maps.out);
   }
-  warm_constants(params);
   publish_barriers<T.multicast>();
   if (scheduler.is_split()) SplitK<T>::announce();
 
@@ -126,6 +125,7 @@ RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
     if (scheduler.is_split()) split_k<T>(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
   } else {
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.consumer_registers()>();
+    warm_constants(params);
     consume<T, Mainloop, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
   }
   // A block's shared memory must outlast the others' use of it.

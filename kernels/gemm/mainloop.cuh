@@ -19,11 +19,24 @@ using TileB = BoxTile<T.bf16, T.block_n>;
 
 inline constexpr int kWgmmaK = 16;
 
+/// The boxes that a tile loads of an operand.
+struct Boxes {
+  const TensorMap* map;
+  i32 rows;
+};
+
+template <Tiling T>
+RIDGELINE_DEVICE Boxes boxes_of_b(const auto& loader, i32 column) {
+  const Params& params = loader.params;
+  const bool is_edge = T.trims_b() && params.edge_columns > 0 && column + T.block_n > params.n;
+  return {is_edge ? &loader.maps.edge_b : &loader.maps.b, is_edge ? params.edge_columns : T.block_n};
+}
+
 /// The loader's side of a main loop whose stages come by TMA. `Stage::for_each_b_box(loader, column, k_block, load)`
 /// calls `load(map, destination, x, y, z)` for each box of weights that this block asks for.
 ///
 /// TMA takes two to four times as long to fill a row outside a tensor with zeros as to fetch one from L2. So a tile
-/// that reaches past M loads smaller boxes of A. Its other rows hold anything, which spoils only results that are
+/// that reaches past M or N loads smaller boxes. Its other rows hold anything, which spoils only results that are
 /// dropped.
 template <Tiling T, class Stage>
 struct TmaMainloop {
@@ -37,12 +50,13 @@ struct TmaMainloop {
     prefetch_descriptor(maps.b);
     if (params.m >= params.block_m) prefetch_descriptor(maps.a);
     if (params.edge_rows > 0) prefetch_descriptor(maps.edge_a);
+    if (T.trims_b() && params.edge_columns > 0) prefetch_descriptor(maps.edge_b);
     if constexpr (T.weights == Weights::int4) prefetch_descriptor(maps.scales);
   }
 
   RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader, Tile tile) {
-    constexpr u32 kWeightBytes = T.b_bytes() + (is_fp8(T.weights) ? 0 : T.b_scales_bytes());
-    return kWeightBytes + T.k_blocks * rows_of_a(loader, tile).count * kBlockKBytes;
+    return boxes_of_a(loader, tile).rows * (T.k_blocks * kBlockKBytes) +
+           boxes_of_b<T>(loader, tile.column).rows * T.b_row_bytes() + (is_fp8(T.weights) ? 0 : T.b_scales_bytes());
   }
 
   /// Of the blocks that use an operand, only one asks for it.
@@ -54,7 +68,7 @@ struct TmaMainloop {
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks && tile.column == 0; ++k_block) {
       cute::SM90_TMA_LOAD_3D::PREFETCH::copy(
-          rows_of_a(loader, tile).map, (step * T.k_blocks + k_block) * T.k_block_elements(), tile.row, blockIdx.y);
+          boxes_of_a(loader, tile).map, (step * T.k_blocks + k_block) * T.k_block_elements(), tile.row, blockIdx.y);
     }
   }
 
@@ -70,17 +84,17 @@ struct TmaMainloop {
   }
 
   RIDGELINE_DEVICE static void load_a(const auto& loader, u64* full, Tile tile, i32 step) {
-    const Rows rows = rows_of_a(loader, tile);
-    const int skipped = T.a_multicast() > 1 ? loader.scheduler.rank() * (rows.count / T.multicast) : 0;
+    const Boxes boxes = boxes_of_a(loader, tile);
+    const int skipped = T.a_multicast() > 1 ? loader.scheduler.rank() * (boxes.rows / T.multicast) : 0;
 #pragma unroll
     for (int k_block = 0; k_block < T.k_blocks; ++k_block) {
       char* const to = loader.shared.stage(loader.at) + (k_block * T.block_m + skipped) * kBlockKBytes;
       const i32 k = (step * T.k_blocks + k_block) * T.k_block_elements();
       if constexpr (T.a_multicast() > 1) {
-        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(rows.map, full, kAllBlocks, loader.params.a_policy, to, k,
+        cute::SM90_TMA_LOAD_MULTICAST_3D::copy(boxes.map, full, kAllBlocks, loader.params.a_policy, to, k,
                                                tile.row + skipped, blockIdx.y);
       } else {
-        cute::SM90_TMA_LOAD_3D::copy(rows.map, full, loader.params.a_policy, to, k, tile.row, blockIdx.y);
+        cute::SM90_TMA_LOAD_3D::copy(boxes.map, full, loader.params.a_policy, to, k, tile.row, blockIdx.y);
       }
     }
   }
@@ -88,12 +102,7 @@ struct TmaMainloop {
  private:
   static constexpr u16 kAllBlocks = (1 << T.multicast) - 1;
 
-  struct Rows {
-    const TensorMap* map;
-    i32 count;
-  };
-
-  RIDGELINE_DEVICE static Rows rows_of_a(const auto& loader, Tile tile) {
+  RIDGELINE_DEVICE static Boxes boxes_of_a(const auto& loader, Tile tile) {
     const bool is_whole = tile.rows == loader.scheduler.tile_rows();
     return {is_whole ? &loader.maps.a : &loader.maps.edge_a, is_whole ? tile.rows : loader.params.edge_rows};
   }
@@ -114,7 +123,8 @@ struct SwizzledStage {
 #pragma unroll
       for (int box = 0; box < kOwnRows / kBoxRows; ++box) {
         const int row = skipped + box * kBoxRows;
-        load(loader.maps.b, b(loader.shared, loader.at).data + (k_block * T.block_n + row) * kBlockKBytes,
+        load(*boxes_of_b<T>(loader, column).map,
+             b(loader.shared, loader.at).data + (k_block * T.block_n + row) * kBlockKBytes,
              first_k_block * T.k_block_elements() + k_block * kBoxElements, column + row / (T.gated() ? 2 : 1),
              blockIdx.y);
       }

@@ -5,10 +5,10 @@
 
 namespace ridgeline::matmul {
 
-template <Tiling T, int Width = T.block_m>
+template <Tiling T, int Width = T.wgmma_n()>
 class Mainloop16Bit : public TmaMainloop<T, SwizzledStage<T>> {
  public:
-  using Accumulators = Accumulator<T.block_m>[T.m64_tiles];
+  using Accumulators = Accumulator<T.wgmma_n()>[T.m64_tiles];
 
   RIDGELINE_DEVICE explicit Mainloop16Bit(int consumer) : own_offset_(consumer * TileB<T>::offset(kWgmmaM, 0)) {}
 
@@ -18,16 +18,19 @@ class Mainloop16Bit : public TmaMainloop<T, SwizzledStage<T>> {
 
   RIDGELINE_DEVICE void multiply_stage(Accumulators& acc, Shared<T> shared, Cursor<T.stages> at,
                                        auto release_previous) const {
-    const auto a = TileA<T>{shared.stage(at)}.view();
-    // Deriving B's descriptor from A's saves masking a second address.
-    const typename TileB<T>::template View<Major::K> b{a.operand + (T.a_bytes() + own_offset_)};
+    // Deriving both descriptors from one saves masking a second address.
+    const Operand stage = TileA<T>{shared.base}.view().operand + at.slot() * T.stage_bytes();
+    const typename TileA<T>::template View<Major::K> a{stage + (T.swapped ? 0 : own_offset_)};
+    const typename TileB<T>::template View<Major::K> b{stage + (T.a_bytes() + (T.swapped ? own_offset_ : 0))};
     cute::warpgroup_arrive();
 #pragma unroll
     for (int k = 0; k < T.k_blocks * kBlockK; k += kWgmmaK) {
 #pragma unroll
       for (int m64 = 0; m64 < T.m64_tiles; ++m64) {
-        wgmma(reinterpret_cast<Accumulator<Width>&>(acc[m64]), b.at(m64 * T.consumers() * kWgmmaM, k), a.at(0, k),
-              true);
+        auto& sums = reinterpret_cast<Accumulator<Width>&>(acc[m64]);
+        const int row = m64 * T.consumers() * kWgmmaM;
+        if constexpr (T.swapped) wgmma(sums, b.at(row, k), a.at(0, k), true);
+        if constexpr (!T.swapped) wgmma(sums, a.at(row, k), b.at(0, k), true);
       }
     }
     cute::warpgroup_commit_batch();
@@ -36,7 +39,7 @@ class Mainloop16Bit : public TmaMainloop<T, SwizzledStage<T>> {
   }
 
  private:
-  int own_offset_;  ///< The consumer's first m64 tile starts this many bytes into B.
+  int own_offset_;  ///< The consumer's first m64 tile starts this many bytes into its operand.
 };
 
 }  // namespace ridgeline::matmul

@@ -20,7 +20,7 @@ struct Int4Stage {
     // A row block has as many words of codes as K has values.
     const u32 k = first_k_block * kBlockK;
     const i32 row_block = static_cast<u32>(column) / kAtomRows;
-    load(loader.maps.b, codes(loader.shared, loader.at), k, 0, row_block);
+    load(*boxes_of_b<T>(loader, column).map, codes(loader.shared, loader.at), k, 0, row_block);
     load(loader.maps.scales, scales(loader.shared, loader.at), k / T.group * kAtomRows, 0, row_block);
   }
 };

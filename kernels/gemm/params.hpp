@@ -11,6 +11,7 @@ struct Maps {
   Map a;       ///< [K, M, batch]
   Map edge_a;  ///< `a` in the smaller boxes of `Params::edge_rows`
   Map b;       ///< [K, N, half or batch]; at 4 bits [word, half, row block]
+  Map edge_b;  ///< `b` in the smaller boxes of `Params::edge_columns`
   Map scales;  ///< [word, half, row block]
   Map out;     ///< [column, M, batch]
   union {
@@ -41,6 +42,7 @@ struct Params {
   i32 n;             ///< The output has this many columns.
   i32 block_m;       ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
   i32 edge_rows;     ///< A tile that reaches past M loads only this many. It is 0 if there is no such tile.
+  i32 edge_columns;  ///< The same for the rows of B, in a tile that reaches past N.
   i32 early_stages;  ///< The weights of up to so many are loaded while the earlier kernel runs.
   u64 b_policy;
   u64 a_policy;

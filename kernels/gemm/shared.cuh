@@ -20,8 +20,10 @@ struct Tile {
 /// Where the m64 tiles number `index` of all the consumers start. They lie side by side.
 template <Tiling T>
 RIDGELINE_DEVICE Tile m64_tiles_at(Tile tile, int index) {
-  if constexpr (!T.swapped) return {tile.row, tile.column + index * T.columns() / T.m64_tiles, tile.rows};
-  return {tile.row, tile.column + index * T.consumers() * T.m64_columns(), tile.rows};
+  if constexpr (T.swapped) return {tile.row, tile.column + index * T.consumers() * T.m64_columns(), tile.rows};
+  if constexpr (T.tiles_along_m() == 1) return {tile.row, tile.column + index * T.columns() / T.m64_tiles, tile.rows};
+  const int skipped = index * T.consumers() * kWgmmaM;
+  return {tile.row + skipped, tile.column, tile.rows - skipped};
 }
 
 /// The output of the block's product of a batch.

@@ -2,7 +2,8 @@
 //
 // In out = A . B^T, the activations A are [M, K] and the weights B are [N, K]. As a rule the operands are swapped: B's
 // rows lie on wgmma's M, in m64 tiles, and A's rows on its N, in n8 tiles. So a small M needs no padding, and the
-// weights can pass through registers. A K block is 128 bytes of a row of A: 64 or 128 values, or 1,024 bits.
+// weights can pass through registers. Unswapped, a tile can have any multiple of 16 rows of B. A K block is 128 bytes
+// of a row of A: 64 or 128 values, or 1,024 bits.
 //
 // With SwiGLU, 8 rows of the gate alternate with 8 of the value, so that one thread holds both terms of an output.
 #pragma once
@@ -60,7 +61,7 @@ struct Tiling {
   int group = 0;      ///< This many 4-bit weights form a scale group: 32, 64 or 128.
   int block_n = 0;    ///< Rows of B in a tile; users call it `features`.
   int block_m = 0;    ///< Rows of A that a tile has room for; users call it `tokens`. See `room_for`.
-  int m64_tiles = 1;  ///< Per consumer warpgroup; users call it `panels`. Unless swapped, they split B's rows.
+  int m64_tiles = 1;  ///< Per consumer warpgroup; users call it `panels`.
   int k_blocks = 1;   ///< Per stage; users call it `slabs`.
   int stages = 0;
   int multicast = 1;  ///< This many blocks, on neighbouring tiles, share their loads of one operand.
@@ -75,14 +76,22 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_gemv() const { return !has_ring() && block_m < kAtomRows; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_stationary() const { return !has_ring() && !is_gemv(); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool gated() const { return activation == Activation::swiglu; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int wgmma_n() const { return swapped ? block_m : block_n / m64_tiles; }
+  /// A consumer's m64 tiles lie along wgmma's M, except with fp8 weights that are not swapped.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int tiles_along_m() const {
+    return swapped || weights == Weights::plain ? m64_tiles : 1;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int wgmma_n() const {
+    return swapped ? block_m : block_n * tiles_along_m() / m64_tiles;
+  }
   /// The warpgroups that multiply. The m64 tile i of consumer c is number i * consumers + c of the block's tile.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int consumers() const {
-    return (swapped ? block_n / m64_tiles : block_m) / kWgmmaM;
+    return (swapped ? block_n : block_m) / tiles_along_m() / kWgmmaM;
   }
   /// The columns of the output that an m64 tile of weights gives.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int m64_columns() const { return kWgmmaM / (gated() ? 2 : 1); }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int columns() const { return block_n / (gated() ? 2 : 1); }
+  /// Those that one accumulator gives, unless the operands are swapped.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int unswapped_columns() const { return wgmma_n() / (gated() ? 2 : 1); }
   /// The row of B that is row `index` of the tile at `column`, in a product with `n` columns of output. Past the edge,
   /// it is the last.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i32 weight_row(i32 column, int index, i32 n) const {
@@ -94,9 +103,11 @@ struct Tiling {
     return (weights == Weights::plain || weights == Weights::fp8_by_fp8) && block_n > block_m ? multicast : 1;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_multicast() const { return multicast / b_multicast(); }
+  /// Whether a tile that reaches past N can load fewer rows of B.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trims_b() const { return !gated() && b_multicast() == 1; }
   /// The `block_m` of the kernel that serves tiles of `wanted` rows. With 16-bit weights, several widths share one.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int room_for(int wanted) const {
-    if (weights != Weights::plain || wanted < kBlockMStep) return wanted;
+    if (weights != Weights::plain || !swapped || wanted < kBlockMStep) return wanted;
     return round_up(wanted, wanted > 2 * kBlockMStep ? kWidths * kBlockMStep : 2 * kBlockMStep);
   }
   /// The next N under `width` for which the kernel has a main loop, or 0.
@@ -196,7 +207,7 @@ struct Tiling {
     const int rest = weights == Weights::fp8 ? 72 : activation == Activation::swiglu && swapped && !grouped ? 48 : 32;
     if (is_fp8(weights)) return (m64_tiles + 1) * wgmma_n() / 2 + rest;
     const int fragments = uses_wgmma() ? 16 * max(k_blocks * m64_tiles, 2) : 32;
-    return m64_tiles * block_m / 2 + 40 + (weights != Weights::plain ? fragments : m64_tiles == 1 ? 8 : 0);
+    return m64_tiles * wgmma_n() / 2 + 40 + (weights != Weights::plain ? fragments : m64_tiles == 1 ? 8 : 0);
   }
   /// The loader is one warp, unless it takes a whole warpgroup to hand registers to the consumers, or to gather.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_threads() const {

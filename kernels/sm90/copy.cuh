@@ -61,6 +61,7 @@ RIDGELINE_DEVICE uint2 load_once(const uint2* from, u64 l2_policy) {
   return value;
 }
 
+RIDGELINE_DEVICE void prefetch_to_l1(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
 RIDGELINE_DEVICE void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 /// The same for whole 16-byte chunks. Called by one thread.

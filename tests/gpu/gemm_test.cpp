@@ -109,6 +109,34 @@ TEST_F(GemmSmall, AnyNumberOfRowsInTheLastTile) {
   }
 }
 
+TEST_F(GemmSmall, AnyNumberOfColumnsInTheLastTile) {
+  for (const int columns : {1, 7, 8, 64, 121}) {
+    for (const int whole_tiles : {0, 1, 2}) {
+      GemmOptions options{.m = 20, .n = whole_tiles * 128 + columns, .k = 256, .bias = true};
+      for (const auto& [block_m, multicast, split] : {std::array{32, 1, 1}, {32, 1, 2}, {128, 2, 1}}) {
+        options.tiling = tile(128, block_m, 1, 4, multicast, split);
+        check(options);
+      }
+      options.int4 = Int4Options{};
+      options.tiling = tile(128, 16, 4, 8, 1);
+      check(options);
+    }
+  }
+}
+
+TEST_F(GemmSmall, FeaturesInStepsOf16LeaveTheOperandsUnswapped) {
+  for (const auto& [block_n, block_m, k_blocks, stages, multicast] : {std::array{48, 64, 2, 7, 1},
+                                                                      {96, 128, 1, 7, 1},
+                                                                      {176, 192, 1, 4, 1},
+                                                                      {160, 256, 1, 4, 2},
+                                                                      {144, 64, 1, 8, 2}}) {
+    const std::string tiling = tile(block_n, block_m, k_blocks, stages, multicast, 1, block_m == 256 ? 2 : 1);
+    check({.m = 3, .n = 8, .k = 200, .tiling = tiling});
+    check({.m = block_m + 21, .n = 2 * block_n + 24, .k = 136, .scale = 0.5F, .bias = true, .tiling = tiling});
+    check({.m = 2 * block_m - 1, .n = block_n + 8, .k = 72, .residual = Residual::in_place, .tiling = tiling});
+  }
+}
+
 TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
   for (const int split : {2, 3, 8}) {
     check({.m = 13,

@@ -89,12 +89,30 @@ TEST(GemmTilings, NoValidOneHasTooWideAWgmma) {
 TEST(GemmTilings, DefaultsFillTheCard) {
   const auto tiling = [](const Problem& problem) { return make_op(problem)->default_tiling(h100()); };
   EXPECT_EQ(tiling({}).to_string(), "features=128,tokens=256,panels=1,slabs=1,stages=4,multicast=2,split=1,strip=8");
-  EXPECT_EQ(tiling({.m = 1, .n = 2112, .k = 7168}).at("tokens"), 16);
-  EXPECT_GE(tiling({.m = 1, .n = 2112, .k = 7168}).at("split"), 2);
+  const plan::Tiling one_row = tiling({.m = 1, .n = 2112, .k = 7168});
+  EXPECT_GE(2112 / one_row.at("features") * one_row.at("split"), h100().sm_count / 2);
   EXPECT_GE(tiling({.m = 16, .n = 256, .k = 7168}).at("split"), 6);
   EXPECT_EQ(tiling({.m = 1000, .n = 5000, .k = 3000}).at("multicast"), 2);
   // 32 clusters of 4 would not all be resident.
   EXPECT_NE(tiling({.m = 128, .n = 4096, .k = 16384}).at("split"), 4);
+}
+
+TEST(GemmTilings, ADefaultCountsWavesMoreFinelyThanAClassIsNamed) {
+  const auto op = [](int m) { return make_op({.m = m, .n = 1024, .k = 3072, .int4_group = 128}); };
+  EXPECT_EQ(op(4224)->problem_class(), op(4608)->problem_class());
+  EXPECT_THAT(op(4224)->problem_class(), HasSubstr("m up to 4608"));
+  // 33 x 8 tiles are two whole waves.
+  EXPECT_EQ(op(4224)->default_tiling(h100()).at("tokens"), 128);
+}
+
+TEST(GemmTilings, OnlyAPlainEpilogueIsUnswappedByDefault) {
+  const auto is_unswapped = [](const Problem& problem) {
+    return make_op(problem)->default_tiling(h100()).at("features") % device::kWgmmaM != 0;
+  };
+  EXPECT_TRUE(is_unswapped({.m = 768, .n = 768, .k = 3072}));
+  EXPECT_FALSE(is_unswapped({.m = 768, .n = 767, .k = 3072}));
+  EXPECT_FALSE(is_unswapped({.m = 768, .n = 768, .k = 3072, .residual = true}));
+  EXPECT_FALSE(is_unswapped({.m = 768, .n = 768, .k = 3072, .activation = Activation::swiglu}));
 }
 
 TEST(GemmTilings, ARefusalNamesTheWayOut) {
@@ -112,6 +130,9 @@ TEST(GemmTilings, ARefusalNamesTheWayOut) {
   EXPECT_THAT(refusal("tokens=24"), HasSubstr("Use a multiple of 16"));
   EXPECT_THAT(refusal("features=256,tokens=64,stages=3"), HasSubstr("Use at least 4"));
   EXPECT_THAT(refusal("split=2,multicast=1,stages=2"), HasSubstr("no room for the partial sums"));
+  EXPECT_THAT(refusal("features=96,tokens=80"), HasSubstr("features=96 needs a multiple of 64 tokens"));
+  EXPECT_THAT(refusal("features=96,tokens=64,multicast=1,split=2"), HasSubstr("features=96 cannot split K"));
+  EXPECT_THAT(refusal("features=208,tokens=192,stages=3"), HasSubstr("too wide a wgmma"));
   EXPECT_THAT(refusal("", 100), HasSubstr("needs wgmma"));
 }
 

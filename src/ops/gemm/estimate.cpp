@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <type_traits>
 
 #include "ops/cost_model.hpp"
 
@@ -12,6 +13,10 @@ namespace {
 using device::Weights;
 
 constexpr double kMemoryShare = 0.962;  // of the card's rate
+// The timings that the constants are fitted to are too brief to reach the power limit, which a product of several waves
+// does in use. Its loads then cost so much more of the tensor cores' time.
+constexpr double kSustainedPower = 2.5;
+constexpr double kUnswappedActivationUs = 8e-5;  // for each output, beyond what a swapped epilogue takes
 constexpr double kH100Sms = 132;
 // The SMs that clusters of 1 to 8 blocks can fill, since a cluster lies within one group of SMs.
 constexpr std::array kH100SmsInClusters{132, 132, 117, 120, 110, 102, 105, 120};
@@ -20,9 +25,11 @@ double weights_rows(const device::Tiling& kernel) {
   return 1.0 * (kernel.loaded_bytes() - kernel.a_bytes()) / (kernel.k_blocks * device::kBlockKBytes);
 }
 
+int m64_tiles_of(const device::Tiling& kernel) { return kernel.consumers() * kernel.m64_tiles; }
+
 double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& card, const Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
-  const int m64_tiles = kernel.block_n / device::kWgmmaM;
+  const int m64_tiles = m64_tiles_of(kernel);
   const double per_token =
       costs.tensor_per_token * tensor_slowdown(card) * (kernel.m64_tiles > 1 ? 1 + costs.second_m64_tile : 1);
   if (kernel.weights == Weights::int4) {
@@ -30,66 +37,100 @@ double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& ca
     return std::max({m64_tiles * tiling.block_m * per_token, m64_tiles * (costs.widening + of_tokens),
                      costs.lone_widening + of_tokens});
   }
-  // A narrow wgmma waits for its weights from shared memory.
-  const int least = kernel.weights == Weights::plain ? (device::kWgmmaM + tiling.block_m) / 2 : 0;
-  return m64_tiles * std::max(tiling.block_m, least) * per_token * (1 + costs.throttling * busy);
+  const int width = kernel.swapped ? tiling.block_m : kernel.block_n;
+  // A narrow wgmma waits for its other operand from shared memory.
+  const int least = kernel.weights == Weights::plain ? (device::kWgmmaM + width) / 2 : 0;
+  return m64_tiles * std::max(width, least) * per_token * (1 + costs.throttling * busy);
 }
 
-double fp8_arithmetic_us(const GemmTiling& tiling, const arch::Card& card, const Costs& costs, const Fp8Costs& fp8) {
+double arithmetic_us(const GemmTiling& tiling, const arch::Card& card, const Fp8Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
-  const int m64_tiles = kernel.consumers() * kernel.m64_tiles;
+  const int m64_tiles = m64_tiles_of(kernel);
   const double width = kernel.wgmma_n();
   if (kernel.weights == Weights::fp8) {
-    const double of_tokens = fp8.widening_per_token * width;
+    const double of_tokens = costs.widening_per_token * width;
     if (!kernel.uses_wgmma())
-      return std::max(m64_tiles * fp8.widening_by_warp, fp8.lone_widening_by_warp) + m64_tiles * of_tokens;
+      return std::max(m64_tiles * costs.widening_by_warp, costs.lone_widening_by_warp) + m64_tiles * of_tokens;
     return std::max({m64_tiles * width * costs.tensor_per_token * tensor_slowdown(card),
-                     m64_tiles * (fp8.widening + of_tokens), fp8.lone_widening + of_tokens});
+                     m64_tiles * (costs.widening + of_tokens), costs.lone_widening + of_tokens});
   }
   // A narrow wgmma waits for its other operand from shared memory.
   const double product = std::max(width, (device::kWgmmaM + width) / 2) * tensor_slowdown(card) *
-                         (kernel.swapped ? fp8.swapped_per_token : fp8.unswapped_per_row);
+                         (kernel.swapped ? costs.swapped_per_token : costs.unswapped_per_row);
   return std::max(m64_tiles * product,
                   kernel.doubles_sums()
-                      ? fp8.overlapped_promotion + fp8.promotion_per_token * width
-                      : kernel.m64_tiles * (product + fp8.promotion + fp8.promotion_per_token * width));
+                      ? costs.overlapped_promotion + costs.promotion_per_token * width
+                      : kernel.m64_tiles * (product + costs.promotion + costs.promotion_per_token * width));
 }
 
-double fp8_stage_us(const GemmTiling& tiling, double busy, const arch::Card& card, const Costs& costs,
-                    const Fp8Costs& fp8) {
+double stage_us(const GemmClass& /*problem*/, const GemmTiling& tiling, double busy, double /*rounds*/,
+                const arch::Card& card, const Fp8Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
   const auto received = [&](double rows, int multicast) {
-    return multicast > 1 ? rows * (1 + fp8.multicast) / 2 : rows;
+    return multicast > 1 ? rows * (1 + costs.multicast) / 2 : rows;
   };
   const double rows =
       received(weights_rows(kernel), kernel.b_multicast()) + received(tiling.block_m, kernel.a_multicast());
-  return overlapped(costs.sm_overlap, {kernel.k_blocks * fp8_arithmetic_us(tiling, card, costs, fp8),
-                                       kernel.k_blocks * rows * costs.row_from_l2 * fp8.loads * busy,
-                                       costs.load_latency / (kernel.stages - 1)}) *
+  return overlapped(costs.sm_overlap,
+                    {kernel.k_blocks * arithmetic_us(tiling, card, costs),
+                     kernel.k_blocks * rows * costs.row_from_l2 * busy, costs.load_latency / (kernel.stages - 1)}) *
          (tiling.split > 2 ? 1 + costs.large_cluster : 1);
 }
 
 // `busy` is the share of SMs that have a tile.
-double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, const arch::Card& card,
+double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, double rounds, const arch::Card& card,
                 const Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
+  const double tokens = std::min(tiling.block_m, problem.m);
   // Multicast saves requests, and only those for straddling rows are too many.
-  const double asked = weights_rows(kernel) / kernel.b_multicast() + 1.0 * tiling.block_m / kernel.a_multicast();
-  const int m64_tiles = kernel.block_n / device::kWgmmaM;
-  const double received = weights_rows(kernel) + tiling.block_m * (m64_tiles == 1 ? costs.shared_token : 1);
-  const double loads =
-      kernel.k_blocks * (problem.straddles ? costs.straddling * asked : received) * costs.row_from_l2 * busy;
-  const double arithmetic = kernel.k_blocks * arithmetic_us(tiling, busy, card, costs) + costs.stage_start / m64_tiles;
+  const double asked = weights_rows(kernel) / kernel.b_multicast() + tokens / kernel.a_multicast();
+  const bool shares_in_cluster = kernel.b_multicast() > 1 || (tiling.split > 1 && problem.m > tiling.block_m);
+  const double received =
+      weights_rows(kernel) * (shares_in_cluster ? costs.clustered_weights : 1) + tokens * costs.shared_token;
+  const double from_l2 = (problem.straddles ? costs.straddling * asked : received) * costs.row_from_l2 * busy;
+  const double loads = kernel.k_blocks * std::max(from_l2, (weights_rows(kernel) + tokens) * costs.row_into_sm);
+  const double arithmetic =
+      kernel.k_blocks * arithmetic_us(tiling, busy, card, costs) + costs.stage_start / m64_tiles_of(kernel);
   return overlapped(costs.sm_overlap, {arithmetic, loads, costs.load_latency / (kernel.stages - 1)}) *
-         (tiling.split > 2 ? 1 + costs.large_cluster : 1);
+             (tiling.split > 2 ? 1 + costs.large_cluster : 1) +
+         kernel.k_blocks * asked * costs.row_power * busy * (rounds > 2 ? kSustainedPower : 1);
 }
 
-double end_us(const GemmClass& problem, const GemmTiling& tiling, const Costs& costs, const Fp8Costs& fp8) {
+double start_us(const GemmTiling& /*tiling*/, const Fp8Costs& costs) { return costs.start; }
+
+double start_us(const GemmTiling& tiling, const Costs& costs) {
+  const device::Tiling& kernel = tiling.kernel;
+  return costs.start + (kernel.multicast > 1 ? costs.multicast_start : 0) +
+         (kernel.weights == Weights::plain && kernel.swapped ? costs.swapped_start : 0);
+}
+
+template <class AnyCosts>
+double end_us(const GemmClass& problem, const GemmTiling& tiling, const AnyCosts& costs) {
   const double outputs = tiling.kernel.block_n * std::min(tiling.block_m, problem.m);
-  if (tiling.split > 1)
-    return (costs.split_end + outputs * costs.per_split_output) * (is_fp8(problem.weights) ? fp8.split : 1);
-  if (!tiling.kernel.swapped) return costs.tile_end + outputs * fp8.unswapped_per_output;
-  return costs.tile_end + outputs * (problem.weights == Weights::bits ? costs.per_bit_output : costs.per_output);
+  if (tiling.split > 1) return costs.split_end + outputs * costs.per_split_output;
+  if constexpr (std::is_same_v<AnyCosts, Costs>) {
+    if (problem.weights == Weights::bits) return costs.tile_end + outputs * costs.per_bit_output;
+    if (!tiling.kernel.swapped && problem.activation != device::Activation::none)
+      return costs.tile_end + outputs * (costs.unswapped_per_output + kUnswappedActivationUs);
+  }
+  return costs.tile_end + outputs * (tiling.kernel.swapped ? costs.per_output : costs.unswapped_per_output);
+}
+
+template <class AnyCosts>
+double total_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const AnyCosts& costs) {
+  const device::Schedule schedule =
+      tiling.schedule(problem.m, problem.n, problem.k_blocks, problem.products, card.sm_count);
+  const double blocks = 1.0 * schedule.work_tiles * tiling.cluster() * problem.products;
+  const double rounds = std::ceil(blocks * kH100Sms / (card.sm_count * kH100SmsInClusters.at(tiling.cluster() - 1)));
+  const double busy = blocks / rounds / card.sm_count;
+  const double sm =
+      rounds * sm90::ceil_div(schedule.steps, tiling.split) * stage_us(problem, tiling, busy, rounds, card, costs);
+
+  const double rows = problem.products * (problem.n * weights_rows(tiling.kernel) / tiling.kernel.block_n + problem.m);
+  const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
+  const double memory = bytes_per_us > 0 ? rows * problem.k_blocks * device::kBlockKBytes / bytes_per_us : 0;
+  return start_us(tiling, costs) + overlapped(costs.memory_overlap, {sm, memory}) +
+         rounds * end_us(problem, tiling, costs);
 }
 
 }  // namespace
@@ -99,20 +140,8 @@ int sms_in_clusters(const arch::Card& card, int cluster) {
 }
 
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs,
-                   const Fp8Costs& fp8) {
-  const device::Schedule schedule =
-      tiling.schedule(problem.m, problem.n, problem.k_blocks, problem.products, card.sm_count);
-  const double blocks = 1.0 * schedule.work_tiles * tiling.cluster() * problem.products;
-  const double rounds = std::ceil(blocks * kH100Sms / (card.sm_count * kH100SmsInClusters.at(tiling.cluster() - 1)));
-  const double busy = blocks / rounds / card.sm_count;
-  const double sm = rounds * sm90::ceil_div(schedule.steps, tiling.split) *
-                    (is_fp8(problem.weights) ? fp8_stage_us(tiling, busy, card, costs, fp8)
-                                             : stage_us(problem, tiling, busy, card, costs));
-
-  const double rows = problem.products * (problem.n * weights_rows(tiling.kernel) / tiling.kernel.block_n + problem.m);
-  const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
-  const double memory = bytes_per_us > 0 ? rows * problem.k_blocks * device::kBlockKBytes / bytes_per_us : 0;
-  return costs.start + overlapped(costs.memory_overlap, {sm, memory}) + rounds * end_us(problem, tiling, costs, fp8);
+                   const Fp8Costs& fp8_costs) {
+  return is_fp8(problem.weights) ? total_us(problem, tiling, card, fp8_costs) : total_us(problem, tiling, card, costs);
 }
 
 }  // namespace ridgeline::ops::gemm

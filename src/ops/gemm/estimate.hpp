@@ -10,7 +10,7 @@ namespace ridgeline::ops::gemm {
 
 /// With a cold L2, at the card's own rates. It is for comparing tilings.
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs = {},
-                   const Fp8Costs& fp8 = {});
+                   const Fp8Costs& fp8_costs = {});
 
 /// The SMs that clusters of 1 to 8 blocks can fill.
 int sms_in_clusters(const arch::Card& card, int cluster);

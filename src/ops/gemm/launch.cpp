@@ -42,9 +42,9 @@ gpu::TensorMapSpec in_batch(gpu::TensorMapSpec spec, const Rows& rows, std::int3
   return spec;
 }
 
-gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel, const Batch& batch) {
+gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel, int columns, const Batch& batch) {
   gpu::TensorMapSpec spec =
-      box_spec(rows, device::kBlockKBytes, kernel.gated() ? device::kAtomRows : kernel.block_n / kernel.b_multicast());
+      box_spec(rows, device::kBlockKBytes, kernel.gated() ? device::kAtomRows : columns / kernel.b_multicast());
   spec = in_batch(spec, rows, batch.count, batch.b_stride);
   if (kernel.gated()) {
     spec.extents[1] /= 2;
@@ -55,16 +55,15 @@ gpu::TensorMap weights_map(const Rows& rows, const device::Tiling& kernel, const
 }
 
 gpu::TensorMap row_blocks_map(const void* base, std::int64_t row_blocks, std::int64_t row_block_words, int box_words,
-                              const device::Tiling& kernel) {
+                              const device::Tiling& kernel, int columns) {
   const int halves = kernel.gated() ? 2 : 1;
   const std::uint64_t box_bytes = row_block_words * sizeof(std::uint32_t);
-  return gpu::encode_tensor_map(
-      {.base = base,
-       .element = DataType::uint32,
-       .rank = 3,
-       .extents = {wide(row_block_words), wide(halves), wide(row_blocks / halves)},
-       .stride_bytes = {0, box_bytes * (kernel.gated() ? row_blocks / halves : 1), box_bytes},
-       .box = {narrow(box_words), narrow(halves), narrow(kernel.columns() / device::kAtomRows)}});
+  return gpu::encode_tensor_map({.base = base,
+                                 .element = DataType::uint32,
+                                 .rank = 3,
+                                 .extents = {wide(row_block_words), wide(halves), wide(row_blocks / halves)},
+                                 .stride_bytes = {0, box_bytes * (kernel.gated() ? row_blocks / halves : 1), box_bytes},
+                                 .box = {narrow(box_words), narrow(halves), narrow(columns / device::kAtomRows)}});
 }
 
 Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling) {
@@ -77,7 +76,7 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
   if (call.stores_by_tma()) {
     maps.out = encode(call.out_rows(), batch.out_stride, kernel.out_row_bytes(), kernel.store_rows(tiling.block_m));
   }
-  if (!kernel.swapped && kernel.columns() / kernel.m64_tiles % device::kStoreColumns != 0) {
+  if (!kernel.swapped && kernel.unswapped_columns() % device::kStoreColumns != 0) {
     maps.half_out =
         encode(call.out_rows(), batch.out_stride, kernel.out_row_bytes() / 2, kernel.store_rows(tiling.block_m));
   }
@@ -90,14 +89,19 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
   };
   if (call.m >= tiling.block_m) maps.a = a_map(tiling.block_m);
   if (const int rows = tiling.edge_rows(call.m); rows > 0) maps.edge_a = a_map(rows);
+  const auto b_map = [&](int columns) {
+    if (!call.b_int4) return weights_map(staging.b, kernel, columns, batch);
+    const device::Int4Layout layout = int4_layout(call);
+    return row_blocks_map(call.b_int4->data, layout.row_blocks(), layout.row_block_codes(),
+                          kernel.k_blocks * device::kBlockK, kernel, columns);
+  };
+  maps.b = b_map(kernel.columns());
+  if (const int columns = tiling.edge_columns(call.n); columns > 0) maps.edge_b = b_map(columns);
   if (call.b_int4) {
     const device::Int4Layout layout = int4_layout(call);
-    maps.b = row_blocks_map(call.b_int4->data, layout.row_blocks(), layout.row_block_codes(),
-                            kernel.k_blocks * device::kBlockK, kernel);
-    maps.scales = row_blocks_map(int4_words(call, layout.scales_start()), layout.row_blocks(),
-                                 layout.row_block_scales(), kernel.stage_groups() * device::kAtomRows, kernel);
-  } else {
-    maps.b = weights_map(staging.b, kernel, batch);
+    maps.scales =
+        row_blocks_map(int4_words(call, layout.scales_start()), layout.row_blocks(), layout.row_block_scales(),
+                       kernel.stage_groups() * device::kAtomRows, kernel, kernel.columns());
   }
   return maps;
 }
@@ -203,6 +207,7 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .n = call.columns(),
                               .block_m = tiling.block_m,
                               .edge_rows = tiling.edge_rows(call.m),
+                              .edge_columns = tiling.edge_columns(call.n),
                               .early_stages = early_stages(call, staging, tiling.kernel),
                               .b_policy = b_policy,
                               .a_policy = policy(staging.a.data, sm90::kEvictNormal),

@@ -15,11 +15,45 @@ namespace {
 
 using device::Weights;
 
+constexpr Shape unswapped(int block_n, int block_m, int m64_tiles, int k_blocks, int multicast = 1) {
+  return {block_n, block_m, m64_tiles, k_blocks, multicast, 1, false};
+}
+
 // Each of these has an SM to itself: where two fit, the blocks of a launch that
 // overlaps the one before are spread unevenly.
-constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},      Shape{64, 64, 1, 2},     Shape{64, 128},
-                                  Shape{128, 128},          Shape{128, 192},         Shape{128, 256, 1, 1, 2},
-                                  Shape{256, 128, 2, 1, 2}, Shape{256, 192, 2, 1, 2}};
+constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
+                                  Shape{64, 64, 1, 2},
+                                  Shape{64, 128},
+                                  Shape{128, 64},
+                                  Shape{128, 128},
+                                  Shape{128, 192},
+                                  Shape{128, 256},
+                                  Shape{128, 256, 1, 1, 2},
+                                  Shape{256, 128, 2},
+                                  Shape{256, 128, 2, 1, 2},
+                                  Shape{256, 192, 2, 1, 2},
+                                  unswapped(32, 64, 1, 2),
+                                  unswapped(48, 64, 1, 2),
+                                  unswapped(80, 64, 1, 1),
+                                  unswapped(96, 64, 1, 1),
+                                  unswapped(112, 64, 1, 1),
+                                  unswapped(144, 64, 1, 1),
+                                  unswapped(160, 64, 1, 1),
+                                  unswapped(48, 128, 1, 1),
+                                  unswapped(80, 128, 1, 1),
+                                  unswapped(96, 128, 1, 1),
+                                  unswapped(112, 128, 1, 1),
+                                  unswapped(144, 128, 1, 1),
+                                  unswapped(160, 128, 1, 1),
+                                  unswapped(176, 128, 1, 1),
+                                  unswapped(208, 128, 1, 1),
+                                  unswapped(224, 128, 1, 1),
+                                  unswapped(144, 192, 1, 1),
+                                  unswapped(160, 192, 1, 1),
+                                  unswapped(176, 192, 1, 1),
+                                  unswapped(112, 256, 2, 1, 2),
+                                  unswapped(144, 256, 2, 1, 2),
+                                  unswapped(160, 256, 2, 1, 2)};
 constexpr std::array kInt4Shapes{
     Shape{64, 8, 1, 4},   Shape{64, 16, 1, 4},     Shape{128, 16, 1, 4}, Shape{128, 8, 1, 4},  Shape{192, 8, 1, 4},
     Shape{256, 8, 2, 4},  Shape{192, 16, 1, 4},    Shape{256, 16, 2, 2}, Shape{64, 32, 1, 2},  Shape{128, 32, 1, 2},
@@ -30,9 +64,6 @@ constexpr std::array kBitShapes{Shape{256, 16}, Shape{128, 64}, Shape{128, 128},
 constexpr std::array kFp8Shapes{Shape{64, 8, 1, 4},   Shape{128, 8, 1, 2},  Shape{64, 16, 1, 4},
                                 Shape{128, 16, 1, 2}, Shape{64, 32, 1, 4},  Shape{128, 32, 1, 2},
                                 Shape{64, 64, 1, 2},  Shape{128, 64, 1, 2}, Shape{128, 128, 1, 2}};
-constexpr Shape unswapped(int block_n, int block_m, int m64_tiles, int k_blocks, int multicast = 1) {
-  return {block_n, block_m, m64_tiles, k_blocks, multicast, 1, false};
-}
 constexpr std::array kFp8ByFp8Shapes{
     Shape{64, 32, 1, 4},         Shape{64, 32, 1, 2},       Shape{128, 32, 1, 2},
     Shape{128, 64, 1, 2},        Shape{128, 128},           unswapped(32, 64, 1, 4),
@@ -53,6 +84,7 @@ using Ranked = std::vector<std::pair<double, GemmTiling>>;
 
 // Adds the kernel with each of its widths and splits.
 void rank(Ranked& ranked, const GemmClass& problem, const device::Tiling& kernel, const arch::Card& card) {
+  if (problem.adds_residual && !kernel.swapped) return;
   const int most = std::clamp(problem.k_blocks / kernel.k_blocks, 1, kernel.can_split() ? device::kMaxSplit : 1);
   for (int block_m = kernel.block_m; kernel.room_for(block_m) == kernel.block_m; block_m -= device::kBlockMStep) {
     for (int split = 1; split <= most; ++split) {
@@ -140,6 +172,15 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
     }
   }
   if (!problem.can_unswap) return kernels;
+  if (problem.weights == Weights::plain) {
+    for (int block_n = device::kWarpRows; block_n < 256; block_n += device::kWarpRows) {
+      for (const auto& [block_m, k_blocks] : {std::pair{64, 2}, {64, 1}, {128, 1}, {192, 1}, {256, 1}}) {
+        for (int multicast = 1; multicast <= 2 && block_n % device::kWgmmaM != 0; ++multicast)
+          add(unswapped(block_n, block_m, block_m > 192 ? 2 : 1, k_blocks, multicast));
+      }
+    }
+    return kernels;
+  }
   for (const int block_n : {32, 48, 64, 80, 96, 128, 160, 192, 256}) {
     for (const auto& [block_m, k_blocks, multicast] :
          {std::tuple{64, 4, 1}, {64, 2, 1}, {128, 2, 1}, {128, 1, 1}, {128, 1, 2}}) {
@@ -163,7 +204,7 @@ GemmTiling choose_tiling(const GemmClass& problem, const arch::Card& card) {
 }
 
 std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch::Card& card) {
-  constexpr std::size_t kTilingsOfADefault = 6;
+  constexpr std::size_t kTilingsOfADefault = 4;
   const double limit = hopeless_us(problem, card);
   std::vector<GemmTiling> tilings;
   for (const Shape& shape : default_shapes(problem)) {
@@ -232,7 +273,7 @@ std::vector<compile::Variant> shipped_variants() {
   for (const device::Activation activation : {device::Activation::none, device::Activation::swiglu}) {
     add({.weights = Weights::fp8, .activation = activation}, kFp8Shapes);
     add({.weights = Weights::fp8_by_fp8, .activation = activation, .can_unswap = true}, kFp8ByFp8Shapes);
-    add({.activation = activation}, kPlainShapes);
+    add({.activation = activation, .can_unswap = activation == device::Activation::none}, kPlainShapes);
     for (const Weights weights : {Weights::fp8, Weights::plain}) {
       for (const bool has_norm : {false, true})
         add_gemvs({.weights = weights, .activation = activation, .has_norm = has_norm});
@@ -241,7 +282,7 @@ std::vector<compile::Variant> shipped_variants() {
   add({.fp32_out = true}, kFp32Shapes);
   add_gemvs({.fp32_out = true});
   add_gemvs({.fp32_out = true, .has_norm = true});
-  add({.bf16 = false}, kPlainShapes);
+  add({.bf16 = false, .can_unswap = true}, kPlainShapes);
   for (const bool bf16 : {true, false})
     add({.weights = Weights::int4, .bf16 = bf16, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));
   return variants;

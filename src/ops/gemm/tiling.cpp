@@ -24,6 +24,7 @@ using sm90::round_up;
 
 constexpr int kKiB = 1024;
 constexpr int kMaxBlockM = 256;
+constexpr int kSpareRegisters = 32;
 
 // In the order of their enumerations.
 constexpr std::array kWeights{"plain", "int4", "bits", "fp8", "fp8_by_fp8", "int4_rows", "mxfp4"};
@@ -53,19 +54,30 @@ Refusal tile_refusal(const device::Tiling& kernel, int block_m) {
   return std::nullopt;
 }
 
-Refusal fp8_refusal(const device::Tiling& kernel, const GemmClass& problem) {
+Refusal fp8_refusal(const device::Tiling& kernel) {
   if (kernel.weights == device::Weights::fp8 &&
       (kernel.k_blocks == 1 || (kernel.m64_tiles > 1 && kernel.uses_wgmma()))) {
     return "fp8 weights are widened with slabs=2 or 4, and above 16 tokens with panels=1.";
   }
-  if (kernel.swapped) return std::nullopt;
+  return std::nullopt;
+}
+
+Refusal unswapped_refusal(const GemmTiling& tiling, const GemmClass& problem) {
+  const device::Tiling& kernel = tiling.kernel;
+  const bool is_plain = kernel.weights == device::Weights::plain;
+  const std::string cause = is_plain ? fmt::format("features={}", kernel.block_n) : "swap=0";
+  const std::string_view way_out = is_plain ? "Use features in steps of 64." : "Use swap=1.";
   if (!problem.can_unswap) {
-    return "swap=0 needs rows of the output that are whole 16-byte chunks, and with SwiGLU a multiple of 128 columns. "
-           "Use swap=1.";
+    return fmt::format("{} needs rows of the output that are whole 16-byte chunks, and {}. {}", cause,
+                       is_plain ? "no SwiGLU" : "with SwiGLU a multiple of 128 columns", way_out);
   }
-  if (kernel.block_m % device::kWgmmaM != 0 || kernel.columns() % (kernel.m64_tiles * device::kWarpRows) != 0) {
-    return "swap=0 needs a multiple of 64 tokens, and of 16 columns in each panel.";
+  if (const int step = kernel.tiles_along_m() * device::kWgmmaM; kernel.block_m % step != 0) {
+    return fmt::format("{} needs a multiple of {} tokens. {}", cause, step, way_out);
   }
+  if (kernel.unswapped_columns() % device::kWarpRows != 0) {
+    return fmt::format("{} needs a multiple of 16 columns in each panel. {}", cause, way_out);
+  }
+  if (tiling.split > 1) return fmt::format("{} cannot split K. Use split=1.", cause);
   return std::nullopt;
 }
 
@@ -85,6 +97,23 @@ Refusal gemv_refusal(const GemmTiling& tiling, const GemmClass& problem) {
     return "the weights' rows do not fit in shared memory. Use fewer features, or more stages.";
   }
   return std::nullopt;
+}
+
+/// Calls whose m round up alike to this share a tuned tiling.
+std::int32_t tuning_grain(std::int32_t m) {
+  return std::max(static_cast<std::int32_t>(std::bit_floor(static_cast<std::uint32_t>(m)) / 8), device::kAtomRows);
+}
+
+/// A default has to count the waves of tiles, which an eighth more rows would change.
+std::int32_t planning_grain(std::int32_t m) {
+  constexpr std::int32_t kFinest = 32;
+  return std::min(tuning_grain(m), std::max(tuning_grain(m) / kFinest, kFinest));
+}
+
+bool can_unswap(const Call& call) {
+  if (!call.stores_by_tma()) return false;
+  if (call.weights() == device::Weights::plain) return !call.gated() && !call.fp32_out && !call.batch_invariant;
+  return call.weights() == device::Weights::fp8_by_fp8 && (!call.gated() || call.columns() % device::kScaleBlock == 0);
 }
 
 std::vector<Range> ranges_of(const GemmClass& problem) {
@@ -155,6 +184,11 @@ Refusal resource_refusal(const device::Tiling& kernel, int block_m) {
     return fmt::format("tokens={} needs {} registers a thread, and features={} leaves {}. Use fewer of either.",
                        block_m, kernel.needed_registers(), kernel.block_n, kernel.consumer_registers());
   }
+  // Whatever the consumers are given later, ptxas wants a wgmma to fit in the registers of the launch.
+  if (kernel.wgmma_n() / 2 + kSpareRegisters > kernel.launch_registers()) {
+    return fmt::format("features={} makes too wide a wgmma for tokens={}. Use fewer of either.", kernel.block_n,
+                       block_m);
+  }
   if (kernel.stages < kernel.consumers() && !kernel.grouped && kernel.swapped) {
     return fmt::format("stages={} cannot hold the residual of features={}. Use at least {}.", kernel.stages,
                        kernel.block_n, kernel.consumers());
@@ -179,7 +213,6 @@ GemmClass GemmClass::of(const Call& call) {
   const auto up_to_power = [](std::int32_t value) {
     return static_cast<std::int32_t>(std::bit_ceil(static_cast<std::uint32_t>(value)));
   };
-  const auto grain = static_cast<std::int32_t>(std::bit_floor(static_cast<std::uint32_t>(call.m)) / 8);
   const auto straddles = [](const Rows& rows) {
     return rows.count > 1 && rows.stride_bytes() % device::kChunkBytes == 0 && straddles_lines(rows.stride_bytes());
   };
@@ -188,7 +221,7 @@ GemmClass GemmClass::of(const Call& call) {
       .bf16 = call.dtype == DataType::bf16,
       .activation = static_cast<device::Activation>(call.activation),
       .group = call.b_int4 ? static_cast<int>(device::Int4Layout::of(0, 0, call.b_int4->group_size).group) : 0,
-      .m = gemv ? std::max(call.m, 1) : round_up(std::max(call.m, 1), std::max(grain, device::kAtomRows)),
+      .m = gemv ? std::max(call.m, 1) : round_up(std::max(call.m, 1), planning_grain(call.m)),
       .n = round_up(std::max(call.n, 1), device::kWgmmaM),
       .k_blocks = k_blocks_of(call),
       .straddles = call.weights() == device::Weights::plain && (straddles(call.a_rows()) || straddles(call.b_rows())),
@@ -200,8 +233,8 @@ GemmClass GemmClass::of(const Call& call) {
       .has_norm = (gemv || stationary) && call.has_norm(),
       .constant_weights = stationary && call.constant_weights,
       .side_n = call.beside != nullptr ? call.beside->n : 0,
-      .can_unswap = call.weights() == device::Weights::fp8_by_fp8 && call.stores_by_tma() &&
-                    (!call.gated() || call.columns() % device::kScaleBlock == 0)};
+      .can_unswap = gemm::can_unswap(call),
+      .adds_residual = call.weights() == device::Weights::plain && call.residual.data != nullptr};
 }
 
 std::string GemmClass::to_string() const {
@@ -214,7 +247,8 @@ std::string GemmClass::to_string() const {
   if (products > 1) kind += fmt::format(", up to {} products", products);
   if (has_norm) kind += ", norm";
   if (side_n > 0) kind += fmt::format(", {} more columns", side_n);
-  return fmt::format("{}, m up to {}, n up to {}, {} slabs of k{}, activation {}", kind, m, n, k_blocks,
+  return fmt::format("{}, m up to {}, n up to {}, {} slabs of k{}, activation {}", kind,
+                     allows_gemv ? m : round_up(m, tuning_grain(m)), n, k_blocks,
                      straddles ? " that straddle lines" : "",
                      kActivationNames.at(static_cast<std::size_t>(activation)));
 }
@@ -222,11 +256,11 @@ std::string GemmClass::to_string() const {
 device::Tiling GemmClass::kernel(const Shape& shape) const {
   device::Tiling kernel = bare_kernel(*this);
   kernel.block_n = shape.block_n;
+  kernel.swapped = shape.swapped;
   kernel.block_m = kernel.room_for(shape.block_m);
   kernel.m64_tiles = shape.m64_tiles;
   kernel.k_blocks = shape.k_blocks;
   kernel.multicast = shape.multicast;
-  kernel.swapped = shape.swapped;
   return with_most_stages(kernel, shape.blocks);
 }
 
@@ -234,13 +268,14 @@ GemmTiling GemmTiling::of(const GemmClass& problem, const plan::Tiling& named) {
   const auto value = [&](std::string_view name) { return static_cast<int>(named.at(name)); };
   GemmTiling tiling{bare_kernel(problem), value("tokens"), value("split"), value("strip")};
   tiling.kernel.block_n = value("features");
-  tiling.kernel.block_m = tiling.kernel.room_for(tiling.block_m);
   tiling.kernel.m64_tiles = value("panels");
   tiling.kernel.k_blocks = value("slabs");
   tiling.kernel.stages = value("stages");
   tiling.kernel.multicast = value("multicast");
-  tiling.kernel.swapped = problem.weights != device::Weights::fp8_by_fp8 || value("swap") != 0;
-  if (!tiling.kernel.has_ring()) tiling.kernel.block_m = tiling.block_m;
+  tiling.kernel.swapped = problem.weights == device::Weights::plain && tiling.kernel.has_ring()
+                              ? tiling.kernel.block_n % device::kWgmmaM == 0
+                              : named.find("swap") != 0;
+  tiling.kernel.block_m = tiling.kernel.has_ring() ? tiling.kernel.room_for(tiling.block_m) : tiling.block_m;
   tiling.fuses_norm = !tiling.kernel.has_ring() && problem.has_norm;
   return tiling;
 }
@@ -261,12 +296,12 @@ Refusal GemmTiling::refusal(const GemmClass& problem) const {
   if (kernel.is_gemv()) return gemv_refusal(*this, problem);
   if (kernel.is_stationary()) return stationary::refusal(*this, problem);
   if (Refusal why = tile_refusal(kernel, block_m)) return why;
-  if (Refusal why = fp8_refusal(kernel, problem)) return why;
+  if (Refusal why = fp8_refusal(kernel)) return why;
+  if (Refusal why = kernel.swapped ? std::nullopt : unswapped_refusal(*this, problem)) return why;
   if (Refusal why = resource_refusal(kernel, block_m)) return why;
   if (split == 1) return std::nullopt;
   if (kernel.multicast > 1) return "a cluster either splits K or multicasts. Use split=1 or multicast=1.";
   if (problem.batch_invariant) return "a batch-invariant product cannot split K. Use split=1.";
-  if (!kernel.swapped) return "swap=0 cannot split K. Use split=1.";
   if (!kernel.can_split()) {
     return fmt::format("stages={} has no room for the partial sums of a split. Use more, or split=1.", kernel.stages);
   }
@@ -304,6 +339,11 @@ int GemmTiling::edge_rows(std::int32_t m) const {
   const int rows = std::max(m % block_m, 1);
   // Blocks that share A each load half, from the start of a swizzle atom.
   return kernel.a_multicast() > 1 ? round_up(rows, kernel.multicast * device::kAtomRows) : rows;
+}
+
+int GemmTiling::edge_columns(std::int32_t n) const {
+  const int step = kernel.weights == device::Weights::int4 ? device::kAtomRows : 1;
+  return kernel.trims_b() ? round_up(n % kernel.block_n, step) : 0;
 }
 
 device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,

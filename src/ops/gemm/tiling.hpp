@@ -41,7 +41,8 @@ struct Shape {
   bool swapped = true;
 };
 
-/// What a tiling is chosen from. The extents are rounded up: n and k by less than a tile, and m by up to an eighth.
+/// What a tiling is chosen from. The extents are rounded up by less than a tile, and m in the class's name by up to
+/// an eighth.
 struct GemmClass {
   device::Weights weights = device::Weights::plain;
   bool bf16 = true;
@@ -60,6 +61,7 @@ struct GemmClass {
   bool constant_weights = false;   ///< The latter would load its weights early.
   std::int32_t side_n = 0;         ///< of a product that would share its launch
   bool can_unswap = false;
+  bool adds_residual = false;  ///< to a 16-bit product, whose unswapped epilogue would wait for each part of it
 
   static GemmClass of(const Call& call);
   auto operator<=>(const GemmClass&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -91,8 +93,9 @@ struct GemmTiling {
   /// `last` names the type that ends the epilogue, if it is not the built-in one.
   [[nodiscard]] compile::Variant variant(std::string_view last = {}) const;
   [[nodiscard]] int cluster() const { return split * kernel.multicast; }
-  /// See `device::Params`.
+  /// See `device::Params` for these two.
   [[nodiscard]] int edge_rows(std::int32_t m) const;
+  [[nodiscard]] int edge_columns(std::int32_t n) const;
   [[nodiscard]] device::Schedule schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
                                           int sm_count) const;
   [[nodiscard]] gpu::LaunchShape shape(const device::Schedule& schedule) const;
