@@ -153,6 +153,27 @@ double hopeless_us(const GemmClass& problem, const arch::Card& card) {
   return kHopeless * estimate_us(problem, best_by_estimate(problem, card), card);
 }
 
+std::vector<Shape> unswapped_shapes(Weights weights) {
+  std::vector<Shape> shapes;
+  if (weights != Weights::plain) {
+    for (const int block_n : {32, 48, 64, 80, 96, 128, 160, 192, 256}) {
+      for (const auto& [block_m, k_blocks, multicast] :
+           {std::tuple{64, 4, 1}, {64, 2, 1}, {128, 2, 1}, {128, 1, 1}, {128, 1, 2}}) {
+        shapes.push_back(unswapped(block_n, block_m, block_n > 192 ? 2 : 1, k_blocks, multicast));
+      }
+    }
+    return shapes;
+  }
+  for (int block_n = device::kWarpRows; block_n < 256; block_n += device::kWarpRows) {
+    if (block_n % device::kWgmmaM == 0) continue;  // A tiling with that many features is a swapped one.
+    for (const auto& [block_m, k_blocks] : {std::pair{64, 2}, {64, 1}, {128, 1}, {192, 1}, {256, 1}}) {
+      for (const int multicast : {1, 2})
+        shapes.push_back(unswapped(block_n, block_m, block_m > 192 ? 2 : 1, k_blocks, multicast));
+    }
+  }
+  return shapes;
+}
+
 std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
   std::vector<device::Tiling> kernels;
   const auto add = [&](Shape shape) {
@@ -171,22 +192,7 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
       }
     }
   }
-  if (!problem.can_unswap) return kernels;
-  if (problem.weights == Weights::plain) {
-    for (int block_n = device::kWarpRows; block_n < 256; block_n += device::kWarpRows) {
-      for (const auto& [block_m, k_blocks] : {std::pair{64, 2}, {64, 1}, {128, 1}, {192, 1}, {256, 1}}) {
-        for (int multicast = 1; multicast <= 2 && block_n % device::kWgmmaM != 0; ++multicast)
-          add(unswapped(block_n, block_m, block_m > 192 ? 2 : 1, k_blocks, multicast));
-      }
-    }
-    return kernels;
-  }
-  for (const int block_n : {32, 48, 64, 80, 96, 128, 160, 192, 256}) {
-    for (const auto& [block_m, k_blocks, multicast] :
-         {std::tuple{64, 4, 1}, {64, 2, 1}, {128, 2, 1}, {128, 1, 1}, {128, 1, 2}}) {
-      add(unswapped(block_n, block_m, block_n > 192 ? 2 : 1, k_blocks, multicast));
-    }
-  }
+  if (problem.can_unswap) std::ranges::for_each(unswapped_shapes(problem.weights), add);
   return kernels;
 }
 
