@@ -1,6 +1,7 @@
 """Rewrite the docs' tables and charts from the runs in benchmarks/results. Needs no GPU.
 
 A page asks for the table of NAME.json with the lines `<!-- results: NAME -->` and `<!-- end of results -->`.
+With `means` for the first `results`, it gets only a line for each group.
 """
 
 import json
@@ -12,14 +13,16 @@ from harness.results import Results
 from harness.table import Table
 
 ROOT = Path(__file__).parents[1]
-_TABLE = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end of results -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- (results|means): (\w+) -->\n).*?(<!-- end of results -->)", re.DOTALL)
 
 
 def _path(name: str) -> Path:
     return ROOT / "benchmarks" / "results" / f"{name}.json"
 
 
-def _markdown(name: str) -> str:
+def _markdown(kind: str, name: str) -> str:
+    if kind == "means":
+        return report.means_markdown(Results.load(_path(name)))
     stored = json.loads(_path(name).read_bytes())
     return Table(**stored).markdown() if "header" in stored else report.markdown(Results.load(_path(name)))
 
@@ -27,7 +30,7 @@ def _markdown(name: str) -> str:
 def published() -> dict[Path, str]:
     """What each page and chart should hold."""
     pages = {
-        page: _TABLE.sub(lambda at: at[1] + _markdown(at[2]) + at[3], page.read_text(encoding="utf-8"))
+        page: _TABLE.sub(lambda at: at[1] + _markdown(at[2], at[3]) + at[4], page.read_text(encoding="utf-8"))
         for page in (ROOT / "docs").glob("*.md")
     }
     charts = {

@@ -126,12 +126,12 @@ def _flashinfer(module: ModuleType, backend: str, inputs: Inputs) -> Call:
         kv_indices=inputs.table[torch.arange(inputs.table.shape[1]) < pages[:, None]],
         kv_len_arr=inputs.lengths,
     )
-    wrapper = module.BatchMLAPagedAttentionWrapper(
-        torch.empty(_FLASHINFER_WORKSPACE_BYTES, dtype=torch.uint8), backend=backend
-    )
+    workspace = torch.empty(_FLASHINFER_WORKSPACE_BYTES, dtype=torch.uint8)
     sizes = {"num_heads": heads, "head_dim_ckv": LATENT, "head_dim_kpe": ROPE, "page_size": page_size}
     types = {"q_data_type": inputs.q.dtype, "kv_data_type": inputs.cache.dtype}
-    wrapper.plan(metadata=metadata, causal=True, sm_scale=width**-0.5, **sizes, **types)
+    with torch.device("cpu"):  # It pins buffers that it makes on the default device.
+        wrapper = module.BatchMLAPagedAttentionWrapper(workspace, backend=backend)
+        wrapper.plan(metadata=metadata, causal=True, sm_scale=width**-0.5, **sizes, **types)
     return partial(wrapper.run, query=inputs.q.flatten(0, 1), kv_cache=inputs.cache.squeeze(2))
 
 

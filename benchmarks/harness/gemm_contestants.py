@@ -59,7 +59,8 @@ def _int4(product: Product, dtype: torch.dtype, humming: ModuleType | None) -> d
         layer.transform()
         # Its own choice for this m. Left alone, it would first compile its choices for every m.
         choices = module.HummingMethod.get_default_tuning_configs(layer)
-        return partial(layer, a.clone(), tuning_config=[each for each in choices if each[0] < product.m <= each[1]])
+        choice = next(choice for above, most, choice in choices if above < product.m <= most)
+        return partial(layer, a.clone(), tuning_config=choice)
 
     expected = Expected(a.double() @ b.double().T, _LIMITS[dtype])
     return {

@@ -94,3 +94,14 @@ def markdown(results: Results) -> str:
         lines += [markdown_line(row_cells(results, row)) for row in rows]
         lines.append(markdown_line(mean_cells(results, group), "**"))
     return markdown_table(header_cells(results), lines, caption(results))
+
+
+def means_markdown(results: Results) -> str:
+    """Every row must have a speed-up."""
+    lines = []
+    for group, rows in groups(results).items():
+        gains = sorted((speedup(results, row) or 0, row.name) for row in rows)
+        ratios = [geometric_mean(gain for gain, _ in gains), gains[0][0]]
+        lines.append(markdown_line([group, str(len(rows)), *(f"{each:.2f}x" for each in ratios), gains[0][1]]))
+    about = f"{results.card}, {results.versions}. Peers: {', '.join(results.peers)}."
+    return markdown_table(["group", "rows", "speed-up", "least", "on"], lines, about)

@@ -28,7 +28,7 @@ def test_the_tables_and_charts_are_those_of_the_results():
     assert [path.name for path, text in published.items() if path.read_text() != text] == [], (
         "Run benchmarks/publish.py."
     )
-    asked = {name for text in published.values() for name in re.findall(r"<!-- results: (\w+) -->", text)}
+    asked = {name for text in published.values() for name in re.findall(r"<!-- (?:results|means): (\w+) -->", text)}
     assert asked == {path.stem for path in (ROOT / "benchmarks/results").glob("*.json")}
 
 
