@@ -37,6 +37,11 @@ Operation take_operation(Decoder& d) {
       {"ex2", [](double a, double, double) { return std::exp2(a); }},
       {"lg2", [](double a, double, double) { return std::log2(a); }},
       {"tanh", [](double a, double, double) { return std::tanh(a); }}};
+  if (d.name() == "max" && !d.has("NaN") && d.take("xorsign") && d.take("abs")) {
+    return [](double a, double b, double) {
+      return std::copysign(std::fmax(std::abs(a), std::abs(b)), std::signbit(a) == std::signbit(b) ? 1 : -1);
+    };
+  }
   if (d.take("NaN")) {
     if (d.name() == "min") return [](double a, double b, double) { return float_extreme<false, true>(a, b); };
     return [](double a, double b, double) { return float_extreme<true, true>(a, b); };
@@ -148,6 +153,7 @@ bool decode_floating(Decoder& d) {
   if (!d.last_type().value_or(Type{}).is_float()) return false;
   if (dispatch(d, {{"setp", compare_floats}, {"set", compare_floats}, {"testp", classify}})) return true;
   const bool keeps_nan = d.has("NaN");
+  const bool xors_signs = d.has("xorsign");
   const Operation operation = take_operation(d);
   if (operation == nullptr) return false;
   if (d.count() > 3 && d.name() != "fma" && d.name() != "mad") Decoder::unsupported();
@@ -155,7 +161,7 @@ bool decode_floating(Decoder& d) {
   const Type type = d.take_type();
   const Finish finish(d);
   const bool plain = type.bits >= 32 && finish.rounding == Rounding::nearest_even && !finish.flushes && !finish.unit;
-  if (!plain || !(type.wide() ? emit_plain<double> : emit_plain<float>)(d, keeps_nan))
+  if (!plain || xors_signs || !(type.wide() ? emit_plain<double> : emit_plain<float>)(d, keeps_nan))
     emit_general(d, type, finish, operation);
   return true;
 }

@@ -87,6 +87,8 @@ constexpr Case kCases[] = {
     {"add.rp.f64 d0, d1, d2", {f64(1), f64(1e-30)}, f64(1) + 1},
     {"add.ftz.f32 r0, r1, r2", {0x00800000, 0x00400000}, 0x00800000},
     {"max.f32 r0, r1, r2", {kNan, f32(-3)}, f32(-3)},
+    {"max.xorsign.abs.f32 r0, r1, r2", {f32(-3), f32(-2)}, f32(3)},
+    {"max.xorsign.abs.bf16x2 r0, r1, r2", {0xbf804000, 0x4040bf80}, 0xc040c000},
     {"max.NaN.f32 r0, r1, r2", {f32(1), kNan}, kNan},
     {"min.f32 r0, r1, r2", {0, f32(-0.0F)}, f32(-0.0F)},
     {"abs.f64 d0, d1", {f64(-2)}, f64(2)},
