@@ -52,7 +52,7 @@ def encode(values: Tensor, layout: str, any_scale: bool = False) -> Tensor:
 
 
 def decode(tokens: Tensor, layout: str) -> Tensor:
-    """What the result of `encode` stands for: bf16 values, as in the model's own code, held in float64."""
+    """What the result of `encode` stands for, in float64."""
     layout = _encoding(layout)
     scaled, group = _GROUPS[layout]
 
@@ -70,8 +70,7 @@ def decode(tokens: Tensor, layout: str) -> Tensor:
         scales, rest = (part(576, 583, torch.uint8) - 127).exp2(), [part(448, 576, torch.bfloat16)]
     else:
         scales = (part(512, 528, torch.uint8) - 127).exp2()
-    scaled_values = (values * scales.repeat_interleave(group, dim=1)).float().bfloat16().double()
-    return torch.cat([scaled_values, *rest], dim=1)
+    return torch.cat([values * scales.repeat_interleave(group, dim=1), *rest], dim=1)
 
 
 def to_pages(tokens: Tensor, layout: str, page_size: int) -> Tensor:

@@ -59,25 +59,6 @@ struct alignas(min<int>(sizeof(Word) * Count, kChunkBytes)) Scales {
   RIDGELINE_DEVICE static Scales at(const char* address) { return *reinterpret_cast<const Scales*>(address); }
 };
 
-template <class Format>
-class V32Layout : public Format {
- public:
-  RIDGELINE_DEVICE explicit V32Layout(const char* token) : scales_(Scales<float, 4>::at(token + Format::kScales)) {
-    read_chunks(scaled_, token);
-    if constexpr (Format::kWidth > Format::kScaled) read_chunks(unscaled_, token + Format::kUnscaled);
-  }
-
-  [[nodiscard]] RIDGELINE_DEVICE uint4 chunk(int atom) const {
-    if (atom * kAtomColumns == Format::kScaled) return unscaled_[0];
-    return e4m3_to_bf16(scaled_[atom], scales_.words[atom * kAtomColumns / Format::kGroup]);
-  }
-
- private:
-  Scales<float, 4> scales_;
-  uint2 scaled_[Format::kScaled / kAtomColumns];
-  uint4 unscaled_[1];
-};
-
 class V4Layout : public formats::V4 {
  public:
   RIDGELINE_DEVICE explicit V4Layout(const char* token) : scales_(Scales<u32, 2>::at(token + kRowBytes)) {

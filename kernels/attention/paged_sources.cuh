@@ -138,17 +138,39 @@ class TmaSource {
   u32 turn_ = blockIdx.x / T.cluster;
 };
 
+/// Goes through a range, a tile at a time. Each lane has one row, and its page is read a tile before it is needed.
+template <auto T>
+class PageWalk {
+ public:
+  /// Where a token is stored, or null if the row has none.
+  struct Place {
+    const char* row;
+  };
+
+  RIDGELINE_DEVICE PageWalk(const auto& params, TokenRange range)
+      : range_(range), page_(range.page_of(params, range.next + lane_row())) {}
+
+  /// The lane's row of the next tile.
+  RIDGELINE_DEVICE Place take(const auto& params) {
+    const char* const address = range_.address(params, page_, range_.next + lane_row());
+    range_.next += T.tokens;
+    page_ = range_.page_of(params, range_.next + lane_row());
+    return {address};
+  }
+
+ private:
+  TokenRange range_;
+  i32 page_;
+};
+
 /// cp.async, an octet for each token, for pages of any size.
 template <auto T>
 class GatherSource {
  public:
-  RIDGELINE_DEVICE GatherSource(const auto& params, TokenRange range)
-      : range_(range), page_(range.page_of(params, range.next + lane_row())) {}
+  RIDGELINE_DEVICE GatherSource(const auto& params, TokenRange range) : tokens_(params, range) {}
 
   RIDGELINE_DEVICE void load(const auto& params, const TensorMap&, auto shared, Cursor<T.stages> at) {
-    const char* const address = range_.address(params, page_, range_.next + lane_row());
-    range_.next += T.tokens;
-    page_ = range_.page_of(params, range_.next + lane_row());
+    const char* const address = tokens_.take(params).row;
     shared->ring.wait_free(at);
 #pragma unroll
     for (int round = 0; round < T.tokens / kGroupOctets; ++round) {
@@ -159,8 +181,7 @@ class GatherSource {
   }
 
  private:
-  TokenRange range_;
-  i32 page_;
+  PageWalk<T> tokens_;
 };
 
 /// Which token row `row` of the box that starts at `box_start` holds: `end` or more if none that counts.

@@ -19,6 +19,12 @@ inline constexpr float kNoScore = kLowestFloat;
 template <bool Bf16>
 inline constexpr int kHeadroom = Bf16 ? 0 : 11;
 
+/// The row max for a largest score. It is rounded up, or the probability of a score near 2^27 would overflow.
+template <bool Bf16>
+RIDGELINE_DEVICE float row_max_for(float largest) {
+  return Bf16 ? largest : __fadd_ru(largest, -kHeadroom<Bf16>);
+}
+
 /// The old row max will do while a thread's probabilities in a tile add up to no more than this. In fp16 that
 /// keeps each of them finite.
 template <bool Bf16>
@@ -71,7 +77,7 @@ struct OnlineSoftmax {
     for (int half = 0; half < 2; ++half) {
       float tile_max = -kInfinity;
       for_each_in_row(scores, half, [&](float score) { tile_max = fmaxf(tile_max, score); });
-      const float new_max = fmaxf(row_max[half], reduce_in_quad(tile_max, Max{}) - kHeadroom<Bf16>);
+      const float new_max = fmaxf(row_max[half], row_max_for<Bf16>(reduce_in_quad(tile_max, Max{})));
       rescale[half] = fast_exp2(row_max[half] - new_max);
       row_max[half] = new_max;
     }

@@ -15,9 +15,9 @@ inline constexpr int kAtomColumns = 64;
 enum class Source : u8 {
   tma,     ///< 16-bit, in boxes of 8 tokens
   gather,  ///< 16-bit, token by token with cp.async
-  fp8,     ///< e4m3 under one scale, converted to 16 bits on the way
-  v32,     ///< DeepSeek V3.2's 656 bytes, or 528 without rope, converted alike
-  v4,      ///< sparse only: V4's 584 bytes, converted alike
+  fp8,     ///< e4m3 under one scale, kept as it is
+  v32,     ///< DeepSeek V3.2's 656 bytes, or 528 without rope, kept alike
+  v4,      ///< sparse only: V4's 584 bytes, converted to bf16 on the way
   v41      ///< sparse only: V4.1's 528 bytes, or its 288 in fp4, converted alike
 };
 

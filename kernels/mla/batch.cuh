@@ -25,6 +25,8 @@ RIDGELINE_DEVICE i32 length_of(const Params& params, i32 request) {
   return clamp(params.lengths[request], 0, params.max_length);
 }
 
+RIDGELINE_DEVICE i32 requests_to_do(const Params& params) { return params.batch; }
+
 RIDGELINE_DEVICE Request request_at(const Params& params, i32 request) {
   const i32 length = length_of(params, request);
   if (params.q_starts == nullptr) return {length, params.schedule.max_work_tiles};

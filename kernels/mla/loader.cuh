@@ -3,8 +3,8 @@
 // loading while the one before is finished.
 #pragma once
 
-#include "attention/quantised_source.cuh"
-#include "mla/sparse_sources.cuh"
+#include "mla/fp8_queries.cuh"
+#include "mla/fp8_source.cuh"
 #include "mla/work_range.cuh"
 
 namespace ridgeline::mla {
@@ -31,10 +31,10 @@ class Loader {
   }
 
  private:
-  using PagedSource = cute::conditional_t<T.quantised(), QuantisedSource<T>,
-                                          cute::conditional_t<T.source == Source::tma, TmaSource<T>, GatherSource<T>>>;
+  using PagedSource = cute::conditional_t<T.source == Source::tma, TmaSource<T>, GatherSource<T>>;
   using SparseSource = cute::conditional_t<T.staged(), StagedSource<T>, SelectedSource<T>>;
-  using TileSource = cute::conditional_t<T.sparse, SparseSource, PagedSource>;
+  using TileSource =
+      cute::conditional_t<T.keeps_fp8(), Fp8Source<T>, cute::conditional_t<T.sparse, SparseSource, PagedSource>>;
   /// Queries with a buffer of their own can follow the block's very first copies, which puts DRAM to work sooner.
   static constexpr bool kCanDelayQueries = !T.wide() && !T.quantised();
   static constexpr int kStageRounds = ceil_div(T.rows / T.query_stages(), kGroupOctets);
@@ -45,7 +45,7 @@ class Loader {
     const Tiles tiles = Tiles::of(split.begin, split.end, T.tokens);
     TileSource source(
         params_, {split.request, params_.kv_heads.remainder(split.work_tile), split.begin, split.end, tiles.start});
-    if constexpr (T.quantised()) source.start(params_, shared_);
+    if constexpr (T.staged()) source.start(params_, shared_);
     i32 tile = 0;
     if (kCanDelayQueries && splits_ == 0) {
       if constexpr (kStartsEarly) {
@@ -56,6 +56,12 @@ class Loader {
       source.load(params_, map, shared_, at_);
       ++at_;
       ++tile;
+    }
+    if constexpr (T.keeps_fp8() && T.query_buffers() == 1) {
+      // The ring does not drain while the last split's queries still hold their buffer.
+#pragma unroll 1
+      for (; splits_ > 0 && tile < min(tiles.count, T.stages - 2); ++tile, ++at_)
+        source.load(params_, map, shared_, at_);
     }
     if (is_first()) post_split(split, tiles);
 #pragma unroll 1
@@ -99,7 +105,7 @@ class Loader {
       const char* const rope = octet_address(lane_address, first_round + round, 1);
       if (T.rows < kGroupOctets && octet_row(round) >= T.rows) break;
       if (T.source == Source::fp8 && T.bf16 && params_.q_type == QueryType::e4m3) {
-        convert_query_row<T>(buffer, octet_row(round), latent, rope);
+        copy_e4m3_row<T>(buffer, octet_row(round), latent, rope);
       } else {
         copy_row<T>(buffer, octet_row(round), latent, rope);
       }

@@ -11,8 +11,7 @@
 // all, step after step.
 #pragma once
 
-#include "mla/output.cuh"
-#include "mla/sparse_sources.cuh"
+#include "mla/transposed_softmax.cuh"
 
 namespace ridgeline::mla {
 
@@ -21,19 +20,14 @@ template <Tiling T>
 class Consumer {
  public:
   RIDGELINE_DEVICE Consumer(const ParamsOf<T>& params, Shared<T> shared, const SplitInfo& split, KvTile<T> queries)
-      : params_(params),
-        shared_(shared),
-        split_(split),
-        queries_(queries),
-        own_limit_(split.limit(params, row(own()))),
-        unmasked_end_(uniform(own_limit_)) {
+      : params_(params), shared_(shared), split_(split), queries_(queries), softmax_(params, split) {
 #pragma unroll
     for (float& row_max : row_max_) row_max = kNoScore;
   }
 
   RIDGELINE_DEVICE void attend(Cursor<T.stages> at, i32 first_token, Gaps gaps, float scale) {
     const KvTile<T> tile = shared_.stage(at);
-    float scores[kEntries];
+    Entries scores;
     multiply(scores, [&] {
       const auto keys = tile.view();
       const auto queries = queries_.view();
@@ -42,16 +36,20 @@ class Consumer {
         wgmma(scores, keys.at(0, step * kStepColumns), queries.at(0, step * kStepColumns), step > 0);
       }
     });
-    const bool masked = T.sparse ? gaps.any() : first_token < split_.begin || first_token + T.tokens > unmasked_end_;
     const bool first = first_token <= split_.begin;
-    for_each_entry([&](int e, int) { scores[e] = __fmul_rn(scores[e], scale); });
-    if (masked) {
-      const u32 hidden = T.sparse ? hidden_entries(gaps) : hidden_entries(first_token);
-      for_each_entry([&](int e, int) { scores[e] = (hidden >> e & 1) != 0 ? -kInfinity : scores[e]; });
-    }
+    Rows::for_each_entry([&](int e, int, int) { scores[e] = __fmul_rn(scores[e], scale); });
+    softmax_.mask(scores, params_, split_, first_token, gaps);
     if (first || needs_true_max(params_) || !try_old_max(scores, tile)) {
-      raise_max(scores, first);
-      float row_sums[kRowsPerThread];
+      softmax_.raise_max(scores, shared_->warp_values[0], first, !needs_true_max(params_), [&](int i, float factor) {
+#pragma unroll
+        for (auto& sums : acc_) {
+          sums[Rows::entry(i, 0)] *= factor;
+          sums[Rows::entry(i, 1)] *= factor;
+        }
+      });
+#pragma unroll
+      for (int i = 0; i < kRowsPerThread; ++i) row_max_[i] = Rows::of_row(i, softmax_.own_max);
+      OfRows row_sums;
       write_probs(scores, row_sums, tile);
       add_to_row_sums(row_sums);
       sync_group(kSoftmaxBarrier);
@@ -82,7 +80,7 @@ class Consumer {
     const auto [result, own_factor] = reduce_rows(destination);
     float factor[kRowsPerThread];
 #pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) factor[i] = of_row(i, own_factor);
+    for (int i = 0; i < kRowsPerThread; ++i) factor[i] = Rows::of_row(i, {own_factor});
     if (destination.bf16()) {
       stage_rows<true>(factor);
     } else {
@@ -104,91 +102,26 @@ class Consumer {
 #pragma unroll
       for (int atom = 0; atom < T.latent_atoms(); ++atom) to[atom * kOctet] = values[atom];
     }
-    const int own_row = row(own());
-    if (warp() != 0 || lane_index() % (kWarp / kRowsPerThread) >= 4 || !destination.has(own_row)) return;
+    const int own_row = Rows::own_row(0);
+    if (Rows::warp() != 0 || !Rows::speaks_for_own_rows() || !destination.has(own_row)) return;
     destination.write_lse(own_row, result.log2_sum);
-    destination.write_max(own_row, own_max_ + kHeadroom<T.bf16>);
+    destination.write_max(own_row, softmax_.own_max[0] + kHeadroom<T.bf16>);
     if (destination.whole()) return;
     const float stored_factor = __fdividef(result.normalise, own_factor);
     destination.scale(own_row, 0).factor = destination.scale(own_row, 1).factor = stored_factor;
   }
 
  private:
-  static constexpr int kEntries = T.rows / 2;        // A thread has this many entries of an accumulator.
-  static constexpr int kRowsPerThread = T.rows / 4;  // wgmma spreads N over the four lanes of a quad.
-
-  RIDGELINE_DEVICE static int row(int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; }
-  /// The entry of row `i` in the first or second of the warp's two boxes.
-  RIDGELINE_DEVICE static constexpr int entry(int i, int box) { return i / 2 * 4 + box * 2 + i % 2; }
-  RIDGELINE_DEVICE static int warp() { return thread_in_group() / kWarp; }
-
-  /// Eight lanes of each warp have entries of the same rows. Each lane looks after one of those rows.
-  RIDGELINE_DEVICE static int own() { return lane_index() * kRowsPerThread / kWarp; }
-  /// `value` as the lane that looks after row `i` has it.
-  template <class Value>
-  RIDGELINE_DEVICE static Value of_row(int i, Value value) {
-    return __shfl_sync(kAllLanes, value, i * (kWarp / kRowsPerThread) + lane_index() % 4);
-  }
-
-  /// A bit for each entry whose row does not see its token.
-  [[nodiscard]] RIDGELINE_DEVICE u32 hidden_entries(i32 first_token) const {
-    u32 hidden = 0;
-#pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) {
-      const i32 limit = of_row(i, own_limit_);
-#pragma unroll
-      for (int box = 0; box < 2; ++box) {
-        const i32 token =
-            token_of_row<T>(first_token + (2 * warp() + box) * kAtomRows, lane_index() / 4, split_.begin, split_.end);
-        if (token >= limit) hidden |= 1U << entry(i, box);
-      }
-    }
-    return hidden;
-  }
-
-  RIDGELINE_DEVICE static u32 hidden_entries(Gaps gaps) {
-    u32 hidden = 0;
-#pragma unroll
-    for (int box = 0; box < 2; ++box) {
-      if (!gaps.has((2 * warp() + box) * kAtomRows + lane_index() / 4)) continue;
-#pragma unroll
-      for (int i = 0; i < kRowsPerThread; ++i) hidden |= 1U << entry(i, box);
-    }
-    return hidden;
-  }
-
-  /// The first half of a reduction of each row's values over the warpgroup. `gather` follows a barrier.
-  template <class Combine>
-  RIDGELINE_DEVICE void scatter(int channel, float (&values)[kRowsPerThread], Combine combine) const {
-    // In each step a lane keeps half of its rows, and gives the other half away.
-#pragma unroll
-    for (int distance = kWarp / 2; distance >= 4; distance /= 2) {
-      const int kept = kRowsPerThread * distance / kWarp;
-      const bool upper = (lane_index() & distance) != 0;
-#pragma unroll
-      for (int i = 0; i < max(kept, 1); ++i) {
-        const float given = upper ? values[i] : values[i + kept];
-        values[i] = combine(upper ? values[i + kept] : values[i], __shfl_xor_sync(kAllLanes, given, distance));
-      }
-    }
-    if (lane_index() % (kWarp / kRowsPerThread) < 4) {
-      reinterpret_cast<float*>(&shared_->warp_values[channel][row(own())])[warp()] = values[0];
-    }
-  }
-
-  /// The result for the lane's own row.
-  template <class Combine>
-  [[nodiscard]] RIDGELINE_DEVICE float gather(int channel, Combine combine) const {
-    const float4 values = shared_->warp_values[channel][row(own())];
-    return combine(combine(values.x, values.y), combine(values.z, values.w));
-  }
+  using Rows = TransposedRows<T.rows>;
+  using Entries = typename Rows::Entries;
+  using OfRows = typename Rows::OfRows;
+  static constexpr int kRowsPerThread = Rows::kRowsPerThread;
+  static_assert(Rows::kOwnRows == 1);
 
   /// Writes the tile's probabilities relative to the old row max, and says whether they will do.
-  RIDGELINE_DEVICE bool try_old_max(const float (&scores)[kEntries], KvTile<T> tile) {
-    float exponents[kEntries];
-    for_each_entry([&](int e, int i) { exponents[e] = scores[e] - row_max_[i]; });
-    float row_sums[kRowsPerThread];
-    write_probs(exponents, row_sums, tile);
+  RIDGELINE_DEVICE bool try_old_max(const Entries& scores, KvTile<T> tile) {
+    OfRows row_sums;
+    write_probs(scores, row_sums, tile);
     float largest = 0;
 #pragma unroll
     for (const float sum : row_sums) largest = fmaxf(largest, sum);
@@ -197,53 +130,18 @@ class Consumer {
     return true;
   }
 
-  RIDGELINE_DEVICE void add_to_row_sums(const float (&row_sums)[kRowsPerThread]) {
+  RIDGELINE_DEVICE void add_to_row_sums(const OfRows& row_sums) {
 #pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) row_sum_[i] = __fadd_rn(row_sum_[i], row_sums[i]);
-  }
-
-  /// Brings the row max up to the tile's largest scores, and turns the scores into exponents. A row that could have
-  /// kept its old max does, so that its bits do not depend on which rows share its block.
-  RIDGELINE_DEVICE void raise_max(float (&scores)[kEntries], bool first) {
-    float tile_max[kRowsPerThread];
-#pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) tile_max[i] = fmaxf(scores[entry(i, 0)], scores[entry(i, 1)]);
-    scatter(0, tile_max, Max{});
-    sync_group(kSoftmaxBarrier);
-    const float largest = gather(0, Max{});
-    const bool keeps = !first && !needs_true_max(params_) && largest - own_max_ <= kMaxLazyExponent<T.bf16>;
-    const float row_max = keeps ? own_max_ : fmaxf(own_max_, largest - kHeadroom<T.bf16>);
-    if (!first) {
-      const float own_rescale = fast_exp2(own_max_ - row_max);
-      float rescale[kRowsPerThread];
-#pragma unroll
-      for (int i = 0; i < kRowsPerThread; ++i) {
-        rescale[i] = of_row(i, own_rescale);
-        row_sum_[i] *= rescale[i];
-      }
-      for_each_acc([&](float& sum, int i) { sum *= rescale[i]; });
-    }
-    own_max_ = row_max;
-#pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) row_max_[i] = of_row(i, row_max);
-    for_each_entry([&](int e, int i) { scores[e] -= row_max_[i]; });
+    for (int i = 0; i < kRowsPerThread; ++i) softmax_.row_sum[i] = __fadd_rn(softmax_.row_sum[i], row_sums[i]);
   }
 
   /// A warp's probabilities replace the rope values of its own tokens, which no other warp reads.
-  RIDGELINE_DEVICE static void write_probs(float (&exponents)[kEntries], float (&row_sums)[kRowsPerThread],
-                                           KvTile<T> tile) {
-    float probs[kEntries];
-    for_each_entry([&](int e, int) { probs[e] = fast_exp2(exponents[e]); });
+  RIDGELINE_DEVICE void write_probs(const Entries& scores, OfRows& row_sums, KvTile<T> tile) const {
+    Entries probs;
+    Rows::for_each_entry([&](int e, int i, int) { probs[e] = fast_exp2(scores[e] - row_max_[i]); });
 #pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) row_sums[i] = probs[entry(i, 0)] + probs[entry(i, 1)];
-    char* const to = tile.data + T.rope_offset() + (2 * warp() + lane_index() / 8 % 2) * T.box_bytes() +
-                     lane_index() % 8 * kChunkBytes;
-#pragma unroll
-    for (int e = 0; e < kEntries; e += 4) {
-      store_matrices_transposed(to + ProbabilityTile<T>::offset(2 * e, 0), pack(probs[e], probs[e + 1], T.bf16),
-                                pack(probs[e + 2], probs[e + 3], T.bf16));
-    }
-    fence_for_async_readers();
+    for (int i = 0; i < kRowsPerThread; ++i) row_sums[i] = probs[Rows::entry(i, 0)] + probs[Rows::entry(i, 1)];
+    Rows::template store<T.bf16>(ProbabilityTile<T>{tile.data + T.rope_offset()}, probs);
   }
 
   /// This describes the lane's own row.
@@ -256,54 +154,44 @@ class Consumer {
     const bool whole = destination.whole();
     float bounds[kRowsPerThread] = {};
     for_each_acc([&](float sum, int i) { bounds[i] += fabsf(sum); });
-    scatter(0, row_sum_, Add{});
-    scatter(1, bounds, Max{});
+    auto& [sums, largest] = shared_->warp_values;
+    Rows::scatter(sums, softmax_.row_sum, Add{});
+    Rows::scatter(largest, bounds, Max{});
     sync_group(kSoftmaxBarrier);
-    const RowResult result = destination.result(row(own()), own_max_, gather(0, Add{}));
-    return {result, whole ? result.normalise : partial_gain(gather(1, Max{}))};
+    const int row = Rows::own_row(0);
+    const RowResult result = destination.result(row, softmax_.own_max[0], Rows::gather(sums, row, Add{}));
+    return {result, whole ? result.normalise : partial_gain(Rows::gather(largest, row, Max{}))};
   }
 
   template <bool Bf16>
   RIDGELINE_DEVICE void stage_rows(const float (&factor)[kRowsPerThread]) const {
-    char* const to = queries_.data + queries_.chunk_offset(lane_index() % 8, 2 * warp() + lane_index() / 8 % 2);
+    char* const to = queries_.data + queries_.chunk_offset(lane_index() % 8, 2 * Rows::warp() + lane_index() / 8 % 2);
 #pragma unroll
     for (int atom = 0; atom < T.latent_atoms(); ++atom) {
 #pragma unroll
       for (int i = 0; i < kRowsPerThread; i += 2) {
         const auto pair = [&](int box) {
-          return pack(acc_[atom][entry(i, box)] * factor[i], acc_[atom][entry(i + 1, box)] * factor[i + 1], Bf16);
+          return pack(acc_[atom][Rows::entry(i, box)] * factor[i], acc_[atom][Rows::entry(i + 1, box)] * factor[i + 1],
+                      Bf16);
         };
         store_matrices_transposed(to + i / 2 * T.box_bytes() + atom * kAtomBytes, pair(0), pair(1));
       }
     }
   }
 
-  /// Calls `visit` with each entry of an accumulator and its row.
-  template <class Visit>
-  RIDGELINE_DEVICE static void for_each_entry(Visit visit) {
-#pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) {
-      visit(entry(i, 0), i);
-      visit(entry(i, 1), i);
-    }
-  }
-
   template <class Visit>
   RIDGELINE_DEVICE void for_each_acc(Visit visit) {
 #pragma unroll
-    for (auto& sums : acc_) for_each_entry([&](int e, int i) { visit(sums[e], i); });
+    for (auto& sums : acc_) Rows::for_each_entry([&](int e, int i, int) { visit(sums[e], i); });
   }
 
   const ParamsOf<T>& params_;
   Shared<T> shared_;
   const SplitInfo& split_;
   KvTile<T> queries_;
-  i32 own_limit_;
-  i32 unmasked_end_;  ///< This is the limit of row 0, which no other row's is below.
-  float own_max_ = kNoScore;
-  float row_max_[kRowsPerThread];
-  float row_sum_[kRowsPerThread] = {};          ///< It covers only this thread's own tokens.
-  float acc_[T.latent_atoms()][kEntries] = {};  // (atom, entry)
+  TransposedSoftmax<T, T.bf16> softmax_;
+  OfRows row_max_;
+  Entries acc_[T.latent_atoms()] = {};
 };
 
 template <Tiling T>

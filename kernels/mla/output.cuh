@@ -1,4 +1,4 @@
-// What both tile shapes do alike: scale the scores, and write a row as a result or as a split's partial result.
+// What the tile shapes do alike: scale the scores, and write a row as a result or as a split's partial result.
 #pragma once
 
 #include "mla/sparse_batch.cuh"

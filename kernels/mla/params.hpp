@@ -108,11 +108,37 @@ struct SlotList {
   bool fp4;
 };
 
+/// An entry of a united list is a slot, under a bit for each query token of the group that selects it.
+inline constexpr int kUnitedSlotBits = 32 - kMaxGroupQueries;
+inline constexpr u32 kUnitedSlotMask = (1U << kUnitedSlotBits) - 1;
+inline constexpr int kMaxUnitedEntries = 16384;  ///< in all the lists of a group
+inline constexpr int kUniteTableEntries = 2 * kMaxUnitedEntries;
+inline constexpr int kUniteThreads = 1024;
+
+/// A group is neighbouring query tokens of one request.
+struct UniteParams {
+  SlotList list;
+  Divisor member_threads;  ///< Whole warps of this many threads read one query token's list.
+  i32 turns;               ///< in which they do
+  Divisor request_groups;
+  i32 group_queries;
+  i32 q_len;
+  i32 first_group = 0;
+  i32 groups = 0;
+  float most_share;  ///< Uniting pays if it leaves no more than this of the entries.
+  i32* is_united;
+  i32* lengths;  ///< [groups]
+  u32* lists;    ///< [groups, group_queries * topk]
+};
+
 /// To the schedule each query token is a request, and `batch` counts those of one launch. Of the members that describe
 /// the cache only `cache_policy` is used.
 struct SparseParams : Params {
   i32 first_query;  ///< This launch starts at this query token.
   Divisor request_queries;
+  /// Unless it is null, the launch has work only if this says that the lists were united, or that they were not.
+  const i32* is_united;
+  i32 group_queries;  ///< If not 0, the requests are groups of this many query tokens, and `q_len` counts a request's.
   SlotList lists[2];
 
   const float* sink;     ///< [heads], or null

@@ -153,23 +153,11 @@ using Bf16 = SmallFloat<uint16_t, 8, 7, true>;
 using Fp16 = SmallFloat<uint16_t, 5, 10, true>;
 using E4m3 = SmallFloat<uint8_t, 4, 3, false>;
 
-/// A dequantised value is a bf16, as in the model's own code: the product in fp32, rounded to the nearest or to even.
-inline double as_bf16(double product) {
-  constexpr unsigned kDropped = 16;
-  auto value = static_cast<float>(product);
-  if (value != value) return value;
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
-  bits = (bits + (1U << (kDropped - 1)) - 1 + (bits >> kDropped & 1U)) >> kDropped << kDropped;
-  memcpy(&value, &bits, sizeof(value));
-  return value;
-}
-
 inline float* v32_scales(uint8_t* vector) { return reinterpret_cast<float*>(vector + kV32ScalesOffset); }
 
 inline double load(Format format, uint8_t* vector, int column) {
   if (format == Format::deepseek_v32) {
-    return column < kV32Latent ? as_bf16(E4m3::load(vector, column) * v32_scales(vector)[column / kV32Group])
+    return column < kV32Latent ? double{E4m3::load(vector, column)} * v32_scales(vector)[column / kV32Group]
                                : Bf16::load(vector + kV32RopeOffset, column - kV32Latent);
   }
   if (format == Format::e4m3) {

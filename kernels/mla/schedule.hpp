@@ -73,8 +73,9 @@ struct Schedule {
   }
 
   /// A boundary this close to a work tile's edge moves there, which saves a merge and costs less than the overhead.
+  /// None moves while teams are idle, as that could only add a tile to the longest range.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i32 margin(i32 range_cost, i32 length) const {
-    return min(min(overhead >> 1, range_cost >> 2), granules(length) >> 1);
+    return range_cost == min_range_cost ? 0 : min(min(overhead >> 1, range_cost >> 2), granules(length) >> 1);
   }
 
   [[nodiscard]] RIDGELINE_PORTABLE constexpr i32 fixed_split_tokens(Request request) const {

@@ -11,6 +11,7 @@ namespace ridgeline::mla {
 inline constexpr int kFirstGroupBarrier = 1;
 inline constexpr int kSoftmaxBarrier = kFirstGroupBarrier + 1;  ///< This is the second warpgroup's own.
 inline constexpr int kRangeBarrier = 3;
+inline constexpr int kFirstPvBarrier = 4;
 
 /// A tile's probabilities, [query row, token], which take the place of its rope values. They are not swizzled.
 template <Tiling T>
@@ -35,15 +36,42 @@ struct WideControl {
   float normalise[kSplitsInFlight][kMmaRows];
 };
 
+/// Where a finished row of the accumulator goes.
+struct alignas(16) RowTarget {
+  char* values;  ///< null for a row that is padding
+  float normalise;
+  i32 partial;  ///< the index of its partial result, or KvSplit::kWhole
+};
+
+template <Tiling T>
+struct Fp8Control {
+  Ring<T.query_buffers()> query_ring;
+  Ring<1> target_ring;
+  Barrier scored[T.stages];
+  u32 notes[T.stages];  ///< See `TileNote`.
+  float4 warp_values[2][T.rows];
+  RowTarget targets[T.rows];
+  u32 bounds[2][T.rows];  ///< the bits of the largest magnitude in each half of a row
+  // The QK warpgroup has no registers for these.
+  float score_scales[T.rows];
+  float row_max[T.rows];
+  float largest_scores[T.rows];
+  float rescale[T.stages][T.rows];
+};
+
+template <Tiling T>
+using ControlOfRoles =
+    cute::conditional_t<T.keeps_fp8(), Fp8Control<T>, cute::conditional_t<T.wide(), WideControl<T>, NarrowControl<T>>>;
+
 template <Tiling T>
 struct Shared {
-  struct Control : cute::conditional_t<T.wide(), WideControl<T>, NarrowControl<T>> {
+  struct Control : ControlOfRoles<T> {
     Ring<T.stages, T.cluster> ring;
     int4 warp_costs[2];
     Opening first_split;
     Boundary range_end;
     SplitInfo split_infos[kSplitsInFlight];
-    u64 gaps[T.stages];  ///< sparse only: see `Gaps`
+    u64 gaps[T.stages][T.members()];  ///< sparse only: see `Gaps`
   };
   static_assert(sizeof(Control) <= T.control_bytes());
   using At = Cursor<T.stages>;

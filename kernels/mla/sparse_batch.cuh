@@ -32,6 +32,11 @@ RIDGELINE_DEVICE i32 second_list_start(i32 first_length) {
   return static_cast<i32>(round_up<u32>(first_length, kAtomRows));
 }
 
+RIDGELINE_DEVICE i32 requests_to_do(const SparseParams& params) {
+  const bool is_chosen = params.is_united == nullptr || (*params.is_united != 0) == (params.group_queries != 0);
+  return is_chosen ? params.batch : 0;
+}
+
 RIDGELINE_DEVICE Request request_at(const SparseParams& params, i32 index) {
   const Query query = Query::at(params, index);
   return {second_list_start(query.length(params.lists[0])) + query.length(params.lists[1]),
@@ -41,12 +46,14 @@ RIDGELINE_DEVICE Request request_at(const SparseParams& params, i32 index) {
 RIDGELINE_DEVICE RowBlock row_block(const SparseParams& params, i32 index, i32 work_tile, i32 rank) {
   const Query query = Query::at(params, index);
   const i32 first_row = work_tile * params.work_tile_rows.value + rank * params.block_rows;
-  return {query.request, query.token, 0, first_row, params.heads_per_kv.value - first_row};
+  const i32 token = query.token * max(params.group_queries, 1);
+  const i32 tokens = params.group_queries == 0 ? 1 : min(params.group_queries, params.q_len - token);
+  return {query.request, token, 0, first_row, tokens * params.heads_per_kv.value - first_row};
 }
 
 RIDGELINE_DEVICE Sink sink_of(const SparseParams& params, const RowBlock& block, int row) {
   if (params.sink == nullptr || row >= block.rows) return {};
-  return {params.sink[block.first_row + row] * (1 / kLn2)};
+  return {params.sink[params.heads_per_kv.remainder(block.first_row + row)] * (1 / kLn2)};
 }
 
 /// `row_max` is in base 2, and the lowest float for a row that saw no token.

@@ -27,7 +27,7 @@ class Token {
   [[nodiscard]] double load(int column) const {
     if (fp16_) return Fp16::load(values_, column);
     if (!is_scaled(column)) return Bf16::load(bf16_values(), column);
-    if (format_ != Encoding::v41_fp4) return as_bf16(E4m3::load(values_, column) * scale(column));
+    if (format_ != Encoding::v41_fp4) return E4m3::load(values_, column) * scale(column);
     const unsigned bits = values_[column / 2] >> (column % 2 * 4);
     return (bits & 8 ? -1 : 1) * e2m1_size(bits & 7) * scale(column);
   }

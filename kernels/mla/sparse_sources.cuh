@@ -10,13 +10,14 @@
 
 namespace ridgeline::mla {
 
-/// A bit for each row of a tile that holds no token, in the order of the loader's warps and their lanes.
+/// A bit for each row of a tile that holds no token, in the order of the loader's warps and their lanes. With a
+/// united list, each query token of the group has its own.
 struct Gaps {
   u64 bits;
 
   template <Tiling T>
-  RIDGELINE_DEVICE static Gaps of(Shared<T> shared, Cursor<T.stages> at) {
-    return {T.sparse ? shared->gaps[at.slot()] : 0};
+  RIDGELINE_DEVICE static Gaps of(Shared<T> shared, Cursor<T.stages> at, int member = 0) {
+    return {T.sparse ? shared->gaps[at.slot()][member] : 0};
   }
 
   /// A loader warp's part, from each lane's address.
@@ -26,8 +27,8 @@ struct Gaps {
   }
 
   template <Tiling T>
-  RIDGELINE_DEVICE static void post(Shared<T> shared, Cursor<T.stages> at, u32 of_warp) {
-    auto* const of_warps = reinterpret_cast<unsigned short*>(&shared->gaps[at.slot()]);
+  RIDGELINE_DEVICE static void post(Shared<T> shared, Cursor<T.stages> at, u32 of_warp, int member = 0) {
+    auto* const of_warps = reinterpret_cast<unsigned short*>(&shared->gaps[at.slot()][member]);
     if (lane_index() == 0) of_warps[thread_in_group() / kWarp] = static_cast<unsigned short>(of_warp);
   }
 
@@ -44,9 +45,10 @@ struct Gaps {
 
 /// Where a token is stored.
 struct Place {
-  const char* row;  ///< null for a gap
-  u32 scale_gap;    ///< bytes between its values and its scales
-  bool fp4;
+  const char* row;    ///< null for a gap
+  u32 scale_gap = 0;  ///< bytes between its values and its scales
+  bool fp4 = false;
+  u32 members = 0;  ///< In a united list, a bit for each query token that selects it.
 };
 
 /// Goes through a range of a query token's lists, a tile at a time. Each lane has one row, and its index is read a tile
@@ -65,11 +67,13 @@ class Selection {
   /// The lane's row of the next tile.
   RIDGELINE_DEVICE Place take(const SparseParams& params) {
     const SlotList& list = list_of(params, range_.next + lane_row());
-    const u32 page = list.page_size.quotient(slot_);
-    const u32 in_page = slot_ - page * list.page_size.value;
+    const i32 slot = T.united ? slot_ & kUnitedSlotMask : slot_;
+    const u32 page = list.page_size.quotient(slot);
+    const u32 in_page = slot - page * list.page_size.value;
     const char* const row = list.cache + page * list.page_stride + in_page * list.token_stride;
-    const Place place{static_cast<u32>(slot_) < list.slots ? row : nullptr,
-                      list.scale_gap - in_page * list.scale_gap_step, list.fp4};
+    const Place place{static_cast<u32>(slot) < list.slots ? row : nullptr,
+                      list.scale_gap - in_page * list.scale_gap_step, list.fp4,
+                      static_cast<u32>(slot_) >> kUnitedSlotBits};
     range_.next += T.tokens;
     slot_ = look_up(params);
     return place;
@@ -103,7 +107,8 @@ class SelectedSource {
   RIDGELINE_DEVICE SelectedSource(const SparseParams& params, TokenRange range) : selection_(params, range) {}
 
   RIDGELINE_DEVICE void load(const SparseParams& params, const TensorMap&, Shared<T> shared, Cursor<T.stages> at) {
-    const char* const address = selection_.take(params).row;
+    const Place place = selection_.take(params);
+    const char* const address = place.row;
     constexpr int kRounds = T.tokens / kGroupOctets;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
@@ -115,7 +120,11 @@ class SelectedSource {
       const char* const from = octet_address(address, round);
       copy_row<T>(shared.stage(at), octet_row(round), from, from + 2 * T.latent, params.cache_policy);
     }
-    Gaps::post(shared, at, Gaps::of_warp<T>(address));
+#pragma unroll
+    for (int member = 0; member < T.members(); ++member) {
+      const bool is_selected = !T.united || (place.members >> member & 1) != 0;
+      Gaps::post(shared, at, Gaps::of_warp<T>(is_selected ? address : nullptr), member);
+    }
     shared->ring.full(at).arrive_after_copies();
   }
 
@@ -176,10 +185,8 @@ class StagedSource {
   }
 
  private:
-  using Layout = cute::conditional_t<T.source == Source::v32,
-                                     V32Layout<cute::conditional_t<T.rope == 0, formats::V32NoRope, formats::V32>>,
-                                     cute::conditional_t<T.source == Source::v4, V4Layout, V41Layout>>;
-  static_assert(T.source != Source::fp8 && Layout::kWidth == T.latent + T.rope);
+  using Layout = cute::conditional_t<T.source == Source::v4, V4Layout, V41Layout>;
+  static_assert(Layout::kWidth == T.latent + T.rope);
 
   static constexpr int kRounds = Rounds<T>::kCount;
   /// With 64 rows the roles' loops already crowd the instruction cache, and unrolling costs a tenth.
@@ -213,7 +220,7 @@ class StagedSource {
   RIDGELINE_DEVICE static char* staged(Shared<T> shared, int round) {
     const u32 octet = thread_in_group() / kOctet;
     const u32 place = (octet & 8) | (octet & 1) << 2 | (octet & 2) | (octet & 4) >> 2;
-    return shared.staging() + place * T.staged_token_bytes() + round * kGroupOctets * T.staged_token_bytes();
+    return shared.staging() + place * T.token_pitch() + round * kGroupOctets * T.token_pitch();
   }
 
   /// A warp's tokens of one round come from one list.
@@ -222,11 +229,9 @@ class StagedSource {
   }
 
   RIDGELINE_DEVICE static Place octet_place(const Rows& rows, int round) {
-    Place place{octet_address(rows.place.row, round), 0, is_fp4(rows.fp4, round)};
-    if constexpr (T.source != Source::v32) {
-      place.scale_gap = __shfl_sync(kAllLanes, rows.place.scale_gap, round * kWarpOctets + lane_index() / kOctet);
-    }
-    return place;
+    return {octet_address(rows.place.row, round),
+            __shfl_sync(kAllLanes, rows.place.scale_gap, round * kWarpOctets + lane_index() / kOctet),
+            is_fp4(rows.fp4, round)};
   }
 
   RIDGELINE_DEVICE static void copy(const SparseParams& params, char* to, Place from, bool wanted) {

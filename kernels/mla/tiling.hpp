@@ -14,6 +14,7 @@ using namespace attention;  // NOLINT(google-build-using-namespace): the kernels
 inline constexpr int kStepColumns = 16;  ///< the K of one wgmma
 inline constexpr int kMmaRows = 64;      ///< the M of one wgmma
 inline constexpr int kMaxStages = 6;
+inline constexpr int kMaxGroupQueries = 8;
 
 /// Stored tilings spell this struct out in the names of their kernels, so its members keep their order.
 struct Tiling {
@@ -21,27 +22,34 @@ struct Tiling {
   Source source;
   int latent;
   int rope;
-  int rows;             ///< Query rows per block: 64 lie on wgmma's M, fewer on its N.
+  int rows;             ///< Query rows per block.
   int tokens;           ///< Tokens per tile.
   int stages;           ///< Tiles in the ring.
   int cluster;          ///< This many blocks share each tile by multicast.
   int q_atoms;          ///< With 64 rows, this many 64-column atoms of the queries stay in registers.
   bool sparse = false;  ///< Each query token has lists of slots, in place of a request's page table.
+  bool united = false;  ///< sparse only: a list is that of a group of query tokens, from unite.cuh
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool wide() const { return rows == kMmaRows; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool quantised() const { return source >= Source::fp8; }
-  /// Whether a tile is first copied to shared memory as it is stored, and converted from there.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool staged() const { return sparse && quantised(); }
-  /// Whether the loader leaves it to the readers to make a tile visible to wgmma, as it has copies under way.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool readers_fence() const {
-    return source == Source::gather || sparse || loaders() > 1;
+  /// Whether tiles stay as they are stored, for the kernel of fp8_scores.cuh.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool keeps_fp8() const {
+    return source == Source::fp8 || source == Source::v32;
   }
+  /// Whether a tile is first copied to shared memory as it is stored, and converted to bf16 from there.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool staged() const { return quantised() && !keeps_fp8(); }
+  /// Whether the rows lie on wgmma's M.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool wide() const { return rows == kMmaRows && !keeps_fp8(); }
+  /// Whether the loader leaves it to the readers to make a tile visible to wgmma, as it has copies under way.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool readers_fence() const { return source == Source::gather || sparse; }
 
   /// Whether a stage is refilled 16 tokens at a time, as the second product leaves them. Where the tokens come from L2,
   /// two stages cannot hide its latency otherwise.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool refills_by_rounds() const {
     return sparse && !quantised() && !wide();
   }
+
+  /// A block's rows belong to at most this many lists.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int members() const { return united ? kMaxGroupQueries : 1; }
 
   /// A token's size in the cache.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int token_bytes() const {
@@ -56,61 +64,77 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int steps() const { return (latent + rope) / kStepColumns; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int box_bytes() const { return (latent_atoms() + 1) * kAtomBytes; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int rope_offset() const { return latent_atoms() * kAtomBytes; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const { return tokens / kAtomRows * box_bytes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int stage_bytes() const {
+    // Stored tokens are followed by their fp16 probabilities, and in V3.2's layout by four fp16 scales each.
+    if (keeps_fp8()) return tokens * (token_pitch() + 2 * rows + (source == Source::v32 ? 8 : 0));
+    return tokens / kAtomRows * box_bytes();
+  }
 
   /// With 64 rows the queries pass through the ring on their way to registers, in this many stages.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_stages() const { return wide() ? ceil_div(rows, tokens) : 1; }
   /// Fewer rows have buffers of their own, two if there is room, so that the next request's can load early.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_buffers() const {
-    return wide() || (staged() && rows == kMmaRows / 2) ? 1 : 2;
+    return wide() || (quantised() && rows >= kMmaRows / 2) ? 1 : 2;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_box_bytes() const {
     return wide() ? (atoms() - q_atoms) * kAtomBytes : box_bytes();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int query_bytes() const { return rows / kAtomRows * query_box_bytes(); }
 
-  /// A staged token takes an odd count of chunks, which spreads neighbouring tokens over the banks.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int staged_token_bytes() const {
-    return staged() ? round_up(token_bytes(), kChunkBytes) | kChunkBytes : 0;
+  /// A token that lies as it is stored takes an odd count of chunks, which spreads its neighbours over the banks.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int token_pitch() const {
+    return round_up(token_bytes(), kChunkBytes) | kChunkBytes;
   }
   /// This holds barriers, splits and per-row values. A staged tile leaves no room to round this up.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int control_bytes() const { return staged() ? 1536 + 256 * stages : 3072; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int control_bytes() const {
+    if (keeps_fp8()) return 960 + rows * (68 + 4 * stages);
+    return staged() ? 1536 + 256 * stages : 3072;
+  }
 
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int queries_offset() const { return stages * stage_bytes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int queries_offset() const {
+    return round_up(stages * stage_bytes(), kAtomBytes);
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int staging_offset() const {
     return queries_offset() + query_buffers() * query_bytes();
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int control_offset() const {
-    return staging_offset() + tokens * staged_token_bytes();
+    return staging_offset() + (staged() ? tokens * token_pitch() : 0);
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes() const { return control_offset() + control_bytes(); }
 
   /// Warpgroups that fill the ring. One alone converts tokens more slowly than DRAM delivers them, so two share each
   /// tile where there are registers for that.
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loaders() const { return quantised() && !wide() ? 2 : 1; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int loaders() const { return staged() && !wide() ? 2 : 1; }
+  static constexpr int kPvColumns = 256;  ///< Over fp8 tiles, a PV warpgroup has this many columns of the output.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int threads() const {
+    if (keeps_fp8()) return (2 + latent / kPvColumns) * kGroupThreads;
     return (loaders() + (wide() ? 3 : 1)) * kGroupThreads;
   }
 
   /// Whether the warpgroups, which start with as many registers each, then redistribute them.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool trades_registers() const {
-    return wide() || (loaders() > 1 && rows == kMmaRows / 2);
+    return rows == kMmaRows || (loaders() > 1 && rows == kMmaRows / 2);
   }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const { return wide() ? 128 : 168; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int launch_registers() const {
+    return threads() == 4 * kGroupThreads ? 128 : 168;
+  }
   static constexpr int kConsumerRegisters = 232;
   static constexpr int kSpareRegisters = 32;  ///< ptxas keeps wgmma's operands out of the first 24 and the last 2
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr int pv_registers() const { return latent / 4 + kSpareRegisters; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int pv_registers() const {
+    return keeps_fp8() ? 176 : latent / 4 + kSpareRegisters;
+  }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int qk_registers() const {
+    if (keeps_fp8()) return launch_registers();
     return q_atoms * kAtomColumns / 4 + tokens / 2 + kSpareRegisters;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int loader_registers() const {
+    if (keeps_fp8()) return latent > kPvColumns ? 32 : 64;
     if (!wide()) return (3 * launch_registers() - kConsumerRegisters) / 2;
     return min(4 * launch_registers() - 2 * pv_registers() - qk_registers(), launch_registers());
   }
-  /// Below this the loader spills. One that converts holds a whole tile, unless that is staged.
+  /// Below this the loader spills.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int least_loader_registers() const {
-    if (staged()) return 56;
-    return quantised() ? 32 + tokens * latent / 384 : source == Source::gather ? 40 : 32;
+    return staged() ? 56 : source == Source::gather ? 40 : 32;
   }
 
   bool operator==(const Tiling&) const = default;

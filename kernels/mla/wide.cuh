@@ -35,18 +35,24 @@ class QkWarpgroup {
       do {
         float scores[kEntries];
         score(scores, holding);
-        sync_group(kSoftmaxBarrier);  // No warp still reads the rope values, which the probabilities replace.
-        const bool masked =
-            !holding || (T.sparse ? uniform(Gaps::of(shared_, at_).any()) : token + T.tokens > unmasked_end);
-        if (masked || (!kTracksLargest && needs_true_max(params_)) || !softmax_.try_old_max(scores, scale, *this)) {
+        // Either way starts with a barrier, so that no warp still reads the rope values, which the probabilities
+        // replace.
+        if constexpr (T.united) {
+          take_united(scores, scale, !holding);
+        } else {
+          sync_group(kSoftmaxBarrier);
+          const bool masked =
+              !holding || (T.sparse ? uniform(Gaps::of(shared_, at_).any()) : token + T.tokens > unmasked_end);
+          if (masked || (!kTracksLargest && needs_true_max(params_)) || !softmax_.try_old_max(scores, scale, *this)) {
 #pragma unroll
-          for (float& score : scores) score = __fmul_rn(score, scale);
-          if constexpr (T.sparse) {
-            if (masked) mask(scores, Gaps::of(shared_, at_));
-          } else {
-            if (masked) mask(scores, split, token, end);
+            for (float& score : scores) score = __fmul_rn(score, scale);
+            if constexpr (T.sparse) {
+              if (masked) mask(scores, Gaps::of(shared_, at_), Gaps::of(shared_, at_));
+            } else {
+              if (masked) mask(scores, split, token, end);
+            }
+            softmax_.raise_max(scores, *this);
           }
-          softmax_.raise_max(scores, *this);
         }
         fence_for_async_readers();
         __syncwarp();
@@ -145,12 +151,39 @@ class QkWarpgroup {
     }
   }
 
-  RIDGELINE_DEVICE static void mask(float (&scores)[kEntries], Gaps gaps) {
-    const Gaps own = gaps.from(quad_column());
+  /// Each of the thread's two rows has its gaps.
+  RIDGELINE_DEVICE static void mask(float (&scores)[kEntries], Gaps first, Gaps second) {
+    const Gaps own[] = {first.from(quad_column()), second.from(quad_column())};
 #pragma unroll
     for (int e = 0; e < kEntries; ++e) {
-      if (own.has(e / 4 * kAtomRows + e % 2)) scores[e] = -kInfinity;
+      if (own[e / 2 % 2].has(e / 4 * kAtomRows + e % 2)) scores[e] = -kInfinity;
     }
+  }
+
+  /// Such a value spoils its token's scores, and so the rows that select it. Times a probability of 0, it would spoil
+  /// those of the other query tokens too.
+  RIDGELINE_DEVICE void clear_values_that_are_not_finite() const {
+    constexpr u32 kExponent = T.bf16 ? 0x7f80 : 0x7c00;
+    auto* const values = reinterpret_cast<u16*>(shared_.stage(at_).data);
+#pragma unroll 1
+    for (u32 index = thread_in_group(); index < T.stage_bytes() / sizeof(u16); index += kGroupThreads) {
+      if ((values[index] & kExponent) == kExponent) values[index] = 0;
+    }
+    sync_group(kSoftmaxBarrier);
+  }
+
+  /// The softmax of a united list's tile, nearly all of which have a token that some row does not see.
+  RIDGELINE_DEVICE void take_united(float (&scores)[kEntries], float scale, bool first) {
+    float sum = 0;
+    for_each_in_row(scores, 0, [&](float score) { sum += score; });
+    if (any_in_group(kSoftmaxBarrier, !(fabsf(sum) < kInfinity))) clear_values_that_are_not_finite();
+    const auto gaps = [&](int half) {
+      return Gaps::of(shared_, at_, min(params_.heads_per_kv.quotient(accumulator_row(half)), T.members() - 1));
+    };
+#pragma unroll
+    for (float& score : scores) score = __fmul_rn(score, scale);
+    mask(scores, gaps(0), gaps(1));
+    if (first || !softmax_.try_old_max(scores, 1, *this)) softmax_.raise_max(scores, *this);
   }
 
   RIDGELINE_DEVICE void write_rescale(float first, float second) const {

@@ -42,7 +42,7 @@ RIDGELINE_DEVICE void find_work_range(const ParamsOf<T>& params, Shared<T> share
   const int side = 1 - group;
   const Schedule& schedule = params.schedule;
   const u32 each = ceil_div<u32>(params.batch, kGroupThreads);
-  const u32 end = min<u32>(params.batch, (thread_in_group() + 1) * each);
+  const u32 end = min<u32>(requests_to_do(params), (thread_in_group() + 1) * each);
   u32 index = thread_in_group() * each;
   Request request = index < end ? request_at(params, index) : Request{};
   i32 cost = schedule.cost(request);

@@ -53,14 +53,6 @@ RIDGELINE_DEVICE uint4 load_once(const uint4* from, u64 l2_policy) {
   return value;
 }
 
-RIDGELINE_DEVICE uint2 load_once(const uint2* from, u64 l2_policy) {
-  uint2 value;
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v2.u32 {%0, %1}, [%2], %3;"
-               : "=r"(value.x), "=r"(value.y)
-               : "l"(from), "l"(l2_policy));
-  return value;
-}
-
 RIDGELINE_DEVICE void prefetch_to_l1(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
 RIDGELINE_DEVICE void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 

@@ -65,6 +65,17 @@ RIDGELINE_DEVICE u32 multiply_bf16(u32 a, u32 b) {
   return a;
 }
 
+RIDGELINE_DEVICE u32 multiply_fp16(u32 a, u32 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+/// In each half, the larger magnitude of two bf16, with any sign.
+RIDGELINE_DEVICE u32 larger_magnitudes(u32 a, u32 b) {
+  asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// Copies one half of a pair to both. Written so, it costs nothing: the multiplication that follows picks the half.
 RIDGELINE_DEVICE u32 twice(u32 pair, int half) {
   if (half == 0) {

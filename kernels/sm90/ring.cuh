@@ -23,6 +23,10 @@ class Cursor {
   RIDGELINE_DEVICE void operator++() { *this = next(); }
 
   Cursor() = default;
+  /// Where a cursor is after `steps` increments.
+  RIDGELINE_DEVICE static Cursor after(u32 steps) requires((Slots & (Slots - 1)) == 0) {
+    return {steps % (2 * Slots), 0};
+  }
 
  private:
   /// One count for both saves a register. But a true division takes about as long as a small stage's wgmma.

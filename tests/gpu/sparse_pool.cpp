@@ -80,7 +80,7 @@ Values HostPool::values(int slot) const {
       const unsigned both = bytes_.at(row_at(slot) + column / 2);
       values[column] = decode_float(column % 2 == 0 ? both % 16 : both / 16, 2, 1) * scale(slot, column);
     } else {
-      values[column] = nearest_bf16(decode_float(bytes_.at(row_at(slot) + column), 4, 3) * scale(slot, column));
+      values[column] = decode_float(bytes_.at(row_at(slot) + column), 4, 3) * scale(slot, column);
     }
   }
   return values;

@@ -25,6 +25,17 @@ int width_of(const SparseCase& shape) {
 
 bool is_hole(int slot) { return slot % 7 == 2; }
 
+/// None is a hole. Without `repeats`, a slot comes again only after all the others.
+std::vector<int> draw_slots(int count, int slots, bool repeats, std::mt19937& random) {
+  std::vector<int> filled(std::max(slots, 1));
+  std::iota(filled.begin(), filled.end(), 0);
+  std::erase_if(filled, is_hole);
+  std::ranges::shuffle(filled, random);
+  std::vector<int> drawn(count);
+  for (int entry = 0; entry < count; ++entry) drawn[entry] = filled[(repeats ? random() : entry) % filled.size()];
+  return drawn;
+}
+
 }  // namespace
 
 SparseScenario::SparseScenario(SparseCase shape, Stream stream)
@@ -106,11 +117,11 @@ Selection SparseScenario::make_list(const ListCase& shape) {
   for (int query = 0; query < queries(); ++query) {
     const int length = shape.lengths.empty() ? shape.topk : shape.lengths[query % shape.lengths.size()];
     list.lengths.push_back(length);
+    const std::vector<int> drawn = draw_slots(list.stride, slots, shape.repeats, random_);
     for (int entry = 0; entry < list.stride; ++entry) {
-      const int slot = static_cast<int>(random_() % std::max(slots, 1));
       const bool is_bad = static_cast<int>(random_() % 100) < shape.bad_percent;
       const bool counts = entry < std::min(length, shape.topk);
-      list.indices.push_back(!counts ? 2 : is_bad ? bad.at(random_() % bad.size()) : slot - (is_hole(slot) ? 1 : 0));
+      list.indices.push_back(!counts ? 2 : is_bad ? bad.at(random_() % bad.size()) : drawn[entry]);
     }
   }
   return {.cache = list.pool.described_at(upload(list.pool.bytes())),

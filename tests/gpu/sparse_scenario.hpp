@@ -22,6 +22,7 @@ struct ListCase {
   int slots = 96;                       ///< at least
   int bad_percent = 10;                 ///< of the indices, which are outside the pool
   std::vector<std::int32_t> lengths{};  ///< repeated over the query tokens; none if empty
+  bool repeats = true;  ///< Otherwise a list has no slot twice, and the pool must be large enough for that.
 };
 
 struct SparseCase {

@@ -217,6 +217,13 @@ TEST_F(SparseSmall, MaxLogitsAreExactInWholeAndSplitRows) {
   }
 }
 
+TEST_F(SparseSmall, MaxLogitsLeaveOutTheScalesOfV32) {
+  for (const Shape& kernel : kShapes) {
+    check(with_shape({.selection = {.layout = deepseek_v32, .topk = 300, .lengths = {300, 0}}, .max_logits = true},
+                     kernel));
+  }
+}
+
 TEST_F(SparseSmall, MaxLogitsFollowScoresThatLeaveThePeaksAlone) {
   for (const float scale : {0.02F, -0.02F}) {
     check(with_shape({.batch = 1,
@@ -253,6 +260,107 @@ TEST_F(SparseSmall, TeamsAndPassesShareOutTheHeads) {
          .selection = {.layout = deepseek_v4, .topk = 140},
          .sink = true,
          .tiling = "rows=16,tokens=64,stages=2,q_atoms=0,team=2"});
+}
+
+/// Checks a case with groups of query tokens, and says whether their lists were united. That changes the order of the
+/// sums, and so some bits.
+bool is_united(SparseCase shape, int group, Stream stream) {
+  const SparseScenario apart(shape, stream);
+  apart.launch();
+  shape.tiling = "group=" + std::to_string(group);
+  const SparseScenario grouped(shape, stream);
+  grouped.launch();
+  EXPECT_TRUE(grouped.right());
+  const std::vector<std::uint16_t> first = grouped.out();
+  grouped.launch();
+  EXPECT_EQ(grouped.out(), first);
+  return first != apart.out();
+}
+
+TEST_F(SparseSmall, ListsThatShareMostSlotsAreUnited) {
+  EXPECT_TRUE(is_united({.heads = 16,
+                         .q_len = 7,
+                         .selection = {.topk = 70, .lengths = {70, 0, 66, 70, 70}, .repeats = false},
+                         .sink = true,
+                         .max_logits = true,
+                         .strided = true,
+                         .softmax_scale = -0.04F},
+                        4, stream()));
+  EXPECT_TRUE(is_united({.heads = 5, .batch = 1, .q_len = 15, .selection = {.topk = 60, .repeats = false}, .rope = 0},
+                        8, stream()));
+}
+
+TEST_F(SparseSmall, OtherListsStayApart) {
+  const ListCase shared{.topk = 70, .repeats = false};
+  EXPECT_FALSE(is_united({.batch = 1, .q_len = 5, .selection = {.topk = 70}}, 4, stream()));
+  EXPECT_FALSE(
+      is_united({.batch = 1, .q_len = 4, .selection = {.topk = 20, .slots = 500, .repeats = false}}, 4, stream()));
+  EXPECT_FALSE(is_united({.batch = 1, .q_len = 4, .selection = shared, .extra = {.topk = 3}}, 4, stream()));
+}
+
+TEST_F(SparseSmall, ARepeatedSlotCountsEachTimeInAUnitedList) {
+  SparseScenario scenario({.heads = 8,
+                           .batch = 1,
+                           .q_len = 12,
+                           .selection = {.topk = 70, .repeats = false},
+                           .q_size = 0,
+                           .tiling = "group=4"},
+                          stream());
+  scenario.select(1, {4, 4, 0, 4});
+  scenario.select(6, {});
+  scenario.launch();
+  EXPECT_TRUE(scenario.right());
+}
+
+TEST_F(SparseSmall, ANanInAUnitedListSpoilsOnlyTheQueryTokenThatSelectsIt) {
+  constexpr int kHeads = 8;
+  constexpr int kHole = 2;
+  SparseScenario scenario(
+      {.heads = kHeads, .batch = 1, .q_len = 4, .selection = {.topk = 70, .repeats = false}, .tiling = "group=4"},
+      stream());
+  scenario.select(1, {0, kHole, 5});
+  scenario.launch();
+  const std::vector<std::uint16_t> out = scenario.out();
+  for (std::size_t index = 0; index < out.size(); ++index) {
+    ASSERT_EQ((out[index] & 0x7fff) > 0x7f80, index / 512 / kHeads == 1) << index;
+  }
+}
+
+TEST_F(SparseTest, UnitedListsOfAnyGroupAndLength) {
+  std::mt19937 random(11);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  for (unsigned seed = 0; seed < 14; ++seed) {
+    const int group = 2 + static_cast<int>(seed % 7);
+    const int topk = seed < 7 ? 2048 : 30 + up_to(700);
+    EXPECT_TRUE(is_united({.heads = up_to(64 / group),
+                           .batch = up_to(2),
+                           .q_len = 6 * group + static_cast<int>(seed % 2),
+                           .selection = {.topk = topk, .slots = topk * 6 / 5 + 2, .bad_percent = 1, .repeats = false},
+                           .dtype = seed % 5 == 4 ? DataType::fp16 : DataType::bf16,
+                           .q_size = static_cast<double>(1 + seed % 3),
+                           .sink = seed % 2 == 0,
+                           .max_logits = seed % 3 == 0,
+                           .seed = seed},
+                          group, stream()))
+        << seed;
+  }
+}
+
+TEST_F(SparseTest, ALongCallDoesWithoutTheRoomForUnitedLists) {
+  SparseScenario scenario({.heads = 2, .batch = 1, .q_len = 2100, .selection = {.topk = 2048, .lengths = {60}}},
+                          stream());
+  const gpu::DeviceBuffer workspace(std::size_t{18} << 20U);
+  ASSERT_GT(mla_sparse_workspace_bytes(scenario.call()), workspace.bytes());
+  mla_sparse(scenario.call(), {workspace.data(), workspace.bytes()}, stream());
+  EXPECT_TRUE(scenario.right());
+}
+
+TEST_F(SparseTest, UnitedListsInSeveralLaunches) {
+  check({.heads = 1,
+         .batch = 3,
+         .q_len = 2803,
+         .selection = {.topk = 2048, .lengths = {60, 70, 3}, .repeats = false},
+         .tiling = "group=8"});
 }
 
 TEST_F(SparseSmall, AGraphFollowsNewIndicesAndRepeatsItsBits) {

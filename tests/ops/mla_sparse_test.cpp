@@ -117,9 +117,10 @@ TEST(MlaSparse, EveryDefaultIsValidAndShippedAndItsScheduleFits) {
     const plan::Plan plan = plan_decode(shape, tiling, h100());
     for (const plan::Launch& launch : plan.launches)
       ASSERT_NE(std::ranges::find(shipped, launch.variant), shipped.end());
-    ASSERT_LE(plan.workspace_bytes, std::size_t{call.batch_invariant ? 264U : 18U} << 20U);
     const DecodeTiling typed = DecodeTiling::of(shape.kind, tiling);
     const DecodeLayout sized = DecodeLayout::of(shape, typed, h100().sm_count / typed.team);
+    ASSERT_LE(sized.bytes, std::size_t{call.batch_invariant ? 264U : 18U} << 20U);
+    ASSERT_LE(plan.workspace_bytes, typed.group > 1 ? std::size_t{84} << 20U : sized.bytes);
     ASSERT_LE(std::int64_t{sized.wave} * sized.schedule.max_work_tiles * sized.schedule.cost({shape.max_length, 1}),
               device::Schedule::kMaxCost);
   }
@@ -146,7 +147,7 @@ TEST(MlaSparse, BatchInvariantListsAreCutAlikeWhateverTopk) {
 }
 
 TEST(MlaSparse, FewHeadsAreNotPadded) {
-  for (const auto& [heads, rows] : {std::pair{"8", 16}, {"16", 16}, {"32", 32}, {"64", 64}, {"128", 64}}) {
+  for (const auto& [heads, rows] : {std::pair{"8", 8}, {"16", 16}, {"32", 32}, {"64", 64}, {"128", 64}}) {
     const auto op = make_sparse_op(sparse_problem_from_flags({{"--heads", heads}, {"--batch", "256"}}));
     EXPECT_EQ(op->default_tiling(h100()).at("rows"), rows) << heads;
   }

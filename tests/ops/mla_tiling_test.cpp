@@ -105,7 +105,7 @@ TEST(MlaTiling, TheCompiledKernelsMatchWhatTheirTilingsClaim) {
       if (!kernel.trades_registers()) continue;
       // With fewer, a warpgroup would wait for its share of the registers for ever.
       EXPECT_EQ(report.registers, kernel.launch_registers());
-      if (!kernel.wide()) continue;
+      if (kernel.rows < device::kMmaRows) continue;
       EXPECT_LE(kernel.loader_registers() + kernel.qk_registers() + 2 * kernel.pv_registers(), 4 * report.registers);
     }
   }
@@ -167,6 +167,14 @@ TEST(MlaTiling, RefusalsNameTheValueAndTheWayOut) {
   EXPECT_THAT(refusal_of(wide, "stages=2"), HasSubstr("Use 3 stages."));
   wide.cache.page_size = 4;
   EXPECT_THAT(refusal_of(wide, "tma=1"), HasSubstr("Use tma=0."));
+}
+
+TEST(MlaTiling, AnFp8CacheTakesTheTilingsThatWereStoredForIt) {
+  MlaDecode call = call_of(64, 1, 128);
+  call.cache.layout = CacheLayout::fp8;
+  for (const char* stored : {"rows=64,tokens=48,stages=3,q_atoms=4", "rows=32,tokens=64,stages=2,q_atoms=0,paced=1"}) {
+    EXPECT_EQ(refusal_of(call, stored), "accepted");
+  }
 }
 
 TEST(MlaTiling, SlowTensorCoresAreGivenLessPadding) {

@@ -84,3 +84,41 @@ def test_small_and_large_values_are_written_and_read(call, layout, size):
 def test_a_nan_in_the_cache_shows(call, layout):
     kv, q = normal(TOKENS, width_of(layout)), normal(1, 8, width_of(layout))
     assert attend_stored(call, layout, q, kv, 0.04, spoil=True)[0].isnan().all()
+
+
+@pytest.mark.parametrize("heads", [8, 32, 64])
+@pytest.mark.parametrize("call", ["dense", "sparse"])
+def test_any_fp32_scales_of_v32_are_applied_exactly(call, heads):
+    """Groups and tokens differ widely in size, some scales are negative, and groups of zeros have a huge one."""
+    torch.manual_seed(6)
+    q, kv = beside_a_sink(WIDTH, heads, gap=30)
+    kv[:, :LATENT] *= (-torch.randint(14, (TOKENS, 4), device=DEVICE)).exp2().repeat_interleave(128, dim=1)
+    kv[1::5, 128:256], kv[2::5, 256:300] = 0, 0
+    tokens = layouts.encode(kv, "v3.2", any_scale=True)
+    scales = tokens[:, 512:528].view(torch.float32)
+    scales[0], scales[1::5, 1] = 1, 1e12
+    scales[3::4, 2] *= -1
+    cache, scale = layouts.to_pages(tokens, "v3.2", 64), WIDTH**-0.5
+    if call == "dense":
+        out = ridgeline.mla_decode(q[None], cache, ints([[0, 1]]), ints([TOKENS]), softmax_scale=scale)[0]
+    else:
+        out = ridgeline.mla_sparse(q, cache, ints([list(range(TOKENS))]), softmax_scale=scale)
+    assert_rows_close(out, attend(q, layouts.decode(tokens, "v3.2")[:, None], scale=scale)[0])
+
+
+@pytest.mark.parametrize("heads", [8, 64])
+@pytest.mark.parametrize(("layout", "dtype"), [("plain", FP16), ("v3.2", BF16)])
+def test_fp16_probabilities_stay_finite_beside_huge_scores(layout, dtype, heads):
+    torch.manual_seed(7)
+    kv, q = normal(TOKENS, WIDTH, dtype=dtype), normal(1, heads, WIDTH, dtype=dtype)
+    out, _, expected = attend_stored("dense", layout, q, kv, scale=2e6)  # The largest scores are about 2^27 in base 2.
+    assert_rows_close(out, expected)
+
+
+@pytest.mark.parametrize("heads", [8, 64])
+def test_a_tile_of_zeros_still_counts_before_huge_values(heads):
+    torch.manual_seed(8)
+    kv, q = normal(TOKENS, WIDTH) * 1e24, normal(1, heads, WIDTH) / 1e24
+    kv[:64] = 0
+    out, _, expected = attend_stored("dense", "v3.2", q, kv, 0.04)
+    assert_rows_close(out, expected)

@@ -31,12 +31,6 @@ double element(DataType type, const void* base, std::int64_t index) {
 
 }  // namespace
 
-double nearest_bf16(double value) {
-  int exponent = 0;
-  const double fraction = std::frexp(static_cast<float>(value), &exponent);
-  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
-}
-
 HostTensors::HostTensors(const MlaLayout& layout) : layout_(&layout) {
   PerRegion<void*> bases{};
   for (std::size_t index = 0; index < kRegions; ++index) {
@@ -92,7 +86,7 @@ Vector HostTensors::key(int request, int token, int kv_head) const {
       values.push_back(element(DataType::e4m3, cache.data, start + column) * (cache.scale ? *cache.scale : 1));
     } else if (column < 512) {
       const auto scale = read<float>(cache.data, (start + 512) / 4 + column / 128);
-      values.push_back(nearest_bf16(element(DataType::e4m3, cache.data, start + column) * scale));
+      values.push_back(element(DataType::e4m3, cache.data, start + column) * scale);
     } else {
       values.push_back(element(DataType::bf16, cache.data, (start + 528) / 2 + column - 512));
     }

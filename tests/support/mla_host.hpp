@@ -9,9 +9,6 @@
 
 namespace ridgeline::testing {
 
-/// What a dequantised value is rounded to, by way of fp32.
-double nearest_bf16(double value);
-
 using Vector = std::vector<double>;
 
 /// The tensors of a case.

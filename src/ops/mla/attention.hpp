@@ -9,6 +9,7 @@
 #include "mla/params.hpp"
 #include "ops/mla/decode_plan.hpp"
 #include "ops/mla/decode_tiling.hpp"
+#include "ops/mla/united.hpp"
 #include "runtime/runtime.hpp"
 
 namespace ridgeline::ops::mla {
@@ -31,7 +32,14 @@ struct ReadyAttention {
   plan::Prepared prepared;
 
   [[nodiscard]] DecodeLayout layout_for(const DecodeShape& shape) const {
-    return DecodeLayout::of(shape, tiling, static_cast<int>(prepared.plan.launches.front().shape.grid.y));
+    return DecodeLayout::of(shape, tiling, team_count(0));
+  }
+  /// Only for a tiling with groups.
+  [[nodiscard]] UnitedLayout united_layout_for(const DecodeShape& shape) const {
+    return UnitedLayout::of(shape, tiling.group, layout_for(shape), team_count(kUnitedDecode));
+  }
+  [[nodiscard]] int team_count(std::size_t launch) const {
+    return static_cast<int>(prepared.plan.launches[launch].shape.grid.y);
   }
 };
 

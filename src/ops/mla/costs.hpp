@@ -11,7 +11,9 @@ struct Costs {
   double wide_team_ns = 29;         ///< the same in a team, whose blocks each ask for all of a dense cache's tokens
   double wide_cluster_ns = 26.5;    ///< the same with multicast
   double staged_ns = 14;            ///< to convert a token that passes through a staging buffer
-  double quantised_ns = 9;          ///< to convert any other quantised token
+  double fp8_ns = 13.1;             ///< for a token that stays in e4m3
+  double fp8_per_row_ns = 0.287;    ///< what each row adds to that
+  double scaling = 0.282;           ///< the share that both grow by with V3.2's scales
   double fixed_us = 4;              ///< start-up, the last tile, the partial results and the merge
   double fixed_cluster_us = 1.4;    ///< what multicast adds to that
   double fixed_per_row_us = 0.14;   ///< for each row of a block

@@ -73,13 +73,15 @@ DecodeShape::DecodeShape(const MlaDecode& call)
     : kind(DecodeClass::of(call)),
       requests(call.batch),
       most_rows(call.q_len * kind.heads_per_kv),
-      max_length(mla::max_length(call)) {}
+      max_length(mla::max_length(call)),
+      q_len(call.q_len) {}
 
 DecodeShape::DecodeShape(const MlaSparse& call)
     : kind(DecodeClass::of(call)),
       requests(call.batch * call.q_len),
       most_rows(call.heads),
-      max_length(sm90::round_up(call.selection.topk, ridgeline::mla::kAtomRows) + call.extra.topk) {}
+      max_length(sm90::round_up(call.selection.topk, ridgeline::mla::kAtomRows) + call.extra.topk),
+      q_len(call.q_len) {}
 
 std::string DecodeClass::to_string() const {
   if (sparse()) {

@@ -51,6 +51,7 @@ struct DecodeShape {
   std::int32_t requests;
   std::int32_t most_rows;   ///< of a request, for each KV head
   std::int32_t max_length;  ///< of a request
+  std::int32_t q_len;
 };
 
 }  // namespace ridgeline::ops::mla

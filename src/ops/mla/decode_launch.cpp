@@ -78,7 +78,7 @@ gpu::TensorMap cache_map(const device::Params& params, const device::Tiling& ker
 void DecodeOp::launch(const Call& call, const ReadyAttention& ready, const runtime::Allocator& allocate,
                       Stream stream) {
   if (call.checks_indices) check_indices(call, stream);
-  const SizedPlan sized{ready, ready.layout_for(call), call.chain};
+  const SizedPlan sized{ready.prepared, ready.tiling, ready.layout_for(call), call.chain};
   device::Params params{};
   bind_queries(params, call);
   bind_cache(params, call);

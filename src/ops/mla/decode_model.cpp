@@ -7,31 +7,21 @@
 namespace ridgeline::ops::mla {
 namespace {
 
-device::Tiling narrow_kernel(device::Tiling kernel, int rows) {
-  kernel.rows = rows;
-  kernel.tokens = device::kMmaRows;
-  kernel.cluster = 1;
-  return with_most_stages(kernel);
-}
-
-device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
-  kernel.rows = device::kMmaRows;
-  kernel.tokens = kernel.latent > 256 ? 48 : 64;
-  kernel.cluster = cluster;
-  return with_most_stages(with_most_q_atoms(kernel));
-}
-
 // What a block needs for a token when arithmetic is the limit.
 double compute_ns(const device::Tiling& kernel, int team, const arch::Card& card, const Costs& costs) {
   constexpr double kFittedWidth = 576;
   constexpr double kRowsPerNs = 3.5;  // from the datasheet's rate
-  const double conversion_ns = kernel.staged() ? costs.staged_ns : kernel.quantised() ? costs.quantised_ns : 0;
   const double tensor_ns = kernel.rows / kRowsPerNs;
+  const double widths = (kernel.latent + kernel.rope) / kFittedWidth;
+  if (kernel.keeps_fp8()) {
+    const double ns = costs.fp8_ns + costs.fp8_per_row_ns * kernel.rows * tensor_slowdown(card);
+    return ns * (kernel.source == device::Source::v32 ? 1 + costs.scaling : 1) * widths;
+  }
   const double wide_ns = kernel.cluster > 1           ? costs.wide_cluster_ns
                          : team > 1 && !kernel.sparse ? costs.wide_team_ns
                                                       : costs.wide_ns;
   const double ns = (kernel.wide() ? wide_ns : costs.narrow_ns + tensor_ns) + tensor_ns * (tensor_slowdown(card) - 1);
-  return (ns + conversion_ns) * (kernel.latent + kernel.rope) / kFittedWidth;
+  return (ns + (kernel.staged() ? costs.staged_ns : 0)) * widths;
 }
 
 // If one tile on its way to every SM keeps DRAM busy, more only let some SMs fall behind. That holds on an H100, and
@@ -40,7 +30,7 @@ double compute_ns(const device::Tiling& kernel, int team, const arch::Card& card
 bool gains_by_pacing(const DecodeClass& problem, const device::Tiling& kernel, int team, const arch::Card& card) {
   constexpr double kLeastSecondsInFlight = 2.5e-6;
   const double in_flight = 1.0 * card.sm_count * kernel.tokens * kernel.token_bytes();
-  return !kernel.wide() && !kernel.staged() && team == 1 && !problem.batch_invariant() && !problem.rereads &&
+  return !kernel.wide() && !kernel.quantised() && team == 1 && !problem.batch_invariant() && !problem.rereads &&
          in_flight >= kLeastSecondsInFlight * card.attainable.memory_bytes;
 }
 
@@ -61,17 +51,27 @@ device::Tiling with_most_q_atoms(device::Tiling kernel) {
   return kernel;
 }
 
+device::Tiling wide_kernel(device::Tiling kernel, int cluster) {
+  if (kernel.keeps_fp8()) return transposed_kernel(kernel, device::kMmaRows);
+  kernel.rows = device::kMmaRows;
+  kernel.tokens = kernel.latent > 256 ? 48 : 64;
+  kernel.cluster = cluster;
+  return with_most_stages(with_most_q_atoms(kernel));
+}
+
 std::vector<device::Tiling> default_kernels(const DecodeClass& problem) {
   const device::Tiling base = kernel_for(problem, problem.fits_tma);
-  std::vector kernels{narrow_kernel(base, 16), narrow_kernel(base, 32), wide_kernel(base, 1)};
-  // From L2, such a block is bound by its own pace, and half the rows take less of its time.
-  if (problem.rereads && !base.quantised() && problem.rows() <= device::kAtomRows)
-    kernels.push_back(narrow_kernel(base, device::kAtomRows));
+  std::vector kernels{transposed_kernel(base, 16), transposed_kernel(base, 32), wide_kernel(base, 1)};
+  // From L2 or with few tiles, such a block is bound by its own pace, and half the rows take less of its time.
+  const bool sets_pace = base.quantised() ? problem.sparse() && base.keeps_fp8() : problem.rereads;
+  if (sets_pace && problem.rows() <= device::kAtomRows) kernels.push_back(transposed_kernel(base, device::kAtomRows));
   if (problem.fits_tma) kernels.push_back(wide_kernel(base, 2));
   return kernels;
 }
 
-int default_overhead(const device::Tiling& kernel) { return kernel.wide() ? 128 : 32 + 2 * kernel.rows; }
+int default_overhead(const device::Tiling& kernel) {
+  return kernel.rows == device::kMmaRows ? 128 : 32 + 2 * kernel.rows;
+}
 
 std::vector<int> useful_teams(const DecodeClass& problem, const device::Tiling& kernel) {
   const int blocks = sm90::ceil_div(problem.rows(), kernel.rows);

@@ -12,6 +12,8 @@ namespace ridgeline::ops::mla {
 
 /// A wide kernel with as much of its queries in registers as the loader can spare.
 device::Tiling with_most_q_atoms(device::Tiling kernel);
+/// The default kernel of 64 rows.
+device::Tiling wide_kernel(device::Tiling kernel, int cluster);
 
 /// The kernels that the model chooses from for this kind of cache. All of them are shipped.
 std::vector<device::Tiling> default_kernels(const DecodeClass& problem);

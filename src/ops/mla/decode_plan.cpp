@@ -9,6 +9,7 @@
 #include "ops/mla/cache_layouts.hpp"
 #include "ops/mla/decode_model.hpp"
 #include "ops/mla/decode_tiling.hpp"
+#include "ops/mla/united.hpp"
 
 namespace ridgeline::ops::mla {
 namespace {
@@ -42,7 +43,7 @@ std::vector<device::Tiling> candidate_kernels(const DecodeClass& problem) {
         other.stages = stages;
         add(with_most_q_atoms(other));
       }
-    } else {
+    } else if (kernel.rows < device::kMmaRows) {
       other.rows = device::kAtomRows;
       if (kernel.rows == 2 * device::kAtomRows) add(other);
       other = kernel;
@@ -51,6 +52,30 @@ std::vector<device::Tiling> candidate_kernels(const DecodeClass& problem) {
     }
   }
   return kernels;
+}
+
+int teams_on(const arch::Card& card, const DecodeTiling& tiling) {
+  return std::clamp(card.sm_count / tiling.team, 1, device::kMaxSplits);
+}
+
+// The decode kernel and its merge.
+void add_launches(plan::Plan& plan, const DecodeClass& problem, const DecodeTiling& tiling,
+                  const DecodeLayout& layout) {
+  const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
+  const gpu::LaunchShape decode{.grid = {size(tiling.team), size(layout.schedule.team_count.value)},
+                                .block = {size(tiling.kernel.threads())},
+                                .cluster = {size(tiling.kernel.cluster)},
+                                .shared_bytes = size(tiling.kernel.shared_bytes()),
+                                .dependent_launch = true};
+  const gpu::LaunchShape merge{
+      .grid = {layout.merge_jobs(layout.wave), size(sm90::ceil_div(tiling.kernel.rows, device::kMergeRows)),
+               size(tiling.team)},
+      .block = {device::kMergeThreads},
+      .dependent_launch = true};
+  const bool has_64_rows = tiling.kernel.rows == device::kMmaRows;
+  plan.launches.push_back({.variant = tiling.variant(), .shape = decode, .has_loaders = true});
+  plan.launches.push_back(
+      {merge_variant(problem.latent, problem.batch_invariant(), problem.sparse(), has_64_rows), merge});
 }
 
 }  // namespace
@@ -64,16 +89,24 @@ std::vector<plan::Tiling> decode_tilings(const DecodeShape& shape) {
     for (const int team : std::span(teams).last(std::min(teams.size(), kLargestTeams))) {
       for (const int overhead : {default_overhead(kernel), 2 * default_overhead(kernel)}) {
         tilings.push_back(DecodeTiling{kernel, team, overhead}.named());
-        if (!kernel.wide() && !kernel.staged() && team == 1)
+        if (!kernel.wide() && !kernel.quantised() && team == 1)
           tilings.push_back(DecodeTiling{kernel, team, overhead, true}.named());
       }
+    }
+  }
+  if (const int group = largest_group(problem); group > 1) {
+    for (std::size_t index = 0, count = tilings.size(); index < count; ++index) {
+      tilings.push_back(tilings[index]);
+      tilings.back().set("group", group);
     }
   }
   return tilings;
 }
 
 plan::Tiling default_decode_tiling(const DecodeShape& shape, const arch::Card& card) {
-  return choose_tiling(shape.kind, card).named();
+  DecodeTiling tiling = choose_tiling(shape.kind, card);
+  tiling.group = default_group(shape.kind);
+  return tiling.named();
 }
 
 std::optional<std::string> decode_refusal(const DecodeShape& shape, const plan::Tiling& tiling,
@@ -83,24 +116,17 @@ std::optional<std::string> decode_refusal(const DecodeShape& shape, const plan::
 
 plan::Plan plan_decode(const DecodeShape& shape, const plan::Tiling& named, const arch::Card& card) {
   const DecodeTiling tiling = DecodeTiling::of(shape.kind, named).for_common_q_len(shape.kind, card.sm_count);
-  const int team_count = std::clamp(card.sm_count / tiling.team, 1, device::kMaxSplits);
+  const int team_count = teams_on(card, tiling);
   const DecodeLayout layout = DecodeLayout::of(shape, tiling, team_count);
-  const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
-  const gpu::LaunchShape decode{.grid = {size(tiling.team), size(team_count)},
-                                .block = {size(tiling.kernel.threads())},
-                                .cluster = {size(tiling.kernel.cluster)},
-                                .shared_bytes = size(tiling.kernel.shared_bytes()),
-                                .dependent_launch = true};
-  const gpu::LaunchShape merge{
-      .grid = {layout.merge_jobs(layout.wave), size(sm90::ceil_div(tiling.kernel.rows, device::kMergeRows)),
-               size(tiling.team)},
-      .block = {device::kMergeThreads},
-      .dependent_launch = true};
-  return {named,
-          {{.variant = tiling.variant(), .shape = decode, .has_loaders = true},
-           {merge_variant(shape.kind.latent, shape.kind.batch_invariant(), shape.kind.sparse(), tiling.kernel.wide()),
-            merge}},
-          layout.bytes};
+  plan::Plan plan{named, {}, layout.bytes};
+  add_launches(plan, shape.kind, tiling, layout);
+  if (tiling.group == 1) return plan;
+  const DecodeTiling united = united_tiling(shape.kind);
+  const UnitedLayout united_layout = UnitedLayout::of(shape, tiling.group, layout, teams_on(card, united));
+  add_launches(plan, shape.kind, united, united_layout.attention);
+  plan.launches.push_back(unite_launch(card));
+  plan.workspace_bytes = united_layout.bytes;
+  return plan;
 }
 
 std::string decode_class(const DecodeShape& shape) { return shape.kind.to_string(); }
@@ -122,7 +148,12 @@ std::vector<compile::Variant> default_decode_variants() {
     }
   }
   add({.layout = CacheLayout::deepseek_v32, .latent = 512, .rope = 64});
-  for (const int rope : {64, 0}) add({.latent = 512, .rope = rope, .topk = 1, .rereads = true});
+  for (const int rope : {64, 0}) {
+    const DecodeClass prefill{.latent = 512, .rope = rope, .topk = 1, .rereads = true};
+    add(prefill);
+    variants.push_back(united_tiling(prefill).variant());
+  }
+  variants.push_back(unite_launch(arch::find_card("h100")).variant);
   for (const LayoutInfo& info : kLayouts) {
     if (info.scaled() && info.family == layout_of(info)) {
       add({.layout = info.family, .latent = 512, .rope = info.width - 512, .topk = 1});

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "mla/params.hpp"
+#include "ops/mla/united.hpp"
 #include "runtime/ranges.hpp"
 
 namespace ridgeline::ops::mla {
@@ -33,13 +34,15 @@ constexpr std::array kRanges{Range{"rows", 8, device::kMmaRows, 8},
                              Range{"team", 1, kMaxTeam, 1},
                              Range{"overhead", device::kAtomRows, kMaxOverhead, device::kAtomRows},
                              Range{"paced", 0, 1, 1}};
+constexpr Range kGroup{"group", 1, device::kMaxGroupQueries, 1};  // It may be left out.
 
 // Selected tokens lie apart, so no box can bring them.
 bool has_value(bool sparse, std::string_view name) { return !sparse || (name != "tma" && name != "cluster"); }
 
-std::vector<Range> ranges_of(bool sparse) {
+std::vector<Range> ranges_of(bool sparse, const plan::Tiling& named) {
   std::vector<Range> ranges(kRanges.begin(), kRanges.end());
   std::erase_if(ranges, [&](const Range& range) { return !has_value(sparse, range.name); });
+  if (sparse && named.find(kGroup.name)) ranges.push_back(kGroup);
   return ranges;
 }
 
@@ -71,6 +74,12 @@ Refusal source_refusal(const DecodeClass& problem, const DecodeTiling& tiling, b
   }
   if (tiling.kernel.cluster > 1 && !(tma && tiling.kernel.wide())) {
     return "cluster=2 multicasts tiles, which needs tma=1 and rows=64. Use cluster=1.";
+  }
+  if (const int largest = largest_group(problem); tiling.group > largest) {
+    return fmt::format(
+        "group={} needs a 16-bit cache and several query tokens in a request, which together have at most {} heads "
+        "and {} indices. Use group={}.",
+        tiling.group, device::kMmaRows, device::kMaxUnitedEntries, largest);
   }
   if (tiling.paced && tiling.kernel.wide()) return "paced=1 would starve rows=64. Use paced=0.";
   if (tiling.paced && tiling.kernel.staged())
@@ -109,6 +118,13 @@ device::Tiling with_most_stages(device::Tiling kernel) {
   return kernel;
 }
 
+device::Tiling transposed_kernel(device::Tiling kernel, int rows) {
+  kernel.rows = rows;
+  kernel.tokens = device::kMmaRows;
+  kernel.q_atoms = 0;
+  return with_most_stages(kernel);
+}
+
 device::Tiling kernel_for(const DecodeClass& problem, bool tma) {
   device::Tiling kernel{};
   kernel.bf16 = problem.dtype != DataType::fp16;
@@ -119,6 +135,7 @@ device::Tiling kernel_for(const DecodeClass& problem, bool tma) {
   if (problem.layout == CacheLayout::deepseek_v4) kernel.source = device::Source::v4;
   if (problem.layout == CacheLayout::deepseek_v41) kernel.source = device::Source::v41;
   kernel.sparse = problem.sparse();
+  kernel.cluster = 1;
   kernel.latent = problem.latent;
   kernel.rope = problem.rope;
   return kernel;
@@ -128,11 +145,13 @@ DecodeTiling DecodeTiling::of(const DecodeClass& problem, const plan::Tiling& na
   const auto value = [&](std::string_view name) { return static_cast<int>(named.at(name)); };
   DecodeTiling tiling{kernel_for(problem, named.find("tma") == 1), value("team"), value("overhead"),
                       value("paced") != 0};
+  tiling.group = static_cast<int>(named.find(kGroup.name).value_or(1));
   tiling.kernel.rows = value("rows");
   tiling.kernel.tokens = value("tokens");
   tiling.kernel.stages = value("stages");
   tiling.kernel.cluster = problem.sparse() ? 1 : value("cluster");
   tiling.kernel.q_atoms = value("q_atoms");
+  if (tiling.kernel.keeps_fp8()) tiling.kernel = transposed_kernel(tiling.kernel, tiling.kernel.rows);
   return tiling;
 }
 
@@ -142,7 +161,7 @@ Refusal DecodeTiling::refusal(const DecodeClass& problem, const plan::Tiling& na
   if (Refusal why = arch::feature_refusal(architecture, {Feature::wgmma, Feature::tma, Feature::dependent_launch})) {
     return why;
   }
-  if (Refusal why = runtime::range_refusal(ranges_of(problem.sparse()), named)) return why;
+  if (Refusal why = runtime::range_refusal(ranges_of(problem.sparse(), named), named)) return why;
   const DecodeTiling tiling = of(problem, named);
   if (Refusal why = source_refusal(problem, tiling, named.find("tma") == 1)) return why;
   if (Refusal why = shape_refusal(tiling.kernel)) return why;
@@ -157,8 +176,10 @@ DecodeTiling DecodeTiling::for_common_q_len(const DecodeClass& problem, int sm_c
   // No block may idle: neither in a last pass, nor for want of a team.
   for (int count = kLargestTeam / team; count > 1; --count) {
     if (passes % count == 0 && team_count % count == 0 && sm_count / (count * team) == team_count / count) {
-      DecodeTiling together{kernel, count * team, overhead, paced, count};
-      if (kernel.rows == kPairedRows / 2 && count % 2 == 0) together.pair_blocks();
+      DecodeTiling together{kernel, count * team, count * overhead, paced, count};
+      // With V3.2's scales, blocks of 16 and of 32 rows round their scores differently.
+      if (kernel.rows == kPairedRows / 2 && count % 2 == 0 && kernel.source != device::Source::v32)
+        together.pair_blocks();
       return together;
     }
   }
@@ -182,6 +203,7 @@ plan::Tiling DecodeTiling::named() const {
   named.set("team", team);
   named.set("overhead", overhead);
   named.set("paced", paced ? 1 : 0);
+  if (kernel.sparse) named.set(kGroup.name, group);
   return named;
 }
 
@@ -189,12 +211,12 @@ compile::Variant DecodeTiling::variant() const {
   constexpr std::array kSources{"tma", "gather", "fp8", "v32", "v4", "v41"};
   compile::Variant variant{
       "mla/decode.cuh",
-      fmt::format("ridgeline::mla::decode<ridgeline::mla::Tiling{{{}, ridgeline::mla::Source::{}, {}, {}}}>",
+      fmt::format("ridgeline::mla::decode<ridgeline::mla::Tiling{{{}, ridgeline::mla::Source::{}, {}, {}{}}}>",
                   kernel.bf16, kSources.at(static_cast<std::size_t>(kernel.source)),
                   fmt::join({kernel.latent, kernel.rope, kernel.rows, kernel.tokens, kernel.stages, kernel.cluster,
                              kernel.q_atoms},
                             ", "),
-                  kernel.sparse)};
+                  kernel.sparse, kernel.united ? ", true" : "")};
   // CuTe's atoms for other widths than powers of two take a second to read.
   if ((kernel.tokens & (kernel.tokens - 1)) != 0) variant.defines.emplace_back("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
   return variant;
@@ -230,7 +252,7 @@ DecodeLayout DecodeLayout::of(const DecodeShape& shape, const DecodeTiling& tili
         std::clamp<std::int64_t>(kFixedWorkspaceBytes / (schedule.slots(1) * slot_bytes), 1, layout.wave));
   }
   // A shorter share costs more in partial results than it saves.
-  const int least_tiles = tiling.kernel.wide() ? 4 : 1;
+  const int least_tiles = tiling.kernel.rows == device::kMmaRows ? (tiling.kernel.wide() ? 4 : 3) : 1;
   // The finest granules that keep the line short enough, even if every request fills the table.
   const std::int64_t most_items = std::int64_t{layout.wave} * schedule.max_work_tiles;
   for (schedule.granule_shift = device::Schedule::kLeastGranuleShift;; ++schedule.granule_shift) {

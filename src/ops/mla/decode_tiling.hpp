@@ -26,6 +26,7 @@ struct DecodeTiling {
   bool paced = false;  ///< one tile on its way at a time
   int joined = 1;      ///< A team has the rows of so many of the named tiling's. See `for_common_q_len`.
   int paired = 1;      ///< A block has the rows of so many of the named tiling's.
+  int group = 1;       ///< sparse only: So many query tokens may share a block. See united.hpp.
 
   /// `named` must have passed `refusal`.
   static DecodeTiling of(const DecodeClass& problem, const plan::Tiling& named);
@@ -48,6 +49,8 @@ struct DecodeTiling {
 /// The fields of a kernel's description that the problem decides. The rest are 0.
 device::Tiling kernel_for(const DecodeClass& problem, bool tma);
 device::Tiling with_most_stages(device::Tiling kernel);
+/// The kernel with tokens on wgmma's M, and `rows` on its N.
+device::Tiling transposed_kernel(device::Tiling kernel, int rows);
 
 /// A call's schedule, and where the parts of its workspace lie.
 struct DecodeLayout {

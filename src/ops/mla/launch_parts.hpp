@@ -49,12 +49,13 @@ void bind_rows(device::Params& params, const Call& call, RowExtents extents, int
 
 /// A plan, applied to one call of its class.
 struct SizedPlan {
-  const ReadyAttention& ready;
+  const plan::Prepared& prepared;
+  const DecodeTiling& tiling;
   DecodeLayout layout;
   Chain chain;
+  std::size_t decode = 0;  ///< Its decode kernel is this launch of the plan, and its merge the next.
 
   void bind(device::Params& params, Workspace workspace) const {
-    const DecodeTiling& tiling = ready.tiling;
     params.constant_batch = chain.constant_batch;
     params.schedule = layout.schedule;
     params.block_rows = tiling.kernel.rows;
@@ -73,17 +74,16 @@ struct SizedPlan {
   /// Launches both kernels for each wave of requests. Before each, `skip` drops the requests of the one before.
   template <class Params, class Skip>
   void launch(std::int32_t requests, Params& params, const gpu::TensorMap& map, Stream stream, Skip skip) const {
-    const plan::Prepared& prepared = ready.prepared;
-    gpu::LaunchShape merge = prepared.plan.launches.back().shape;
+    gpu::LaunchShape merge = prepared.plan.launches[decode + 1].shape;
     for (std::int32_t left = requests; left > 0; left -= params.batch) {
       skip(params.batch);
       params.batch = std::min(left, layout.wave);
       merge.grid.x = layout.merge_jobs(params.batch);
-      gpu::launch(prepared.kernels.front(), prepared.plan.launches.front().shape, stream, params, map);
+      gpu::launch(prepared.kernels[decode], prepared.plan.launches[decode].shape, stream, params, map);
       if (chain.merge != nullptr) {
         (*chain.merge)(params);
       } else {
-        gpu::launch(prepared.kernels.back(), merge, stream, params);
+        gpu::launch(prepared.kernels[decode + 1], merge, stream, params);
       }
     }
   }

@@ -190,11 +190,14 @@ using SparseRuntime = runtime::Runtime<ops::mla::SparseOp>;
 std::size_t mla_sparse_workspace_bytes(const MlaSparse& call) {
   ops::mla::SparseCall whole{call};
   SparseRuntime::check(whole, runtime::Scope::shapes);
-  return SparseRuntime::ready_for(whole).layout_for(whole).bytes;
+  const ops::mla::ReadyAttention& ready = SparseRuntime::ready_for(whole);
+  return ready.tiling.group > 1 ? ready.united_layout_for(whole).bytes : ready.layout_for(whole).bytes;
 }
 
 void mla_sparse(const MlaSparse& call, Workspace workspace, Stream stream) {
-  SparseRuntime::enqueue({call}, workspace, stream);
+  ops::mla::SparseCall whole{call};
+  whole.workspace_bytes = workspace.bytes;
+  SparseRuntime::enqueue(whole, workspace, stream);
 }
 
 }  // namespace ridgeline

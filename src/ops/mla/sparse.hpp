@@ -15,8 +15,9 @@ struct SparseCall : MlaSparse {
   runtime::Form batch_form = runtime::Form::optional;
   float empty_lse = kEmptyLse;
   Chain chain{};
-  QueryTensor<float> max_logits{};  ///< optional: each row's largest scaled score, or -inf
-  bool base_2 = false;              ///< of the lse and `max_logits`, in place of e
+  QueryTensor<float> max_logits{};               ///< optional: each row's largest scaled score, or -inf
+  bool base_2 = false;                           ///< of the lse and `max_logits`, in place of e
+  std::optional<std::size_t> workspace_bytes{};  ///< unless it grows as needed
 
   template <class Element>
   RowAxes axes(QueryTensor<Element>& tensor, const runtime::Extent& width) {
