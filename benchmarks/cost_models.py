@@ -29,6 +29,7 @@ ROOT = Path(__file__).parents[1]
 _COLUMNS = ("card", "problem", "tiling", "time_us")
 _CONSTANT = re.compile(r"(?<=double )(\w+) = ([\d.e+-]+);")
 _HELD_OUT_EVERY = 4
+_MAX_MEBIBYTES = 16
 _PULL = 0.2
 
 Array = NDArray[np.float64]
@@ -40,6 +41,8 @@ def _gemm_problem(draw: random.Random) -> str:
         (dtype,) = draw.choices(["bf16", "int4", "b1"], [12, 7, 1])
         k_step = 8 if dtype == "bf16" and draw.random() < 0.15 else 128  # Such rows straddle lines of L2.
         m, n, k = log_uniform(draw, 1, 8192), log_uniform(draw, 768, 32768, 64), log_uniform(draw, 768, 16384, k_step)
+        if dtype == "int4" and draw.random() < 0.5:
+            m = log_uniform(draw, 1, 16)
         if m * n * k <= 2e11:
             return f"gemm --dtype {dtype} --m {m} --n {n} --k {16 * k if dtype == 'b1' else k}"
 
@@ -108,7 +111,7 @@ class Timings:
     def __init__(self, ask: Ask, path: Path) -> None:
         self._ask = ask
         problems: list[Problem] = []
-        table = read_rows(path, _COLUMNS, dict)
+        table = read_rows(path, _COLUMNS, dict, _MAX_MEBIBYTES)
         for (card, problem), group in groupby(table, lambda row: (row["card"], row["problem"])):
             rows, start = list(group), problems[-1].rows.stop if problems else 0
             ask("add", card=card, tilings=[row["tiling"] for row in rows], **_target_and_flags(problem))

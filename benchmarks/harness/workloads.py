@@ -107,9 +107,11 @@ def _parse(row: dict[str, str]) -> Workload:
     return Workload(row["name"], row["group"], heads, q_len, lengths, parse_read_us(row))
 
 
-def read_rows(path: Path, columns: Sequence[str], parse: Callable[[dict[str, str]], Parsed]) -> list[Parsed]:
+def read_rows(
+    path: Path, columns: Sequence[str], parse: Callable[[dict[str, str]], Parsed], mebibytes: int = _MAX_TABLE_MEBIBYTES
+) -> list[Parsed]:
     """Parse each row of a table that has at least `columns`. Raises a ValueError that names the line at fault."""
-    (line, titles), *rows = ask("read_table", {"path": str(path), "max_mebibytes": _MAX_TABLE_MEBIBYTES}) or [(1, [])]
+    (line, titles), *rows = ask("read_table", {"path": str(path), "max_mebibytes": mebibytes}) or [(1, [])]
     header = [title.lower() for title in titles]
     if missing := [column for column in columns if column not in header]:
         raise ValueError(f"{path}, line {line}: the header lacks {', '.join(missing)}")

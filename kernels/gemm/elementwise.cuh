@@ -75,6 +75,15 @@ class FloatElementwise {
   /// A thread has this many columns of the output.
   static constexpr int kColumns = T.gated() ? 1 : 2;
 
+  /// Takes its place in a call that only rounds the sums.
+  struct Bare {
+    template <bool HasResidual>
+    [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* acc, int /*n8*/, int half, u32 /*residuals*/) const {
+      return pack(acc[2 * half], acc[2 * half + 1], T.bf16);
+    }
+  };
+  static constexpr bool kCanBeBare = T.activation == Activation::none && cute::is_same_v<Last, AddResidual>;
+
   /// Starts loading the bias, so it is made before the main loop.
   RIDGELINE_DEVICE FloatElementwise(const Params& params, Tile tile)
       : params_(params), tile_(tile), column_(thread_column<T>(tile)) {

@@ -18,8 +18,8 @@ struct WordEpilogue {
 
   RIDGELINE_DEVICE static void load(auto&, Tile) {}
 
-  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.block_m, Value>& acc, const Elementwise& outputs,
-                                     Tile) {
+  RIDGELINE_DEVICE static void store(auto&, const Accumulator<T.block_m, Value>& acc, const Elementwise& outputs, Tile,
+                                     int) {
 #pragma unroll
     for (int n8 = 0; n8 < T.block_m / kAtomRows; ++n8) outputs.store(&acc[4 * n8], n8);
   }
@@ -51,13 +51,33 @@ class FloatEpilogue {
   }
 
   RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.block_m>& acc, const Elementwise& outputs,
-                                     Tile tile) {
+                                     Tile tile, int m64) {
     if (consumer.params.residual == nullptr) {
-      consumer.epilogue.template write<false>(acc, outputs, tile, nullptr);
+      consumer.epilogue.template write<false>(acc, outputs, tile, m64, nullptr);
     } else {
       const Cursor<T.stages> own = wait_for_residual(consumer);
-      consumer.epilogue.template write<true>(acc, outputs, tile, consumer.shared.stage(own));
+      consumer.epilogue.template write<true>(acc, outputs, tile, m64, consumer.shared.stage(own));
       consumer.shared.ring().release(own);
+    }
+  }
+
+  /// Comes before a tile's `store`. Its last results stay in registers if a main loop follows that is long enough to
+  /// send them, one buffer in every other step.
+  RIDGELINE_DEVICE void begin(Tile tile) {
+    const bool holds = tile.has_next && params_.out_by_tma && params_.residual == nullptr;
+    held_count_ = holds && params_.schedule.steps >= 2 * kHeld ? kHeld : 0;
+    held_tile_ = tile;
+  }
+
+  RIDGELINE_DEVICE void send_held() {
+    if (held_count_ == 0) return;
+    const u32 turn = T.m64_tiles * kTurns - held_count_--;
+    const int skipped = turn % kTurns * T.buffer_rows();
+    if (skipped < held_tile_.rows) write_buffer<true>(held_[0], m64_tiles_at<T>(held_tile_, turn / kTurns), skipped);
+#pragma unroll
+    for (int word = 0; word < (kHeld - 1) * kWords; ++word) {
+      held_[word / kWords][word % kWords / kColumns][word % kColumns] =
+          held_[word / kWords + 1][word % kWords / kColumns][word % kColumns];
     }
   }
 
@@ -68,6 +88,12 @@ class FloatEpilogue {
  private:
   static constexpr int kFirstBarrier = 1;  ///< Each consumer has a named barrier.
   static constexpr int kN8Bytes = kAtomRows * T.out_row_bytes();
+  static constexpr int kColumns = Elementwise::kColumns;
+  static constexpr int kN8Tiles = T.buffer_rows() / kAtomRows;
+  static constexpr int kWords = kN8Tiles * kColumns;
+  static constexpr int kTurns = T.block_m / T.buffer_rows();  ///< An m64 tile fills this many buffers.
+  static constexpr int kHeld = T.held_buffers();
+  using Pairs = u32[kN8Tiles][kColumns];  ///< a thread's part of a buffer
   /// The layout of a store buffer and of a residual. The swizzle is as wide as a row.
   using OutTile = SharedTile<T.bf16, T.out_row_bytes(), kN8Bytes, 0>;
 
@@ -87,34 +113,36 @@ class FloatEpilogue {
   }
 
   template <bool HasResidual>
-  RIDGELINE_DEVICE void write(const Accumulator<T.block_m>& acc, const Elementwise& outputs, Tile tile,
+  RIDGELINE_DEVICE void write(const Accumulator<T.block_m>& acc, const Elementwise& outputs, Tile tile, int m64,
                               const char* residual) {
     // This is decided once, since jumping over the other path for every buffer misses the instruction cache.
-    if (params_.out_by_tma) {
-      write_buffers<HasResidual, true>(acc, outputs, tile, residual);
+    if (kHeld > 0 && !HasResidual && held_count_ > 0) {
+      if (Elementwise::kCanBeBare && params_.scale == 1 && params_.bias == nullptr) {
+        write_buffers<false, true, kHeld>(acc, typename Elementwise::Bare{}, tile, m64, nullptr);
+      } else {
+        write_buffers<false, true, kHeld>(acc, outputs, tile, m64, nullptr);
+      }
+    } else if (params_.out_by_tma) {
+      write_buffers<HasResidual, true, 0>(acc, outputs, tile, m64, residual);
     } else {
-      write_buffers<HasResidual, false>(acc, outputs, tile, residual);
+      write_buffers<HasResidual, false, 0>(acc, outputs, tile, m64, residual);
     }
   }
 
-  template <bool HasResidual, bool ByTma>
-  RIDGELINE_DEVICE void write_buffers(const Accumulator<T.block_m>& acc, const Elementwise& outputs, Tile tile,
+  template <bool HasResidual, bool ByTma, int Held>
+  RIDGELINE_DEVICE void write_buffers(const Accumulator<T.block_m>& acc, const auto& outputs, Tile tile, int m64,
                                       const char* residual) {
-    constexpr int kColumns = Elementwise::kColumns;
-    constexpr int kN8Tiles = T.buffer_rows() / kAtomRows;
-    const int lane_offset = OutTile::chunk_offset(
-        lane_index() % kAtomRows, thread_in_group() / kWarp * kColumns + lane_index() / kAtomRows % kColumns);
 #pragma unroll
-    for (int turn = 0; turn < T.block_m / T.buffer_rows(); ++turn) {
+    for (int turn = 0; turn < kTurns; ++turn) {
       const int skipped = turn * T.buffer_rows();
-      if (skipped >= tile.rows) break;
-      char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
-      ++next_;
-      u32 pairs[kN8Tiles][kColumns] = {};
+      const int place = m64 * kTurns + turn + Held - T.m64_tiles * kTurns;
+      if (Held == 0 && skipped >= tile.rows) break;
+      Pairs own = {};
+      Pairs& pairs = place >= 0 ? held_[place] : own;
 #pragma unroll
       for (int index = 0; index < kN8Tiles; ++index) {
         if constexpr (HasResidual) {
-          load_matrices_transposed(pairs[index], residual + (turn * kN8Tiles + index) * kN8Bytes + lane_offset);
+          load_matrices_transposed(pairs[index], residual + (turn * kN8Tiles + index) * kN8Bytes + lane_offset());
         }
       }
 #pragma unroll
@@ -124,12 +152,28 @@ class FloatEpilogue {
         for (int half = 0; half < kColumns; ++half) {
           pairs[index][half] = outputs.template results<HasResidual>(&acc[4 * n8], n8, half, pairs[index][half]);
         }
-        char* const to = buffer + index * kN8Bytes + lane_offset;
-        if constexpr (kColumns == 1) store_matrices_transposed(to, pairs[index][0]);
-        if constexpr (kColumns == 2) store_matrices_transposed(to, pairs[index][0], pairs[index][1]);
       }
-      send<ByTma>(buffer, {tile.row + skipped, tile.column + consumer_ * T.m64_columns(), tile.rows - skipped});
+      if (place < 0 && skipped < tile.rows) write_buffer<ByTma>(pairs, tile, skipped);
     }
+  }
+
+  RIDGELINE_DEVICE static int lane_offset() {
+    return OutTile::chunk_offset(lane_index() % kAtomRows,
+                                 thread_in_group() / kWarp * kColumns + lane_index() / kAtomRows % kColumns);
+  }
+
+  /// Writes the consumer's rows of `tile` from row `skipped` on.
+  template <bool ByTma>
+  RIDGELINE_DEVICE void write_buffer(const Pairs& pairs, Tile tile, int skipped) {
+    char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
+    ++next_;
+#pragma unroll
+    for (int index = 0; index < kN8Tiles; ++index) {
+      char* const to = buffer + index * kN8Bytes + lane_offset();
+      if constexpr (kColumns == 1) store_matrices_transposed(to, pairs[index][0]);
+      if constexpr (kColumns == 2) store_matrices_transposed(to, pairs[index][0], pairs[index][1]);
+    }
+    send<ByTma>(buffer, {tile.row + skipped, tile.column + consumer_ * T.m64_columns(), tile.rows - skipped});
   }
 
   /// Its one barrier says both that this buffer is full and that the next is free.
@@ -160,14 +204,14 @@ class FloatEpilogue {
     constexpr int kRowLanes = T.m64_columns() / 2;
     constexpr int kChunkLanes = kChunkBytes / sizeof(u32);
     constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
-    constexpr int kTurns = T.buffer_rows() / kRowsAtOnce;
+    constexpr int kRounds = T.buffer_rows() / kRowsAtOnce;
     const int lane = thread_in_group() % kRowLanes;
     const int first = thread_in_group() / kRowLanes;
-    u32 pairs[kTurns];
+    u32 pairs[kRounds];
 #pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      pairs[turn] = reinterpret_cast<const u32*>(
-          buffer + OutTile::chunk_offset(first + turn * kRowsAtOnce, lane / kChunkLanes))[lane % kChunkLanes];
+    for (int round = 0; round < kRounds; ++round) {
+      pairs[round] = reinterpret_cast<const u32*>(
+          buffer + OutTile::chunk_offset(first + round * kRowsAtOnce, lane / kChunkLanes))[lane % kChunkLanes];
     }
     u16* to = own_output(params_) + (rest.row + first) * params_.out_stride + rest.column + 2 * lane;
     // Rows that are an even number apart start alike.
@@ -177,12 +221,12 @@ class FloatEpilogue {
     const bool low_alone = odd ? lane == 0 && left > 0 : left == 1;
     const bool high_alone = odd && left == 2;
 #pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn, to += kRowsAtOnce * params_.out_stride) {
-      const u32 next = __shfl_down_sync(kAllLanes, pairs[turn], 1);
-      const bool exists = first + turn * kRowsAtOnce < rest.rows;
-      if (exists && whole) *reinterpret_cast<u32*>(to + odd) = __funnelshift_r(pairs[turn], next, 16 * odd);
-      if (exists && low_alone) to[0] = static_cast<u16>(pairs[turn]);
-      if (exists && high_alone) to[1] = static_cast<u16>(pairs[turn] >> 16);
+    for (int round = 0; round < kRounds; ++round, to += kRowsAtOnce * params_.out_stride) {
+      const u32 next = __shfl_down_sync(kAllLanes, pairs[round], 1);
+      const bool exists = first + round * kRowsAtOnce < rest.rows;
+      if (exists && whole) *reinterpret_cast<u32*>(to + odd) = __funnelshift_r(pairs[round], next, 16 * odd);
+      if (exists && low_alone) to[0] = static_cast<u16>(pairs[round]);
+      if (exists && high_alone) to[1] = static_cast<u16>(pairs[round] >> 16);
     }
   }
 
@@ -191,6 +235,9 @@ class FloatEpilogue {
   Shared<T> shared_;
   int consumer_;
   Cursor<T.store_buffers()> next_;
+  Pairs held_[max(kHeld, 1)] = {};
+  int held_count_ = 0;
+  Tile held_tile_{};
 };
 
 }  // namespace ridgeline::matmul

@@ -24,7 +24,7 @@ class UnswappedEpilogue {
 
   RIDGELINE_DEVICE static void load(auto&, Tile) {}
 
-  RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.wgmma_n()>& acc, Elementwise, Tile tile) {
+  RIDGELINE_DEVICE static void store(auto& consumer, const Accumulator<T.wgmma_n()>& acc, Elementwise, Tile tile, int) {
     if (consumer.params.bias == nullptr && consumer.params.residual == nullptr) {
       consumer.epilogue.template write<false>(acc, tile);
     } else {

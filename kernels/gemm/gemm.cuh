@@ -4,6 +4,7 @@
 #include "gemm/epilogue.cuh"
 #include "gemm/epilogue_unswapped.cuh"
 #include "gemm/gemv.cuh"
+#include "gemm/int4_gemv.cuh"
 #include "gemm/kernel.cuh"
 #include "gemm/mainloop_16bit.cuh"
 #include "gemm/mainloop_1bit.cuh"

@@ -41,4 +41,42 @@ struct GemvOperands {
   Norm norm;
 };
 
+inline constexpr int kMaxInt4GemvRows = 16;
+inline constexpr int kMaxInt4GemvFeatures = 112;
+
+/// What a warp of int4_gemv.cuh copies at a time: its row blocks' codes, their scales, and the rows of A.
+struct Int4Slice {
+  static constexpr int kValues = 128;  ///< of K
+  static constexpr int kRowPitch = 2 * kValues + kChunkBytes;
+
+  Tiling tiling;
+
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int groups() const { return kValues / tiling.group; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int scales_offset() const { return tiling.block_n * kValues / 2; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_offset() const {
+    return scales_offset() + tiling.block_n * groups() * tiling.scale_bytes();
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int bytes(int m) const { return a_offset() + m * kRowPitch; }
+  /// A larger tile needs more registers.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int max_threads() const {
+    const int outputs = tiling.block_n * tiling.block_m;
+    return (outputs > 512 ? 2 : outputs == 512 && !tiling.bf16 ? 3 : 4) * kGroupThreads;
+  }
+  /// A warp's ring has room for this many.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int depth() const { return tiling.block_n <= 32 ? 4 : 2; }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int shared_bytes(int m) const {
+    return tiling.int4_gemv_threads() / kWarp * depth() * bytes(m);
+  }
+};
+
+/// See int4.hpp.
+struct Int4Operands {
+  const char* a;
+  i64 a_stride;  ///< in bytes
+  const u32* codes;
+  const u32* scales;
+  u32 runs;    ///< K has this many runs of 32 values.
+  u32 groups;  ///< and this many scale groups
+};
+
 }  // namespace ridgeline::matmul

@@ -90,7 +90,8 @@ RIDGELINE_DEVICE void consume_tile(Role& consumer, Tile tile, cute::int_sequence
                                  outputs);
     }
   }
-  (Epilogue::store(consumer, acc[I], outputs[I], m64_tiles_at<T>(tile, I)), ...);
+  if constexpr (T.held_buffers() > 0) consumer.epilogue.begin(tile);
+  (Epilogue::store(consumer, acc[I], outputs[I], m64_tiles_at<T>(tile, I), I), ...);
 }
 
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>

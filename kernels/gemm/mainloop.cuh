@@ -147,6 +147,10 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
     mainloop.multiply_stage(acc, consumer.shared, consumer.at, [&] {
       if (step > range.begin) consumer.shared.ring().release(previous);
     });
+    if constexpr (T.held_buffers() > 0) {
+      // The consumers take turns, so that one of them keeps the tensor cores busy.
+      if ((step + consumer.index) % 2 == 0) consumer.epilogue.send_held();
+    }
     if constexpr (!T.uses_wgmma()) consumer.shared.ring().release(consumer.at);
     previous = consumer.at;
     ++consumer.at;

@@ -42,7 +42,8 @@ class TileScheduler {
     const auto own = [&](i32 place, int blocks) { return blocks > 1 ? place * blocks + rank() : place; };
     const WorkTile work = schedule_.work_tile(index);
     const i32 row = own(work.row, T.b_multicast()) * tile_rows();
-    return {row, own(work.column, T.a_multicast()) * T.columns(), min(tile_rows(), params_.m - row)};
+    return {row, own(work.column, T.a_multicast()) * T.columns(), min(tile_rows(), params_.m - row),
+            index + schedule_.clusters < schedule_.work_tiles};
   }
 
   const Params& params_;

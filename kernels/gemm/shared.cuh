@@ -14,7 +14,8 @@ using TensorMaps = Maps<TensorMap>;
 struct Tile {
   i32 row;
   i32 column;
-  i32 rows;  ///< This many lie within the output: none, in a block that only helps its neighbour to load.
+  i32 rows;               ///< This many lie within the output: none, in a block that only helps its neighbour to load.
+  bool has_next = false;  ///< The block has another tile after it.
 };
 
 /// Where the m64 tiles number `index` of all the consumers start. They lie side by side.

@@ -71,10 +71,16 @@ struct Tiling {
 
   bool operator==(const Tiling&) const = default;
 
-  /// With one stage there is no ring. The kernel is then made of row_product.cuh, or is that of stationary.cuh.
+  /// With one stage there is no ring. The kernel is then that of gemv.cuh, int4_gemv.cuh or stationary.cuh.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool has_ring() const { return stages != 1; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_gemv() const { return !has_ring() && block_m < kAtomRows; }
-  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_stationary() const { return !has_ring() && !is_gemv(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_int4_gemv() const {
+    return !has_ring() && weights == Weights::int4;
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool is_stationary() const {
+    return !has_ring() && !is_gemv() && !is_int4_gemv();
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int int4_gemv_threads() const { return k_blocks * kGroupThreads; }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool gated() const { return activation == Activation::swiglu; }
   /// A consumer's m64 tiles lie along wgmma's M, except with fp8 weights that are not swapped.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int tiles_along_m() const {
@@ -176,6 +182,7 @@ struct Tiling {
       const int room = (kMaxSharedBytes - kBarrierBytes - buffers_offset()) / (consumers() * buffer_bytes());
       return max(min(ceil_div(columns(), kStoreColumns), room), 2);
     }
+    if (weights == Weights::plain && consumers() > 2 && block_m > 128) return 2;  // That leaves room for a stage.
     return max(min(block_m, 128) / buffer_rows(), 2);
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int buffers_offset() const { return stages * stage_bytes(); }
@@ -227,6 +234,15 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int consumer_registers() const {
     return trades_registers() ? ((consumers() + 1) * launch_registers() - loader_registers()) / consumers() / 8 * 8
                               : launch_registers();
+  }
+  /// A consumer of a large tile keeps this many store buffers' worth of results in its spare registers, and writes them
+  /// while the tensor cores work on its next tile.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int held_buffers() const {
+    if (weights != Weights::plain || !swapped || store_buffers() == 0 || !trades_registers()) return 0;
+    constexpr int kForHolding = 16;
+    const int words = buffer_bytes() / kGroupThreads / static_cast<int>(sizeof(u32));
+    return clamp((consumer_registers() - needed_registers() - kForHolding) / words, 0,
+                 m64_tiles * block_m / buffer_rows());
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int blocks_per_sm() const {
     constexpr int kHalfOfShared = 113 * 1024;

@@ -81,6 +81,7 @@ TEST_F(GemmSmall, EachDefaultKernelTakesRaggedTilesOfEachWidthInTurn) {
                                                          {128, 128, 6, 1},
                                                          {128, 192, 4, 1},
                                                          {128, 256, 4, 2},
+                                                         {192, 192, 4, 1},
                                                          {256, 128, 4, 2},
                                                          {256, 192, 3, 2}}) {
     // The last tile is a width narrower than the others. The second time, it has no neighbour below.
@@ -91,6 +92,14 @@ TEST_F(GemmSmall, EachDefaultKernelTakesRaggedTilesOfEachWidthInTurn) {
     }
   }
   check({.m = 530, .n = 131, .k = 330, .out = {1, 2}, .tiling = tile(128, 240, 1, 4, 2)});
+}
+
+TEST_F(GemmSmall, ResultsThatAreHeldLeaveDuringTheNextTile) {
+  for (const bool bias : {false, true}) {
+    check({.m = 240 + 130, .n = 264, .k = 640, .bias = bias, .tiling = tile(128, 240, 1, 4, 2)});
+    check({.m = 112 + 9, .n = 520, .k = 776, .bias = bias, .tiling = tile(256, 112, 1, 4, 1, 1, 2)});
+  }
+  check({.m = 257, .n = 272, .k = 1100, .activation = Activation::swiglu, .tiling = tile(128, 256, 1, 4, 1)});
 }
 
 TEST_F(GemmSmall, AnyNumberOfRowsInTheLastTile) {
@@ -229,6 +238,30 @@ TEST_F(GemmSmall, Int4OfEveryGroupAndTile) {
          .bias = true,
          .activation = Activation::swiglu,
          .tiling = tile(128, 32, 2, 3, 1)});
+}
+
+TEST_F(GemmSmall, Int4WithWarpsThatShareK) {
+  for (int block_n = 16; block_n <= 112; block_n += 16) {
+    check({.m = 1 + block_n % 7,
+           .n = block_n + 9,
+           .k = 32 * (block_n / 2 + 1),
+           .dtype = block_n % 32 == 0 ? DataType::fp16 : DataType::bf16,
+           .int4 = Int4Options{.act_order = block_n == 48},
+           .scale = 0.5F,
+           .bias = true,
+           .residual = static_cast<Residual>(block_n % 3),
+           .a = {block_n % 5, 3},
+           .out = {1, 2},
+           .tiling = tile(block_n, 8, block_n < 64 ? 3 : 1, 1, 1)});
+  }
+  check({.m = 16, .n = 5, .k = 32, .int4 = Int4Options{}, .tiling = tile(32, 16, 2, 1, 1)});
+  check({.m = 9,
+         .n = 112,
+         .k = 1120,
+         .int4 = Int4Options{.group_size = 32},
+         .bias = true,
+         .activation = Activation::swiglu,
+         .tiling = tile(32, 16, 1, 1, 1)});
 }
 
 TEST_F(GemmSmall, BitsAreExactForAnyK) {
@@ -407,7 +440,7 @@ TEST_F(GemmLarge, AnyShapeAndAlignment) {
 TEST_F(GemmLarge, EveryTilingOfTheTuner) {
   check_all_tilings({.m = 1000, .n = 5000, .k = 3000, .bias = true, .residual = true});
   check_all_tilings({.m = 13, .n = 2112, .k = 7168});
-  check_all_tilings({.m = 60, .n = 4096, .k = 4096, .int4_group = 128});
+  for (const int m : {3, 60}) check_all_tilings({.m = m, .n = 4096, .k = 4096, .int4_group = 128});
   check_all_tilings({.m = 300, .n = 3000, .k = 20000, .bits = BitProduct::hamming});
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "gemm/gemv.hpp"
 #include "ops/cost_model.hpp"
 
 namespace ridgeline::ops::gemm {
@@ -15,7 +16,7 @@ using device::Weights;
 constexpr double kMemoryShare = 0.962;  // of the card's rate
 // The timings that the constants are fitted to are too brief to reach the power limit, which a product of several waves
 // does in use. Its loads then cost so much more of the tensor cores' time.
-constexpr double kSustainedPower = 2.5;
+constexpr double kSustainedPower = 1.5;
 constexpr double kUnswappedActivationUs = 8e-5;  // for each output, beyond what a swapped epilogue takes
 constexpr double kH100Sms = 132;
 // The SMs that clusters of 1 to 8 blocks can fill, since a cluster lies within one group of SMs.
@@ -92,7 +93,7 @@ double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy,
   const double arithmetic =
       kernel.k_blocks * arithmetic_us(tiling, busy, card, costs) + costs.stage_start / m64_tiles_of(kernel);
   return overlapped(costs.sm_overlap, {arithmetic, loads, costs.load_latency / (kernel.stages - 1)}) *
-             (tiling.split > 2 ? 1 + costs.large_cluster : 1) +
+             (tiling.split > 2 ? 1 + costs.large_cluster : 1) * (kernel.multicast > 1 ? 1 + costs.coupling : 1) +
          kernel.k_blocks * asked * costs.row_power * busy * (rounds > 2 ? kSustainedPower : 1);
 }
 
@@ -116,6 +117,20 @@ double end_us(const GemmClass& problem, const GemmTiling& tiling, const AnyCosts
   return costs.tile_end + outputs * (tiling.kernel.swapped ? costs.per_output : costs.unswapped_per_output);
 }
 
+double ends(const device::Tiling& /*kernel*/, double rounds, const Fp8Costs& /*costs*/) { return rounds; }
+
+double ends(const device::Tiling& kernel, double rounds, const Costs& costs) {
+  return 1 + (rounds - 1) * (kernel.held_buffers() > 0 ? costs.held_end : 1);
+}
+
+double memory_slowdown(double /*busy*/, const Fp8Costs& /*costs*/) { return 1; }
+double memory_slowdown(double busy, const Costs& costs) { return 1 + costs.idle_sms * (1 - busy); }
+
+double memory_us(double rows, const GemmClass& problem, const arch::Card& card) {
+  const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
+  return bytes_per_us > 0 ? rows * problem.k_blocks * device::kBlockKBytes / bytes_per_us : 0;
+}
+
 template <class AnyCosts>
 double total_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const AnyCosts& costs) {
   const device::Schedule schedule =
@@ -127,10 +142,33 @@ double total_us(const GemmClass& problem, const GemmTiling& tiling, const arch::
       rounds * sm90::ceil_div(schedule.steps, tiling.split) * stage_us(problem, tiling, busy, rounds, card, costs);
 
   const double rows = problem.products * (problem.n * weights_rows(tiling.kernel) / tiling.kernel.block_n + problem.m);
-  const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
-  const double memory = bytes_per_us > 0 ? rows * problem.k_blocks * device::kBlockKBytes / bytes_per_us : 0;
-  return start_us(tiling, costs) + overlapped(costs.memory_overlap, {sm, memory}) +
-         rounds * end_us(problem, tiling, costs);
+  return start_us(tiling, costs) +
+         overlapped(costs.memory_overlap, {sm, memory_us(rows, problem, card) * memory_slowdown(busy, costs)}) +
+         ends(tiling.kernel, rounds, costs) * end_us(problem, tiling, costs);
+}
+
+// The kernel of int4_gemv.cuh, on the SM that has the most blocks.
+double int4_gemv_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs) {
+  constexpr int kSchedulers = 4;
+  const device::Tiling& kernel = tiling.kernel;
+  const device::Int4Slice slice{kernel};
+  const int threads = kernel.int4_gemv_threads();
+  const double blocks = sm90::ceil_div(problem.n, kernel.block_n);
+  const double of_an_sm = std::ceil(blocks / card.sm_count);
+  const int resident = std::min(device::kMaxSharedBytes / slice.shared_bytes(problem.int4_gemv_rows),
+                                slice.max_threads() * (kernel.block_n > device::kWarpRows ? 1 : 2) / threads);
+  const double waves = std::ceil(of_an_sm / std::max(resident, 1));
+  const int warps = threads / device::kWarp;
+  const double turns = sm90::ceil_div(problem.k_blocks * device::kBlockK, warps * device::Int4Slice::kValues);
+  const double slice_us =
+      costs.slice_start + costs.slice_per_row * kernel.block_n + costs.slice_per_token * problem.int4_gemv_rows;
+  const double arithmetic = of_an_sm * turns * warps / kSchedulers * slice_us;
+  const double one_warp = waves * turns * (costs.lone_slice * slice_us + costs.slice_latency / slice.depth());
+  const double rows = problem.n * weights_rows(kernel) / kernel.block_n;
+  const double from_l2 =
+      (rows + blocks * problem.int4_gemv_rows) / card.sm_count * problem.k_blocks * costs.slice_row_from_l2;
+  return costs.gemv_start + waves * (costs.gemv_wave_per_warp * warps + costs.gemv_wave_per_row * kernel.block_n) +
+         overlapped(costs.gemv_overlap, {arithmetic, one_warp, from_l2, memory_us(rows, problem, card)});
 }
 
 }  // namespace
@@ -141,6 +179,7 @@ int sms_in_clusters(const arch::Card& card, int cluster) {
 
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs,
                    const Fp8Costs& fp8_costs) {
+  if (tiling.kernel.is_int4_gemv()) return int4_gemv_us(problem, tiling, card, costs);
   return is_fp8(problem.weights) ? total_us(problem, tiling, card, fp8_costs) : total_us(problem, tiling, card, costs);
 }
 

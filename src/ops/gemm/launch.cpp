@@ -120,6 +120,7 @@ device::Schedule schedule_of(const Call& call, const GemmTiling& tiling, int sm_
 gpu::LaunchShape shape_of(const Call& call, const GemmTiling& tiling, const device::Schedule& schedule) {
   gpu::LaunchShape shape = tiling.shape(schedule);
   shape.grid.y = narrow(std::max(call.products(), 1));
+  if (tiling.kernel.is_int4_gemv()) shape.shared_bytes = device::Int4Slice{tiling.kernel}.shared_bytes(call.m);
   if (!tiling.kernel.is_gemv()) return shape;
   const int threads = gemv_threads(tiling.kernel, call.k);
   shape.block = {narrow(threads)};
@@ -145,6 +146,16 @@ device::GemvOperands gemv_operands(const Call& call, const Staging& staging, con
           .b_batch_stride = batch.b_stride * staging.b.element_bytes,
           .chunks = call.k / chunk_values(tiling.kernel.weights),
           .norm = tiling.fuses_norm ? norm_of(call) : device::Norm{}};
+}
+
+device::Int4Operands int4_operands(const Call& call, const Staging& staging) {
+  const device::Int4Layout layout = int4_layout(call);
+  return {.a = static_cast<const char*>(staging.a.data),
+          .a_stride = staging.a.stride_bytes(),
+          .codes = static_cast<const std::uint32_t*>(call.b_int4->data),
+          .scales = static_cast<const std::uint32_t*>(int4_words(call, layout.scales_start())),
+          .runs = narrow(call.k / device::kBlockValues),
+          .groups = static_cast<std::uint32_t>(layout.groups())};
 }
 
 std::int32_t early_stages(const Call& call, const Staging& staging, const device::Tiling& kernel) {
@@ -231,6 +242,8 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
   };
   if (tiling.kernel.is_gemv()) {
     enqueue(gemv_operands(call, staging, tiling));
+  } else if (tiling.kernel.is_int4_gemv()) {
+    enqueue(int4_operands(call, staging));
   } else {
     enqueue(maps_of(call, staging, tiling));
   }

@@ -31,6 +31,8 @@ constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
                                   Shape{128, 256, 1, 1, 2},
                                   Shape{256, 128, 2},
                                   Shape{256, 128, 2, 1, 2},
+                                  Shape{192, 192},
+                                  Shape{256, 192, 2},
                                   Shape{256, 192, 2, 1, 2},
                                   unswapped(32, 64, 1, 2),
                                   unswapped(48, 64, 1, 2),
@@ -39,7 +41,6 @@ constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
                                   unswapped(112, 64, 1, 1),
                                   unswapped(144, 64, 1, 1),
                                   unswapped(160, 64, 1, 1),
-                                  unswapped(48, 128, 1, 1),
                                   unswapped(80, 128, 1, 1),
                                   unswapped(96, 128, 1, 1),
                                   unswapped(112, 128, 1, 1),
@@ -48,7 +49,6 @@ constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
                                   unswapped(176, 128, 1, 1),
                                   unswapped(208, 128, 1, 1),
                                   unswapped(224, 128, 1, 1),
-                                  unswapped(144, 192, 1, 1),
                                   unswapped(160, 192, 1, 1),
                                   unswapped(176, 192, 1, 1),
                                   unswapped(112, 256, 2, 1, 2),
@@ -107,8 +107,39 @@ Ranked best_of(const GemmClass& problem, const device::Tiling& kernel, const arc
   return ranked;
 }
 
-GemmTiling best_by_estimate(const GemmClass& problem, const arch::Card& card) {
+GemmTiling int4_gemv(const GemmClass& problem, int block_n, int warpgroups) {
+  GemmTiling tiling{problem.kernel({block_n, problem.m, 1, warpgroups})};
+  tiling.kernel.stages = 1;
+  return tiling;
+}
+
+// With 16 rows, A's copies leave only small products to it, and one width serves those.
+Ranked int4_gemvs(const GemmClass& problem, const arch::Card& card) {
+  constexpr int kWidthForTwoN8Tiles = 32;
   Ranked ranked;
+  for (int block_n = device::kWarpRows; block_n <= device::kMaxInt4GemvFeatures; block_n += device::kWarpRows) {
+    if (problem.int4_gemv_rows == 0 || (problem.m > device::kAtomRows && block_n != kWidthForTwoN8Tiles)) continue;
+    for (int warpgroups = 1; warpgroups <= 4; ++warpgroups) {
+      const GemmTiling tiling = int4_gemv(problem, block_n, warpgroups);
+      if (!tiling.refusal(problem)) ranked.emplace_back(estimate_us(problem, tiling, card), tiling);
+    }
+  }
+  return ranked;
+}
+
+std::vector<compile::Variant> int4_gemv_variants(GemmClass problem) {
+  std::vector<compile::Variant> variants;
+  for (problem.m = device::kAtomRows; problem.m <= device::kMaxInt4GemvRows; problem.m *= 2) {
+    problem.int4_gemv_rows = problem.m;
+    for (const auto& [time, tiling] : int4_gemvs(problem, arch::find_card("h100"))) {
+      if (tiling.kernel.k_blocks == 1) variants.push_back(tiling.variant());
+    }
+  }
+  return variants;
+}
+
+GemmTiling best_by_estimate(const GemmClass& problem, const arch::Card& card) {
+  Ranked ranked = int4_gemvs(problem, card);
   for (const Shape& shape : default_shapes(problem)) rank(ranked, problem, problem.kernel(shape), card);
   keep_best(ranked, 1);
   return ranked.at(0).second;
@@ -218,6 +249,9 @@ std::vector<GemmTiling> default_contenders(const GemmClass& problem, const arch:
       if (time <= limit) tilings.push_back(tiling);
     }
   }
+  for (const auto& [time, tiling] : int4_gemvs(problem, card)) {
+    if (time <= limit) tilings.push_back(tiling);
+  }
   return tilings;
 }
 
@@ -289,8 +323,11 @@ std::vector<compile::Variant> shipped_variants() {
   add_gemvs({.fp32_out = true});
   add_gemvs({.fp32_out = true, .has_norm = true});
   add({.bf16 = false, .can_unswap = true}, kPlainShapes);
-  for (const bool bf16 : {true, false})
-    add({.weights = Weights::int4, .bf16 = bf16, .group = 128}, std::span(kInt4Shapes).first(kShippedInt4Shapes));
+  for (const bool bf16 : {true, false}) {
+    const GemmClass int4{.weights = Weights::int4, .bf16 = bf16, .group = 128};
+    add(int4, std::span(kInt4Shapes).first(kShippedInt4Shapes));
+    std::ranges::copy(int4_gemv_variants(int4), std::back_inserter(variants));
+  }
   return variants;
 }
 

@@ -99,6 +99,19 @@ Refusal gemv_refusal(const GemmTiling& tiling, const GemmClass& problem) {
   return std::nullopt;
 }
 
+Refusal int4_gemv_refusal(const GemmTiling& tiling, const GemmClass& problem) {
+  const device::Tiling& kernel = tiling.kernel;
+  if (kernel.block_n > device::kMaxInt4GemvFeatures || tiling.block_m != problem.m ||
+      kernel.m64_tiles * kernel.multicast * tiling.split != 1) {
+    return fmt::format("with stages=1, use up to {} features, tokens={}, and 1 for panels, multicast and split.",
+                       device::kMaxInt4GemvFeatures, problem.m);
+  }
+  if (device::Int4Slice{kernel}.shared_bytes(problem.int4_gemv_rows) > kMaxSharedBytes ||
+      kernel.int4_gemv_threads() > device::Int4Slice{kernel}.max_threads())
+    return "the warps' rings and registers do not fit in an SM. Use fewer features or slabs.";
+  return std::nullopt;
+}
+
 /// Calls whose m round up alike to this share a tuned tiling.
 std::int32_t tuning_grain(std::int32_t m) {
   return std::max(static_cast<std::int32_t>(std::bit_floor(static_cast<std::uint32_t>(m)) / 8), device::kAtomRows);
@@ -118,15 +131,16 @@ bool can_unswap(const Call& call) {
 
 std::vector<Range> ranges_of(const GemmClass& problem) {
   const bool gemv = problem.allows_gemv;
-  const int features = gemv                                              ? device::kArrivalRows
-                       : problem.can_unswap || problem.allows_stationary ? device::kWarpRows
-                                                                         : device::kWgmmaM;
+  const bool in_warps = problem.allows_stationary || problem.int4_gemv_rows > 0;
+  const int features = gemv                             ? device::kArrivalRows
+                       : problem.can_unswap || in_warps ? device::kWarpRows
+                                                        : device::kWgmmaM;
   const int tokens = gemv ? 1 : device::kAtomRows;
   std::vector<Range> ranges{{"features", features, 256, features},
                             {"tokens", tokens, kMaxBlockM, tokens},
                             {"panels", 1, 2, 1},
                             {"slabs", 1, 4, 1},
-                            {"stages", gemv || problem.allows_stationary ? 1 : 2, device::kMaxStages, 1},
+                            {"stages", gemv || in_warps ? 1 : 2, device::kMaxStages, 1},
                             {"multicast", 1, 2, 1},
                             {"split", 1, device::kMaxSplit, 1},
                             {"strip", 1, 64, 1}};
@@ -210,6 +224,8 @@ GemmClass GemmClass::of(const Call& call) {
   const bool gemv =
       needs_no_ring && call.m <= device::kMaxGemvRows && call.k % device::kChunkBytes == 0 && call.beside == nullptr;
   const bool stationary = needs_no_ring && stationary::can_serve(call);
+  const bool int4_gemv = call.b_int4 && !call.batch_invariant && call.m <= device::kMaxInt4GemvRows && call.k > 0 &&
+                         call.k % device::kBlockValues == 0;
   const auto up_to_power = [](std::int32_t value) {
     return static_cast<std::int32_t>(std::bit_ceil(static_cast<std::uint32_t>(value)));
   };
@@ -230,6 +246,7 @@ GemmClass GemmClass::of(const Call& call) {
       .products = up_to_power(call.products()),
       .allows_gemv = gemv,
       .allows_stationary = stationary,
+      .int4_gemv_rows = int4_gemv ? up_to_power(call.m) : 0,
       .has_norm = (gemv || stationary) && call.has_norm(),
       .constant_weights = stationary && call.constant_weights,
       .side_n = call.beside != nullptr ? call.beside->n : 0,
@@ -294,6 +311,7 @@ Refusal GemmTiling::refusal(const GemmClass& problem, const plan::Tiling& named,
 Refusal GemmTiling::refusal(const GemmClass& problem) const {
   constexpr std::int32_t kMaxSplitTiles = 1 << 16;
   if (kernel.is_gemv()) return gemv_refusal(*this, problem);
+  if (kernel.is_int4_gemv()) return int4_gemv_refusal(*this, problem);
   if (kernel.is_stationary()) return stationary::refusal(*this, problem);
   if (Refusal why = tile_refusal(kernel, block_m)) return why;
   if (Refusal why = fp8_refusal(kernel)) return why;
@@ -325,10 +343,15 @@ plan::Tiling GemmTiling::named() const {
 }
 
 compile::Variant GemmTiling::variant(std::string_view last) const {
-  compile::Variant variant{
-      "gemm/gemm.cuh",
-      fmt::format("ridgeline::matmul::{}<{}{}{}{}>", kernel.is_gemv() ? "gemv" : "multiply", spelled_out(kernel),
-                  kernel.is_gemv() ? fmt::format(", {}", fuses_norm) : "", last.empty() ? "" : ", ", last)};
+  device::Tiling compiled = kernel;
+  if (kernel.is_int4_gemv()) compiled.k_blocks = 1;  // It takes its count of warps from the launch.
+  compile::Variant variant{"gemm/gemm.cuh",
+                           fmt::format("ridgeline::matmul::{}<{}{}{}{}>",
+                                       kernel.is_gemv()        ? "gemv"
+                                       : kernel.is_int4_gemv() ? "int4_gemv"
+                                                               : "multiply",
+                                       spelled_out(compiled), kernel.is_gemv() ? fmt::format(", {}", fuses_norm) : "",
+                                       last.empty() ? "" : ", ", last)};
   enable_atoms(variant, kernel);
   return variant;
 }
@@ -348,7 +371,7 @@ int GemmTiling::edge_columns(std::int32_t n) const {
 
 device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
                                       int sm_count) const {
-  if (kernel.is_gemv()) return {.clusters = ceil_div(n, kernel.block_n)};
+  if (kernel.is_gemv() || kernel.is_int4_gemv()) return {.clusters = ceil_div(n, kernel.block_n)};
   const int fit = sm_count * kernel.blocks_per_sm() / kernel.multicast / std::max(products, 1);
   return device::Schedule::of(ceil_div(m, block_m * kernel.b_multicast()),
                               ceil_div(n, kernel.block_n * kernel.a_multicast()), ceil_div(k_blocks, kernel.k_blocks),
@@ -357,6 +380,11 @@ device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32
 
 gpu::LaunchShape GemmTiling::shape(const device::Schedule& schedule) const {
   const auto size = [](int value) { return static_cast<std::uint32_t>(value); };
+  if (kernel.is_int4_gemv()) {
+    return {.grid = {size(std::max(schedule.clusters, 1))},
+            .block = {size(kernel.int4_gemv_threads())},
+            .dependent_launch = true};
+  }
   return {.grid = {size(std::max(schedule.clusters, 1) * cluster())},
           .block = {size(kernel.is_gemv() ? 0 : kernel.threads())},
           .cluster = {size(cluster())},

@@ -54,12 +54,13 @@ struct GemmClass {
   bool straddles = false;     ///< 16-bit rows that are read where they lie, across lines of L2
   bool fp32_out = false;
   bool batch_invariant = false;
-  std::int32_t products = 1;       ///< of a batch, up to a power of two
-  bool allows_gemv = false;        ///< The kernel of gemv.cuh can serve. m is then exact.
-  bool allows_stationary = false;  ///< That of stationary.cuh can.
-  bool has_norm = false;           ///< One of those would apply a norm itself.
-  bool constant_weights = false;   ///< The latter would load its weights early.
-  std::int32_t side_n = 0;         ///< of a product that would share its launch
+  std::int32_t products = 1;        ///< of a batch, up to a power of two
+  bool allows_gemv = false;         ///< The kernel of gemv.cuh can serve. m is then exact.
+  bool allows_stationary = false;   ///< That of stationary.cuh can.
+  std::int32_t int4_gemv_rows = 0;  ///< m up to a power of two if that of int4_gemv.cuh can, or else 0
+  bool has_norm = false;            ///< One of the first two would apply a norm itself.
+  bool constant_weights = false;    ///< The latter would load its weights early.
+  std::int32_t side_n = 0;          ///< of a product that would share its launch
   bool can_unswap = false;
   bool adds_residual = false;  ///< to a 16-bit product, whose unswapped epilogue would wait for each part of it
 
