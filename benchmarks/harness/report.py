@@ -97,10 +97,12 @@ def markdown(results: Results) -> str:
 
 
 def means_markdown(results: Results) -> str:
-    """Every row must have a speed-up."""
+    """A group that no peer runs is left out. In the others, every row must have a speed-up."""
     lines = []
     for group, rows in groups(results).items():
         gains = sorted((speedup(results, row) or 0, row.name) for row in rows)
+        if not any(gain for gain, _ in gains):
+            continue
         ratios = [geometric_mean(gain for gain, _ in gains), gains[0][0]]
         lines.append(markdown_line([group, str(len(rows)), *(f"{each:.2f}x" for each in ratios), gains[0][1]]))
     about = f"{results.card}, {results.versions}. Peers: {', '.join(results.peers)}."
