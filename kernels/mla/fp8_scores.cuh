@@ -71,7 +71,9 @@ class Fp8Scores {
     RIDGELINE_MARK_SPAN("epilogue");
     Rows::scatter(shared_->warp_values[0], softmax_.row_sum, Add{});
     sync_group(kSoftmaxBarrier);
-    const int row = Rows::own_row(Rows::warp() % Rows::kOwnRows);
+    int row = Rows::own_row(Rows::warp() % Rows::kOwnRows);
+    // Releases of CUDA after 13.0 would work the row's addresses out before the first tile, and spill one.
+    if constexpr (kSumsApart && __CUDACC_VER_MINOR__ > 0) row = opaque(row);
     const bool writes = Rows::warp() < Rows::kOwnRows && Rows::speaks_for_own_rows();
     const Destination<T> destination{params_, split_};
     const float row_sum = Rows::gather(shared_->warp_values[0], row, Add{});
