@@ -58,6 +58,9 @@ endforeach()
 
 # Barriers count other arrivals in debug mode. Its kernels are not shipped, so only a few run.
 ridgeline_emulated_test(DebugMode "MlaSmall.Rows128:MlaSmall.Rows16PagesOf1" ENVIRONMENT RIDGELINE_DEBUG=1)
+# GEMM places its tiles only on as many SMs as an H100 has.
+ridgeline_emulated_test(Placement "GemmSmall.UnswappedSplits*:GemmSmall.AnyNumberOfRows*"
+  ENVIRONMENT RIDGELINE_EMULATOR_SMS=132)
 
 # The commands, with the tests' own op as their target.
 add_executable(ridgeline-doubling programs/doubling.cpp)

@@ -64,13 +64,14 @@ class FloatEpilogue {
   /// Comes before a tile's `store`. Its last results stay in registers if a main loop follows that is long enough to
   /// send them, one buffer in every other step.
   RIDGELINE_DEVICE void begin(Tile tile) {
-    const bool holds = tile.has_next && params_.out_by_tma && params_.residual == nullptr;
-    held_count_ = holds && params_.schedule.steps >= 2 * kHeld ? kHeld : 0;
+    const bool can_hold = tile.has_next && params_.out_by_tma && params_.residual == nullptr;
+    held_count_ = can_hold && params_.schedule.steps >= 2 * kHeld ? kHeld : 0;
     held_tile_ = tile;
   }
 
+  [[nodiscard]] RIDGELINE_DEVICE bool holds() const { return held_count_ > 0; }
+
   RIDGELINE_DEVICE void send_held() {
-    if (held_count_ == 0) return;
     const u32 turn = T.m64_tiles * kTurns - held_count_--;
     const int skipped = turn % kTurns * T.buffer_rows();
     if (skipped < held_tile_.rows) write_buffer<true>(held_[0], m64_tiles_at<T>(held_tile_, turn / kTurns), skipped);
@@ -93,6 +94,8 @@ class FloatEpilogue {
   static constexpr int kWords = kN8Tiles * kColumns;
   static constexpr int kTurns = T.block_m / T.buffer_rows();  ///< An m64 tile fills this many buffers.
   static constexpr int kHeld = T.held_buffers();
+  /// Whether a tile has so few buffers that they leave together, after one fence and one barrier.
+  static constexpr bool kSendsAtOnce = T.m64_tiles == 1 && kHeld == 0 && kTurns > 1 && kTurns <= T.store_buffers();
   using Pairs = u32[kN8Tiles][kColumns];  ///< a thread's part of a buffer
   /// The layout of a store buffer and of a residual. The swizzle is as wide as a row.
   using OutTile = SharedTile<T.bf16, T.out_row_bytes(), kN8Bytes, 0>;
@@ -132,6 +135,12 @@ class FloatEpilogue {
   template <bool HasResidual, bool ByTma, int Held>
   RIDGELINE_DEVICE void write_buffers(const Accumulator<T.block_m>& acc, const auto& outputs, Tile tile, int m64,
                                       const char* residual) {
+    constexpr bool kAtOnce = ByTma && kSendsAtOnce;
+    if (kAtOnce && has_sent_) {
+      drain();
+      __syncwarp();
+      sync_group(kFirstBarrier + consumer_);
+    }
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int skipped = turn * T.buffer_rows();
@@ -153,8 +162,13 @@ class FloatEpilogue {
           pairs[index][half] = outputs.template results<HasResidual>(&acc[4 * n8], n8, half, pairs[index][half]);
         }
       }
-      if (place < 0 && skipped < tile.rows) write_buffer<ByTma>(pairs, tile, skipped);
+      if constexpr (kAtOnce) {
+        fill(shared_.store_buffers(consumer_) + turn * T.buffer_bytes(), pairs);
+      } else if (place < 0 && skipped < tile.rows) {
+        write_buffer<ByTma>(pairs, tile, skipped);
+      }
     }
+    if constexpr (kAtOnce) send_all(tile);
   }
 
   RIDGELINE_DEVICE static int lane_offset() {
@@ -162,17 +176,36 @@ class FloatEpilogue {
                                  thread_in_group() / kWarp * kColumns + lane_index() / kAtomRows % kColumns);
   }
 
-  /// Writes the consumer's rows of `tile` from row `skipped` on.
-  template <bool ByTma>
-  RIDGELINE_DEVICE void write_buffer(const Pairs& pairs, Tile tile, int skipped) {
-    char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
-    ++next_;
+  RIDGELINE_DEVICE static void fill(char* buffer, const Pairs& pairs) {
 #pragma unroll
     for (int index = 0; index < kN8Tiles; ++index) {
       char* const to = buffer + index * kN8Bytes + lane_offset();
       if constexpr (kColumns == 1) store_matrices_transposed(to, pairs[index][0]);
       if constexpr (kColumns == 2) store_matrices_transposed(to, pairs[index][0], pairs[index][1]);
     }
+  }
+
+  RIDGELINE_DEVICE void send_all(Tile tile) {
+    fence_for_async_readers();
+    sync_group(kFirstBarrier + consumer_);
+    if (thread_in_group() == 0) {
+#pragma unroll 1
+      for (int row = 0; row < tile.rows; row += T.store_rows(params_.block_m)) {
+        cute::SM90_TMA_STORE_3D::copy(&map_, shared_.store_buffers(consumer_) + row * T.out_row_bytes(),
+                                      tile.column + consumer_ * T.m64_columns(), tile.row + row, blockIdx.y);
+      }
+      cute::tma_store_arrive();
+    }
+    __syncwarp();
+    has_sent_ = true;
+  }
+
+  /// Writes the consumer's rows of `tile` from row `skipped` on.
+  template <bool ByTma>
+  RIDGELINE_DEVICE void write_buffer(const Pairs& pairs, Tile tile, int skipped) {
+    char* const buffer = shared_.store_buffers(consumer_) + next_.slot() * T.buffer_bytes();
+    ++next_;
+    fill(buffer, pairs);
     send<ByTma>(buffer, {tile.row + skipped, tile.column + consumer_ * T.m64_columns(), tile.rows - skipped});
   }
 
@@ -236,6 +269,7 @@ class FloatEpilogue {
   int consumer_;
   Cursor<T.store_buffers()> next_;
   Pairs held_[max(kHeld, 1)] = {};
+  bool has_sent_ = false;
   int held_count_ = 0;
   Tile held_tile_{};
 };

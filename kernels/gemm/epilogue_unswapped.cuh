@@ -39,6 +39,10 @@ class UnswappedEpilogue {
  private:
   static constexpr int kBufferBytes = kWarpRows * T.out_row_bytes();
   static constexpr int kColumns = T.unswapped_columns();
+  static constexpr int kBoxes = ceil_div(kColumns, kStoreColumns);
+  /// A small tile sends all its boxes after one fence. A large one is bound by its writes, and starts each at once.
+  static constexpr int kBatch = T.block_m * T.block_n <= 128 * 96 && T.store_buffers() >= kBoxes ? kBoxes : 1;
+  static constexpr int kBatchesInFlight = T.store_buffers() / kBatch;
 
   /// `HasTerms` says whether there may be a bias or a residual.
   template <bool HasTerms>
@@ -47,48 +51,64 @@ class UnswappedEpilogue {
     tile.row += warp * kWarpRows;
     if (tile.row >= params_.m) return;
 #pragma unroll
-    for (int first = 0; first + kStoreColumns <= kColumns; first += kStoreColumns)
-      write_box<HasTerms, kStoreColumns>(acc, tile, warp, first, maps_.out);
-    if constexpr (constexpr int kRest = kColumns % kStoreColumns; kRest != 0)
-      write_box<HasTerms, kRest>(acc, tile, warp, kColumns - kRest, maps_.half_out);
+    for (int first = 0; first < kBoxes && tile.column + first * kStoreColumns < params_.n; first += kBatch) {
+      char* const buffers =
+          shared_.store_buffers(0) + (warp * T.store_buffers() + next_.slot() * kBatch) * kBufferBytes;
+      ++next_;
+      if (lane_index() == 0) cute::tma_store_wait<kBatchesInFlight - 1>();
+      __syncwarp();
+#pragma unroll
+      for (int box = 0; box < kBatch; ++box) write_box<HasTerms>(acc, tile, first + box, buffers + box * kBufferBytes);
+      fence_for_async_readers();
+      __syncwarp();
+      if (lane_index() == 0) {
+#pragma unroll
+        for (int box = 0; box < kBatch; ++box) {
+          cute::SM90_TMA_STORE_3D::copy(columns_of(first + box) == kStoreColumns ? &maps_.out : &maps_.rest_out,
+                                        buffers + box * kBufferBytes, tile.column + (first + box) * kStoreColumns,
+                                        tile.row, blockIdx.y);
+        }
+        cute::tma_store_arrive();
+      }
+    }
     __syncwarp();
   }
 
-  /// Sends `Columns` columns of the warp's rows, from column `first` of the accumulator on.
-  template <bool HasTerms, int Columns>
-  RIDGELINE_DEVICE void write_box(const Accumulator<T.wgmma_n()>& acc, Tile tile, int warp, int first,
-                                  const TensorMap& map) {
-    using Box = SharedTile<T.bf16, 2 * Columns, kAtomRows * 2 * Columns, 0>;
-    if (tile.column + first >= params_.n) return;
-    u32 pairs[Columns / kWarpRows][4];
+  [[nodiscard]] RIDGELINE_DEVICE int columns_of(int box) const {
+    return box + 1 < kBoxes ? kStoreColumns : (T.varies_block_n() ? params_.block_n : kColumns) - box * kStoreColumns;
+  }
+
+  template <bool HasTerms>
+  RIDGELINE_DEVICE void write_box(const Accumulator<T.wgmma_n()>& acc, Tile tile, int box, char* buffer) const {
+    const int first = box * kStoreColumns;
+    const int columns = columns_of(box);
+    u32 pairs[kStoreColumns / kWarpRows][4] = {};
 #pragma unroll
-    for (int index = 0; index < Columns / 4; ++index) {
-      const int column = first + index / 2 * kAtomRows;
-      pairs[index / 4][index % 4] =
-          results<HasTerms>(&acc[column / 2 * (T.gated() ? 2 : 1) + index % 2 * 2],
-                            tile.row + index % 2 * kAtomRows + lane_index() / 4, tile.column + column + quad_column());
+    for (int index = 0; index < kStoreColumns / 4; ++index) {
+      const int skipped = index / 2 * kAtomRows;
+      if (first + skipped >= kColumns) break;
+      pairs[index / 4][index % 4] = results<HasTerms>(&acc[(first + skipped) / 2 * (T.gated() ? 2 : 1) + index % 2 * 2],
+                                                      tile.row + index % 2 * kAtomRows + lane_index() / 4,
+                                                      tile.column + first + skipped + quad_column(), skipped < columns);
     }
-    char* const buffer = shared_.store_buffers(0) + (warp * T.store_buffers() + next_.slot()) * kBufferBytes;
-    ++next_;
-    if (lane_index() == 0) cute::tma_store_wait<T.store_buffers() - 1>();
-    __syncwarp();
 #pragma unroll
-    for (int half = 0; half < Columns / kWarpRows; ++half) {
-      store_matrices(buffer + Box::chunk_offset(lane_index() % kWarpRows, 2 * half + lane_index() / kWarpRows),
-                     pairs[half]);
-    }
-    fence_for_async_readers();
-    __syncwarp();
-    if (lane_index() == 0) {
-      cute::SM90_TMA_STORE_3D::copy(&map, buffer, tile.column + first, tile.row, blockIdx.y);
-      cute::tma_store_arrive();
-    }
+    for (int half = 0; half < kStoreColumns / kWarpRows && first + half * kWarpRows < kColumns; ++half)
+      store_matrices(buffer + chunk_offset(2 * half + lane_index() / kWarpRows, columns), pairs[half]);
+  }
+
+  /// Where a chunk of the lane's row goes. A narrower box is not swizzled, and the chunks that it lacks lie after it.
+  RIDGELINE_DEVICE static int chunk_offset(int chunk, int columns) {
+    using Box = SharedTile<T.bf16, T.out_row_bytes(), kAtomRows * T.out_row_bytes(), 0>;
+    const int row = lane_index() % kWarpRows;
+    if (columns == kStoreColumns) return Box::chunk_offset(row, chunk);
+    const int chunks = columns / kChunkValues;
+    return (chunk < chunks ? row * chunks + chunk : chunk * kWarpRows + row) * kChunkBytes;
   }
 
   /// The outputs in `column` and the next. With SwiGLU, the value's sums are those of the next n8 tile.
   template <bool HasTerms>
-  [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* sums, i32 row, i32 column) const {
-    const bool exists = row < params_.m && column < params_.n;
+  [[nodiscard]] RIDGELINE_DEVICE u32 results(const float* sums, i32 row, i32 column, bool is_in_tile) const {
+    const bool exists = is_in_tile && row < params_.m && column < params_.n;
     row = min(row, params_.m - 1);
     column = min(column, params_.n - 2);
     u32 residuals = 0;
@@ -112,7 +132,7 @@ class UnswappedEpilogue {
   const Params& params_;
   const TensorMaps& maps_;
   Shared<T> shared_;
-  Cursor<T.store_buffers()> next_;
+  Cursor<kBatchesInFlight> next_;
 };
 
 }  // namespace ridgeline::matmul

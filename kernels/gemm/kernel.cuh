@@ -9,33 +9,18 @@
 //   Scheduler  which tiles and which range of K a block takes (scheduler.cuh)
 //   Epilogue   what becomes of the accumulators (epilogue.cuh)
 //
-// A cluster either shares an operand by multicast, or splits K (split_k.cuh), or is one block.
+// A cluster either shares an operand by multicast, or splits K (split_k.cuh, split_k_unswapped.cuh), or is one block.
 #pragma once
 
 #include "gemm/split_k.cuh"
+#include "gemm/split_k_unswapped.cuh"
 
 namespace ridgeline::matmul {
-
-/// The first stages start on their way to L2 while the earlier kernel ends. That kernel may still write them, since L2
-/// is coherent. More stages would leave memory idle while the ring catches up.
-template <class Mainloop>
-RIDGELINE_DEVICE void prefetch_first_stages(const auto& loader, KRange range) {
-  constexpr int kPrefetchedStages = 2;
-  const Tile first = loader.scheduler.first_tile();
-  if (cute::elect_one_sync()) {
-#pragma unroll 1
-    for (i32 step = range.begin; step < min(range.end, range.begin + kPrefetchedStages); ++step) {
-      Mainloop::prefetch(loader, first, step);
-    }
-  }
-  __syncwarp();
-}
 
 /// Loads the weights of the first stages while the earlier kernel runs, and returns how many. A stage's barrier may
 /// count these bytes before it expects them, since it still lacks the loader's arrival.
 template <class Mainloop>
-RIDGELINE_DEVICE i32 load_first_weights(auto loader, KRange range) {
-  const Tile first = loader.scheduler.first_tile();
+RIDGELINE_DEVICE i32 load_first_weights(auto loader, Tile first, KRange range) {
   const i32 count = min(range.end - range.begin, loader.params.early_stages);
   if (cute::elect_one_sync()) {
 #pragma unroll 1
@@ -48,16 +33,10 @@ RIDGELINE_DEVICE i32 load_first_weights(auto loader, KRange range) {
 
 /// The loader's warp. TMA gives zeros past the end of K.
 template <Tiling T, class Mainloop, class Scheduler, class Epilogue>
-RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
+RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader, Tile first, KRange range) {
   RIDGELINE_MARK_ROLE("loader");
-  const KRange range = loader.scheduler.k_range();
-  i32 with_weights = 0;
-  if (loader.params.early_stages > 0) {
-    with_weights = load_first_weights<Mainloop>(loader, range);
-  } else {
-    prefetch_first_stages<Mainloop>(loader, range);
-  }
-  loader.scheduler.for_each_tile([&](Tile tile) {
+  i32 with_weights = loader.params.early_stages > 0 ? load_first_weights<Mainloop>(loader, first, range) : 0;
+  loader.scheduler.for_each_tile_from(first, [&](Tile tile) {
     const u32 bytes = Mainloop::stage_bytes(loader, tile);
     [[maybe_unused]] typename Mainloop::Scales scales(loader.params, tile, range.begin);
 #pragma unroll 1
@@ -74,6 +53,10 @@ RIDGELINE_DEVICE void load(Loader<T, Scheduler>&& loader) {
     }
     with_weights = 0;
     Epilogue::load(loader, tile);
+    if constexpr (T.can_split() && !T.swapped) {
+      if (loader.scheduler.is_split())
+        UnswappedSplitK<T>(loader.params, loader.shared, loader.scheduler.rank(), tile).open_inbox(loader.at);
+    }
   });
 }
 
@@ -86,8 +69,12 @@ RIDGELINE_DEVICE void consume_tile(Role& consumer, Tile tile, cute::int_sequence
   RIDGELINE_MARK_SPAN("epilogue");
   if constexpr (T.can_split()) {
     if (consumer.scheduler.is_split()) {
-      return reduce_and_store<T>(split_k<T>(consumer.params, consumer.shared, consumer.scheduler.rank(), tile), acc,
-                                 outputs);
+      const int rank = consumer.scheduler.rank();
+      if constexpr (T.swapped) {
+        return reduce_and_store<T>(split_k<T>(consumer.params, consumer.shared, rank, tile), acc, outputs);
+      } else if (!UnswappedSplitK<T>(consumer.params, consumer.shared, rank, tile).reduce(acc[0])) {
+        return;
+      }
     }
   }
   if constexpr (T.held_buffers() > 0) consumer.epilogue.begin(tile);
@@ -103,31 +90,50 @@ RIDGELINE_DEVICE void consume(Consumer<T, Scheduler, Epilogue>&& consumer) {
   __syncwarp();
 }
 
-template <class Mainloop, class Scheduler, class Epilogue, Tiling T = Mainloop::kTiling>
-RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps) {
-  const Shared<T> shared = Shared<T>::of_block();
-  const Scheduler scheduler(params);
-
-  if (threadIdx.x == 0) {
-    shared.ring().init(1, T.consumers() * kGroupWarps);
-    shared.inbox_full().init(1);
-  }
+/// The warps share the work, since the first load waits for it.
+template <class Mainloop, Tiling T>
+RIDGELINE_DEVICE void set_up(const Params& params, const TensorMaps& maps, Shared<T> shared) {
   if (threadIdx.x == kWarp && params.schedule.steps > 0) {
     Mainloop::prefetch_descriptors(params, maps);
     if (params.out_by_tma) prefetch_descriptor(maps.out);
   }
-  publish_barriers<T.multicast>();
-  if (scheduler.is_split()) SplitK<T>::announce();
+  if (threadIdx.x == 2 * kWarp) {
+    shared.ring().init_full(1);
+    shared.inbox_full().init(1);
+  }
+  if (T.can_split() && !T.swapped && threadIdx.x == 0) {
+    // A count that might be 0 keeps CUTLASS's assertion, whose call makes the assembler serialise all wgmma.
+    const int blocks = params.schedule.split.value;
+    __builtin_assume(blocks != 0);
+    shared.inboxes_open().init(blocks);
+  }
+  if (threadIdx.x == 3 * kWarp) shared.ring().init_free(T.consumers() * kGroupWarps);
+  __syncwarp();
+}
 
+template <class Mainloop, class Scheduler, class Epilogue, Tiling T = Mainloop::kTiling>
+RIDGELINE_DEVICE void kernel(const Params& params, const TensorMaps& maps, const Placement& placement) {
+  const Shared<T> shared = Shared<T>::of_block();
+  const Scheduler scheduler(params, placement);
   const int warp = uniform(static_cast<int>(threadIdx.x / kWarp));
-  if (warp >= T.consumers() * kGroupWarps) {
+  if (const int loader = warp - T.consumers() * kGroupWarps; loader >= 0) {
+    // The loader finds its first tile while the others set up.
+    const Tile first = scheduler.first_tile();
+    const KRange range = scheduler.k_range();
+    compute_now(first.row, first.column, first.rows, range.begin, range.end, params.early_stages, params.a_policy);
+    publish_barriers_in_roles<T.multicast>();
+    if (scheduler.is_split()) SplitK<T>::announce();
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.loader_registers()>();
-    if (warp == T.consumers() * kGroupWarps) load<T, Mainloop, Scheduler, Epilogue>({params, maps, shared});
-    if (scheduler.is_split()) split_k<T>(params, shared, scheduler.rank(), scheduler.first_tile()).stand_by();
+    if (loader == 0) load<T, Mainloop, Scheduler, Epilogue>({params, maps, shared, scheduler}, first, range);
+    if (scheduler.is_split() && T.swapped) split_k<T>(params, shared, scheduler.rank(), first).stand_by();
+    if (scheduler.is_split() && !T.swapped && loader != 0) cute::cluster_wait();
   } else {
+    set_up<Mainloop>(params, maps, shared);
+    publish_barriers_in_roles<T.multicast>();
     if constexpr (T.trades_registers()) set_registers<T.launch_registers(), T.consumer_registers()>();
+    if (scheduler.is_split()) SplitK<T>::announce();
     warm_constants(params);
-    consume<T, Mainloop, Scheduler, Epilogue>({params, maps, shared, warp / kGroupWarps});
+    consume<T, Mainloop, Scheduler, Epilogue>({params, maps, shared, scheduler, warp / kGroupWarps});
   }
   // A block's shared memory must outlast the others' use of it.
   if constexpr (T.multicast > 1) sync_cluster_relaxed();

@@ -1,7 +1,7 @@
 // What the main loops are built from. A main loop has
 //   kTiling, Accumulators               a consumer has an accumulator for each of its m64 tiles
 //   prefetch_descriptors                for the tensor maps that it uses
-//   stage_bytes, prefetch, load_a/b     the loader's side, for one step over K
+//   stage_bytes, load_a, load_b         the loader's side, for one step over K
 //   Scales                              with fp8 weights, copies the scales of a tile's steps
 //   multiply                            a consumer's side: the loop over the block's range of K
 #pragma once
@@ -28,8 +28,9 @@ struct Boxes {
 template <Tiling T>
 RIDGELINE_DEVICE Boxes boxes_of_b(const auto& loader, i32 column) {
   const Params& params = loader.params;
-  const bool is_edge = T.trims_b() && params.edge_columns > 0 && column + T.block_n > params.n;
-  return {is_edge ? &loader.maps.edge_b : &loader.maps.b, is_edge ? params.edge_columns : T.block_n};
+  const i32 whole = T.varies_block_n() ? params.block_n : T.block_n;
+  const bool is_edge = T.trims_b() && params.edge_columns > 0 && column + whole > params.n;
+  return {is_edge ? &loader.maps.edge_b : &loader.maps.b, is_edge ? params.edge_columns : whole};
 }
 
 /// The loader's side of a main loop whose stages come by TMA. `Stage::for_each_b_box(loader, column, k_block, load)`
@@ -57,19 +58,6 @@ struct TmaMainloop {
   RIDGELINE_DEVICE static u32 stage_bytes(const auto& loader, Tile tile) {
     return boxes_of_a(loader, tile).rows * (T.k_blocks * kBlockKBytes) +
            boxes_of_b<T>(loader, tile.column).rows * T.b_row_bytes() + (is_fp8(T.weights) ? 0 : T.b_scales_bytes());
-  }
-
-  /// Of the blocks that use an operand, only one asks for it.
-  RIDGELINE_DEVICE static void prefetch(const auto& loader, Tile tile, i32 step) {
-    const auto box = [&](const TensorMap& map, char*, i32 x, i32 y, i32 z) {
-      prefetch_to_l2(map, loader.params.b_policy, x, y, z);
-    };
-    if (tile.row == 0) Stage::for_each_b_box(loader, tile.column, step * T.k_blocks, box);
-#pragma unroll
-    for (int k_block = 0; k_block < T.k_blocks && tile.column == 0; ++k_block) {
-      cute::SM90_TMA_LOAD_3D::PREFETCH::copy(
-          boxes_of_a(loader, tile).map, (step * T.k_blocks + k_block) * T.k_block_elements(), tile.row, blockIdx.y);
-    }
   }
 
   RIDGELINE_DEVICE static void load_b(const auto& loader, u64* full, Tile tile, i32 step) {
@@ -120,7 +108,8 @@ struct SwizzledStage {
     const int skipped = T.b_multicast() > 1 ? loader.scheduler.rank() * kOwnRows : 0;
 #pragma unroll
     for (int k_block = 0; k_block < T.b_row_bytes() / kBlockKBytes; ++k_block) {
-#pragma unroll
+      // Beside three consumers, the loader has no registers for the places of all the boxes.
+#pragma unroll(T.consumers() > 2 ? 2 : kOwnRows / kBoxRows)
       for (int box = 0; box < kOwnRows / kBoxRows; ++box) {
         const int row = skipped + box * kBoxRows;
         load(*boxes_of_b<T>(loader, column).map,
@@ -140,21 +129,28 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
   const KRange range = consumer.scheduler.k_range();
   Cursor<T.stages> previous = consumer.at;
   pin(acc);
-#pragma unroll 1
-  for (i32 step = range.begin; step < range.end; ++step) {
+  i32 step = range.begin;
+  const auto multiply_next = [&] {
     consumer.shared.ring().wait_full(consumer.at);
     if constexpr (T.grouped && T.uses_wgmma()) fence_for_async_readers();
     mainloop.multiply_stage(acc, consumer.shared, consumer.at, [&] {
       if (step > range.begin) consumer.shared.ring().release(previous);
     });
-    if constexpr (T.held_buffers() > 0) {
-      // The consumers take turns, so that one of them keeps the tensor cores busy.
-      if ((step + consumer.index) % 2 == 0) consumer.epilogue.send_held();
-    }
     if constexpr (!T.uses_wgmma()) consumer.shared.ring().release(consumer.at);
     previous = consumer.at;
     ++consumer.at;
+  };
+  // Held results have a loop of their own, since the compiler moves their registers about in every step of it.
+  if constexpr (T.held_buffers() > 0) {
+#pragma unroll 1
+    for (; consumer.epilogue.holds(); ++step) {
+      multiply_next();
+      // The consumers take turns, so that one of them keeps the tensor cores busy.
+      if ((step + consumer.index) % 2 == 0) consumer.epilogue.send_held();
+    }
   }
+#pragma unroll 1
+  for (; step < range.end; ++step) multiply_next();
   if constexpr (T.uses_wgmma()) {
     cute::warpgroup_wait<0>();
     pin(acc);
@@ -162,12 +158,14 @@ RIDGELINE_DEVICE void for_each_stage(Mainloop& mainloop, typename Mainloop::Accu
   }
 }
 
-/// Runs the loop over K with the narrowest wgmma of the kernel that covers the tile's rows. `Mainloop<T, Width>`
-/// multiplies only the first `Width` rows of A.
+/// Runs the loop over K with the narrowest wgmma of the kernel that covers the tile. `Mainloop<T, Width>` multiplies
+/// only the first `Width` rows of the operand on wgmma's N.
 template <template <Tiling, int> class Mainloop, Tiling T, int Width = T.wgmma_n()>
 RIDGELINE_DEVICE void multiply_narrowest(Accumulator<T.wgmma_n()> (&acc)[T.m64_tiles], auto& consumer, Tile tile) {
   if constexpr (constexpr int kNext = T.narrower(Width); kNext > 0) {
-    if (tile.rows <= kNext) return multiply_narrowest<Mainloop, T, kNext>(acc, consumer, tile);
+    int needed = tile.rows;
+    if constexpr (!T.swapped) needed = consumer.params.block_n;
+    if (needed <= kNext) return multiply_narrowest<Mainloop, T, kNext>(acc, consumer, tile);
   }
   Mainloop<T, Width> mainloop(consumer.index);
   if constexpr (requires { mainloop.run(acc, consumer); }) {

@@ -16,7 +16,7 @@ struct Maps {
   Map out;     ///< [column, M, batch]
   union {
     Map residual;  ///< [column, M], if the operands are swapped
-    Map half_out;  ///< If not, `out` in boxes of half the width
+    Map rest_out;  ///< If not, `out` in boxes of the columns that a tile has after its whole boxes
   };
 };
 
@@ -41,6 +41,7 @@ struct Params {
   i32 m;
   i32 n;             ///< The output has this many columns.
   i32 block_m;       ///< A tile has this many rows of A, which may be fewer than the kernel has room for.
+  i32 block_n;       ///< The same for the rows of B.
   i32 edge_rows;     ///< A tile that reaches past M loads only this many. It is 0 if there is no such tile.
   i32 edge_columns;  ///< The same for the rows of B, in a tile that reaches past N.
   i32 early_stages;  ///< The weights of up to so many are loaded while the earlier kernel runs.

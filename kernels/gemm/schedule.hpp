@@ -21,6 +21,7 @@ struct KRange {
 /// rows, so that those in flight cover a near square and share their operands in L2. Every other raster group runs
 /// backwards, and so starts on the weights that L2 still holds.
 struct Schedule {
+  bool is_placed = false;
   i32 work_tiles = 0;
   i32 columns = 0;
   i32 clusters = 0;
@@ -57,6 +58,14 @@ struct Schedule {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr KRange k_range(i32 rank) const {
     return {split.quotient(steps * rank), split.quotient(steps * (rank + 1))};
   }
+};
+
+/// With `Schedule::is_placed`, a block starts on the work tile that this gives it, and not on that of its cluster's
+/// number. See ops/gemm/placement.hpp.
+struct Placement {
+  static constexpr int kMaxBlocks = 132;
+
+  u8 first_tiles[kMaxBlocks] = {};
 };
 
 }  // namespace ridgeline::matmul

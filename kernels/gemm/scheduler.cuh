@@ -8,7 +8,8 @@ namespace ridgeline::matmul {
 template <Tiling T>
 class TileScheduler {
  public:
-  RIDGELINE_DEVICE explicit TileScheduler(const Params& params) : params_(params), schedule_(params.schedule) {}
+  RIDGELINE_DEVICE TileScheduler(const Params& params, const Placement& placement)
+      : params_(params), schedule_(params.schedule), placement_(placement) {}
 
   [[nodiscard]] RIDGELINE_DEVICE bool is_split() const { return T.can_split() && schedule_.split.value > 1; }
   /// The block's rank in its cluster.
@@ -33,8 +34,16 @@ class TileScheduler {
     }
   }
 
+  /// The same for a warp that has found `first_tile()` already. It takes more registers.
+  template <class Visit>
+  RIDGELINE_DEVICE void for_each_tile_from(Tile next, Visit visit) const {
+    wait_for_earlier_kernels();
+    for (i32 index = cluster(); index < schedule_.work_tiles; next = tile(index += schedule_.clusters)) visit(next);
+  }
+
  private:
   [[nodiscard]] RIDGELINE_DEVICE i32 cluster() const {
+    if (schedule_.is_placed) return placement_.first_tiles[blockIdx.x];
     return T.multicast > 1 ? blockIdx.x / T.multicast : schedule_.split.quotient(blockIdx.x);
   }
 
@@ -42,12 +51,13 @@ class TileScheduler {
     const auto own = [&](i32 place, int blocks) { return blocks > 1 ? place * blocks + rank() : place; };
     const WorkTile work = schedule_.work_tile(index);
     const i32 row = own(work.row, T.b_multicast()) * tile_rows();
-    return {row, own(work.column, T.a_multicast()) * T.columns(), min(tile_rows(), params_.m - row),
-            index + schedule_.clusters < schedule_.work_tiles};
+    return {row, own(work.column, T.a_multicast()) * (T.varies_block_n() ? params_.block_n : T.columns()),
+            min(tile_rows(), params_.m - row), index + schedule_.clusters < schedule_.work_tiles};
   }
 
   const Params& params_;
   const Schedule& schedule_;
+  const Placement& placement_;
 };
 
 }  // namespace ridgeline::matmul

@@ -39,7 +39,7 @@ RIDGELINE_DEVICE i32 thread_row(Tile tile, int n8) { return tile.row + n8 * kAto
 template <Tiling T>
 struct Shared {
   using Ring = sm90::Ring<T.stages, T.multicast>;
-  static_assert(sizeof(Ring) + sizeof(Barrier) <= kBarrierBytes);
+  static_assert(sizeof(Ring) + 2 * sizeof(Barrier) <= kBarrierBytes);
 
   char* base;
 
@@ -51,13 +51,14 @@ struct Shared {
   }
   [[nodiscard]] RIDGELINE_DEVICE Ring& ring() const { return *reinterpret_cast<Ring*>(base + T.ring_offset()); }
   [[nodiscard]] RIDGELINE_DEVICE Barrier& inbox_full() const { return *reinterpret_cast<Barrier*>(&ring() + 1); }
+  [[nodiscard]] RIDGELINE_DEVICE Barrier& inboxes_open() const { return (&inbox_full())[1]; }
 };
 
 /// What the loader's warp knows, and its end of the ring.
 template <Tiling T, class Scheduler>
 struct Loader {
-  RIDGELINE_DEVICE Loader(const Params& params, const TensorMaps& maps, Shared<T> shared)
-      : params(params), maps(maps), shared(shared), scheduler(params) {}
+  RIDGELINE_DEVICE Loader(const Params& params, const TensorMaps& maps, Shared<T> shared, Scheduler scheduler)
+      : params(params), maps(maps), shared(shared), scheduler(scheduler) {}
 
   const Params& params;
   const TensorMaps& maps;
@@ -95,8 +96,9 @@ struct Loader {
 /// What a consumer warpgroup knows, and its end of the ring.
 template <Tiling T, class Scheduler, class Epilogue>
 struct Consumer {
-  RIDGELINE_DEVICE Consumer(const Params& params, const TensorMaps& maps, Shared<T> shared, int index)
-      : params(params), shared(shared), scheduler(params), epilogue(params, maps, shared, index), index(index) {}
+  RIDGELINE_DEVICE Consumer(const Params& params, const TensorMaps& maps, Shared<T> shared, Scheduler scheduler,
+                            int index)
+      : params(params), shared(shared), scheduler(scheduler), epilogue(params, maps, shared, index), index(index) {}
 
   const Params& params;
   Shared<T> shared;

@@ -2,7 +2,7 @@
 //
 // In out = A . B^T, the activations A are [M, K] and the weights B are [N, K]. As a rule the operands are swapped: B's
 // rows lie on wgmma's M, in m64 tiles, and A's rows on its N, in n8 tiles. So a small M needs no padding, and the
-// weights can pass through registers. Unswapped, a tile can have any multiple of 16 rows of B. A K block is 128 bytes
+// weights can pass through registers. Unswapped, a tile can have any multiple of 8 rows of B. A K block is 128 bytes
 // of a row of A: 64 or 128 values, or 1,024 bits.
 //
 // With SwiGLU, 8 rows of the gate alternate with 8 of the value, so that one thread holds both terms of an output.
@@ -24,7 +24,7 @@ inline constexpr int kWidths = 4;  ///< A kernel for 16-bit weights has wgmma of
 inline constexpr int kMaxStages = 12;
 inline constexpr int kMaxSplit = 8;
 inline constexpr int kMaxSharedBytes = 227 * 1024;
-inline constexpr int kBarrierBytes = (2 * kMaxStages + 1) * sizeof(u64);
+inline constexpr int kBarrierBytes = (2 * kMaxStages + 2) * sizeof(u64);
 /// An fp8 scale serves this many values of K, and in the weights this many rows too.
 inline constexpr int kScaleBlock = 128;
 /// Unless the operands are swapped, a warp stores this many columns of its rows at a time.
@@ -59,7 +59,7 @@ struct Tiling {
   bool bf16 = true;
   Activation activation = Activation::none;
   int group = 0;      ///< This many 4-bit weights form a scale group: 32, 64 or 128.
-  int block_n = 0;    ///< Rows of B in a tile; users call it `features`.
+  int block_n = 0;    ///< Rows of B that a tile has room for; users call it `features`. See `varies_block_n`.
   int block_m = 0;    ///< Rows of A that a tile has room for; users call it `tokens`. See `room_for`.
   int m64_tiles = 1;  ///< Per consumer warpgroup; users call it `panels`.
   int k_blocks = 1;   ///< Per stage; users call it `slabs`.
@@ -104,9 +104,20 @@ struct Tiling {
     if (!gated()) return min(column + index, n - 1);
     return min(column + index / kWarpRows * kAtomRows + index % kAtomRows, n - 1) + index / kAtomRows % 2 * n;
   }
-  /// Multicast is for the larger operand.
+  /// Whether the kernel also serves tiles of a few n8 tiles less than `block_n`.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool varies_block_n() const {
+    return weights == Weights::plain && !swapped;
+  }
+  /// The `block_n` of the kernel that then serves tiles of `wanted` rows. Small tiles need all the stages that fit, so
+  /// fewer of them share one.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int room_for_b(int wanted) const {
+    const bool is_small = wanted > kStoreColumns && wanted + block_m <= 224;
+    return round_up(wanted, is_small ? kWarpRows : kWidths * kAtomRows);
+  }
+  /// Multicast is for the larger operand, if its halves are whole swizzle atoms.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int b_multicast() const {
-    return (weights == Weights::plain || weights == Weights::fp8_by_fp8) && block_n > block_m ? multicast : 1;
+    const bool can = (weights == Weights::plain && swapped) || weights == Weights::fp8_by_fp8;
+    return can && block_n > block_m ? multicast : 1;
   }
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int a_multicast() const { return multicast / b_multicast(); }
   /// Whether a tile that reaches past N can load fewer rows of B.
@@ -118,7 +129,7 @@ struct Tiling {
   }
   /// The next N under `width` for which the kernel has a main loop, or 0.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int narrower(int width) const {
-    if (!swapped) return 0;
+    if (!swapped) return varies_block_n() && room_for_b(width - kAtomRows) == block_n ? width - kAtomRows : 0;
     if (!grouped) return room_for(width - kBlockMStep) == block_m ? width - kBlockMStep : 0;
     const int next = width > 64 ? width - 32 : width > kBlockMStep ? width - kBlockMStep : width - kAtomRows;
     return kWidths * next >= block_m ? next : 0;
@@ -199,7 +210,16 @@ struct Tiling {
   /// Split-K may need the stages' memory for its inbox: a tile's accumulators, and a few packets more.
   [[nodiscard]] RIDGELINE_PORTABLE constexpr bool can_split() const {
     constexpr int kSpare = kMaxSplit * kWarp * kChunkBytes;
-    return multicast == 1 && swapped && block_n * block_m * static_cast<int>(sizeof(float)) + kSpare <= ring_offset();
+    if (!swapped) return varies_block_n() && multicast == 1 && m64_tiles == 1;
+    return multicast == 1 && block_n * block_m * static_cast<int>(sizeof(float)) + kSpare <= ring_offset();
+  }
+  /// Unless the operands are swapped, the inbox holds terms, each of which is a warp's accumulator.
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int term_bytes() const {
+    return kWarpRows * block_n * static_cast<int>(sizeof(float));
+  }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr int terms_per_stage() const { return stage_bytes() / term_bytes(); }
+  [[nodiscard]] RIDGELINE_PORTABLE constexpr bool has_inbox_for(int split) const {
+    return can_split() && (swapped || ceil_div(block_m / kWarpRows, split) * (split - 1) <= stages * terms_per_stage());
   }
 
   // Registers per thread. Each of an SM's four schedulers has 512 for a lane of all its warps.
@@ -211,7 +231,7 @@ struct Tiling {
   [[nodiscard]] RIDGELINE_PORTABLE constexpr int needed_registers() const {
     if (!uses_wgmma() && weights != Weights::int4) return 64 + 16 * m64_tiles;
     if (doubles_sums()) return (2 * m64_tiles + (swapped ? 5 : 4)) * wgmma_n() / 4 + 36;
-    const int rest = weights == Weights::fp8 ? 72 : activation == Activation::swiglu && swapped && !grouped ? 48 : 32;
+    const int rest = weights == Weights::fp8 ? 72 : swapped && !grouped ? 48 : 32;
     if (is_fp8(weights)) return (m64_tiles + 1) * wgmma_n() / 2 + rest;
     const int fragments = uses_wgmma() ? 16 * max(k_blocks * m64_tiles, 2) : 32;
     return m64_tiles * wgmma_n() / 2 + 40 + (weights != Weights::plain ? fragments : m64_tiles == 1 ? 8 : 0);

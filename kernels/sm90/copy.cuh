@@ -66,11 +66,6 @@ RIDGELINE_DEVICE void prefetch_descriptor(const TensorMap& map) {
 }
 
 /// Prefetches the box of a tensor map at these coordinates.
-RIDGELINE_DEVICE void prefetch_to_l2(const TensorMap& map, u64 l2_policy, int a, int b, int c) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%2, %3, %4}], %1;" ::"l"(&map),
-               "l"(l2_policy), "r"(a), "r"(b), "r"(c));
-}
-
 RIDGELINE_DEVICE void prefetch_to_l2(const TensorMap& map, u64 l2_policy, int a, int b, int c, int d, int e) {
   asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint [%0, {%2, %3, %4, %5, %6}], %1;" ::"l"(&map),
                "l"(l2_policy), "r"(a), "r"(b), "r"(c), "r"(d), "r"(e));

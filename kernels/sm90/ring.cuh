@@ -46,10 +46,18 @@ class Ring {
 
   /// Called by one thread, before `publish_barriers`.
   RIDGELINE_DEVICE void init(int producer_warps, int consumer_warps) {
-    for (int slot = 0; slot < Slots; ++slot) {
-      slot_full_[slot].init(producer_warps);
-      slot_free_[slot].init(consumer_warps * Cluster);
-    }
+    init_full(producer_warps);
+    init_free(consumer_warps);
+  }
+
+  /// The same in two halves, for two warps. Barriers are made one after another, even by several lanes of a warp.
+  RIDGELINE_DEVICE void init_full(int producer_warps) {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) slot_full_[slot].init(producer_warps);
+  }
+  RIDGELINE_DEVICE void init_free(int consumer_warps) {
+#pragma unroll
+    for (int slot = 0; slot < Slots; ++slot) slot_free_[slot].init(consumer_warps * Cluster);
   }
 
   RIDGELINE_DEVICE void wait_free(At at) const {

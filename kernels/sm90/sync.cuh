@@ -86,6 +86,11 @@ RIDGELINE_DEVICE void publish_and_admit() {
   asm volatile("fence.release.gpu;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
 }
 
+/// Has the values worked out here. The assembler would put that off until they are used, even past a barrier.
+RIDGELINE_DEVICE void compute_now(auto... values) {
+  if ((static_cast<u32>(values) ^ ...) == kAllLanes) __nanosleep(0);
+}
+
 inline constexpr int kConstantLineWords = 16;
 
 /// Reads a word of each line of a kernel's parameters, so that their misses in the constant cache can be over by the
@@ -102,14 +107,14 @@ RIDGELINE_DEVICE void warm_constants(const Parameters&... parameters) {
     }
   };
   (mix(parameters), ...);
-  if (mixed == kAllLanes) __nanosleep(0);  // a use that the compiler cannot drop
+  compute_now(mixed);
 }
 
 /// The same where all warps are in a hurry: each reads one line.
 template <class Parameter>
 RIDGELINE_DEVICE void warm_constants_together(const Parameter& parameter) {
   const int word = min<int>(threadIdx.x / kWarp * kConstantLineWords, sizeof(Parameter) / sizeof(u32) - 1);
-  if (reinterpret_cast<const u32*>(&parameter)[word] == kAllLanes) __nanosleep(0);
+  compute_now(reinterpret_cast<const u32*>(&parameter)[word]);
 }
 
 /// Lets time pass. `__nanosleep` is too coarse for a few hundred cycles.
@@ -151,14 +156,18 @@ class Barrier {
     if constexpr (Cluster == 1) {
       arrive();
     } else {
-      __syncwarp();
-      if constexpr (kEveryLaneArrives) {
-        for (int block = 0; block < Cluster; ++block) Atom::arrive(&state_, block, true);
-      } else {
-        Atom::arrive(&state_, lane_index(), lane_index() < Cluster);
-      }
-      compiler_fence();
+      arrive_in_blocks(Cluster);
     }
+  }
+
+  RIDGELINE_DEVICE void arrive_in_blocks(int blocks) {
+    __syncwarp();
+    if constexpr (kEveryLaneArrives) {
+      for (int block = 0; block < blocks; ++block) Atom::arrive(&state_, block, true);
+    } else {
+      Atom::arrive(&state_, lane_index(), lane_index() < blocks);
+    }
+    compiler_fence();
   }
 
   /// Arrives, and holds the phase open until TMA has delivered `bytes` more.
@@ -229,6 +238,15 @@ RIDGELINE_DEVICE void publish_barriers() {
     __syncthreads();
   }
   compiler_fence();
+}
+
+/// The same where each role calls it from a branch of its own, which `__syncthreads` does not allow.
+template <int Cluster>
+RIDGELINE_DEVICE void publish_barriers_in_roles() {
+  if constexpr (Cluster > 1) return publish_barriers<Cluster>();
+  RIDGELINE_MARK_SPAN("waits for the set-up");
+  cutlass::arch::fence_barrier_init();
+  asm volatile("barrier.sync 0;" ::: "memory");
 }
 
 }  // namespace ridgeline::sm90

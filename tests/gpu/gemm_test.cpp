@@ -133,12 +133,16 @@ TEST_F(GemmSmall, AnyNumberOfColumnsInTheLastTile) {
   }
 }
 
-TEST_F(GemmSmall, FeaturesInStepsOf16LeaveTheOperandsUnswapped) {
-  for (const auto& [block_n, block_m, k_blocks, stages, multicast] : {std::array{48, 64, 2, 7, 1},
+TEST_F(GemmSmall, FeaturesInStepsOf8LeaveTheOperandsUnswapped) {
+  for (const auto& [block_n, block_m, k_blocks, stages, multicast] : {std::array{8, 64, 2, 9, 1},
+                                                                      {48, 64, 2, 6, 1},
+                                                                      {72, 64, 1, 2, 1},
+                                                                      {80, 128, 1, 8, 1},
+                                                                      {88, 128, 1, 7, 1},
                                                                       {96, 128, 1, 7, 1},
                                                                       {176, 192, 1, 4, 1},
-                                                                      {160, 256, 1, 4, 2},
-                                                                      {144, 64, 1, 8, 2}}) {
+                                                                      {152, 256, 1, 4, 2},
+                                                                      {144, 64, 1, 7, 2}}) {
     const std::string tiling = tile(block_n, block_m, k_blocks, stages, multicast, 1, block_m == 256 ? 2 : 1);
     check({.m = 3, .n = 8, .k = 200, .tiling = tiling});
     check({.m = block_m + 21, .n = 2 * block_n + 24, .k = 136, .scale = 0.5F, .bias = true, .tiling = tiling});
@@ -157,6 +161,24 @@ TEST_F(GemmSmall, SplitsAddUpEvenWithMoreBlocksThanSteps) {
   }
   check({.m = 61, .n = 64, .k = 333, .tiling = tile(64, 64, 2, 6, 1, 5)});
   check({.m = 201, .n = 100, .k = 400, .residual = Residual::apart, .tiling = tile(128, 176, 1, 4, 1, 5)});
+}
+
+// The inbox starts at the stage after the owner's last, so the steps decide where it lies and whether it wraps.
+TEST_F(GemmSmall, UnswappedSplitsAddUpWhereverTheInboxLies) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  for (const auto& [room, block_m, k_blocks, stages] :
+       {std::array{32, 64, 2, 9}, {96, 64, 1, 3}, {96, 128, 1, 7}, {160, 192, 1, 4}}) {
+    for (const int split : {2, 3, 4, 7}) {
+      const int block_n = room - 8 * (up_to(4) - 1);
+      check({.m = up_to(2 * block_m),
+             .n = 8 * up_to(block_n / 4),
+             .k = 8 * up_to(8 * k_blocks * split * (stages + 2)),
+             .bias = split % 2 == 0,
+             .residual = static_cast<Residual>(split % 3),
+             .tiling = tile(block_n, block_m, k_blocks, stages, 1, split)});
+    }
+  }
 }
 
 TEST_F(GemmSmall, EachTilingOfANormIsHeldToItsOwnRounding) {

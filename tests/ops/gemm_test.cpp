@@ -11,6 +11,7 @@
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/gemm.hpp"
 #include "ops/gemm/model.hpp"
+#include "ops/gemm/placement.hpp"
 #include "support/cards.hpp"
 #include "support/int4_case.hpp"
 #include "support/sandbox.hpp"
@@ -53,6 +54,51 @@ TEST(GemmSchedule, CoversEachUnitAndStepOnce) {
     }
     EXPECT_EQ(done, schedule.steps);
   }
+}
+
+TEST(GemmPlacement, GivesEachClusterOneWorkTileOfTheFirstWave) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  int placed = 0;
+  for (int turn = 0; turn < 1000; ++turn) {
+    const int cluster = up_to(8);
+    const int split = cluster > 2 ? cluster : up_to(cluster);
+    const auto schedule = device::Schedule::of(up_to(20), up_to(20), 8, up_to(20), split, 132 / cluster);
+    const std::optional<device::Placement> placement = place_clusters(schedule, cluster, up_to(8), 132);
+    if (!placement) continue;
+    ++placed;
+    ASSERT_LE(schedule.clusters * cluster, device::Placement::kMaxBlocks);
+    std::set<int> seen;
+    for (int block = 0; block < schedule.clusters * cluster; ++block) {
+      ASSERT_EQ(placement->first_tiles[block], placement->first_tiles[block - block % cluster]);
+      ASSERT_LT(placement->first_tiles[block], schedule.clusters);
+      seen.insert(placement->first_tiles[block]);
+    }
+    EXPECT_EQ(seen.size(), schedule.clusters);
+  }
+  EXPECT_GT(placed, 200);
+}
+
+TEST(GemmPlacement, AGpcReadsAThirdLessThanInTheBlocksOwnOrder) {
+  // The GPC of each pair of blocks, as an H200 started them. The first four lie in none that clusters can tell.
+  constexpr std::string_view kGpcs = "9ab823456701234567012345670123456701234567123456712345671234567167";
+  const auto schedule = device::Schedule::of(16, 16, 8, 8, 1, 66);
+  const auto rows_and_columns = [&](auto first_tile) {
+    std::set<std::tuple<char, bool, int>> read;
+    for (int cluster = 0; cluster < 66; ++cluster) {
+      const auto [row, column] = schedule.work_tile(first_tile(cluster));
+      read.insert({{kGpcs[cluster], false, row}, {kGpcs[cluster], true, column}});
+    }
+    return read.size();
+  };
+  const device::Placement placement = place_clusters(schedule, 2, patch_rows(2, 1, 1), 132).value();
+  EXPECT_LT(rows_and_columns([&](int cluster) { return placement.first_tiles[2 * cluster]; }),
+            rows_and_columns(std::identity{}) * 2 / 3.0);
+}
+
+TEST(GemmPlacement, ClustersFillTheSmsThatTheDriverReports) {
+  const std::array reported{132, 132, 117, 120, 110, 102, 105, 120};
+  for (int cluster = 1; cluster <= 8; ++cluster) EXPECT_EQ(sms_in_clusters(132, cluster), reported.at(cluster - 1));
 }
 
 TEST(GemmTilings, AllAreValidAndHoldTheDefault) {
@@ -131,8 +177,11 @@ TEST(GemmTilings, ARefusalNamesTheWayOut) {
   EXPECT_THAT(refusal("features=256,tokens=64,stages=3"), HasSubstr("Use at least 4"));
   EXPECT_THAT(refusal("split=2,multicast=1,stages=2"), HasSubstr("no room for the partial sums"));
   EXPECT_THAT(refusal("features=96,tokens=80"), HasSubstr("features=96 needs a multiple of 64 tokens"));
-  EXPECT_THAT(refusal("features=96,tokens=64,multicast=1,split=2"), HasSubstr("features=96 cannot split K"));
-  EXPECT_THAT(refusal("features=208,tokens=192,stages=3"), HasSubstr("too wide a wgmma"));
+  EXPECT_THAT(refusal("features=88,tokens=128,panels=2,multicast=1,split=2"),
+              HasSubstr("features=88 splits K only with panels=1"));
+  EXPECT_THAT(refusal("features=184,tokens=128,panels=1,stages=2,multicast=1,split=7"),
+              HasSubstr("no room for the partial sums"));
+  EXPECT_THAT(refusal("features=208,tokens=192,stages=3"), HasSubstr("features=208 makes too wide a wgmma"));
   EXPECT_THAT(refusal("", 100), HasSubstr("needs wgmma"));
 }
 

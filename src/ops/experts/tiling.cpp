@@ -79,7 +79,7 @@ Refusal grouped_refusal(const ExpertsTiling& tiling, const ExpertsClass& problem
   if (tiling.slabs < least || tiling.slabs == 3)
     return fmt::format("slabs must be a power of two, and at least {} for these weights.", least);
   if (tiling.stages < 2) return "sorted tokens need 2 stages or more.";
-  return gemm::resource_refusal(kernel, tiling.tokens);
+  return gemm::resource_refusal(kernel, kernel.block_n, tiling.tokens);
 }
 
 }  // namespace

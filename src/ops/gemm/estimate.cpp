@@ -1,12 +1,12 @@
 #include "ops/gemm/estimate.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <type_traits>
 
 #include "gemm/gemv.hpp"
 #include "ops/cost_model.hpp"
+#include "ops/gemm/placement.hpp"
 
 namespace ridgeline::ops::gemm {
 namespace {
@@ -14,16 +14,16 @@ namespace {
 using device::Weights;
 
 constexpr double kMemoryShare = 0.962;  // of the card's rate
-// The timings that the constants are fitted to are too brief to reach the power limit, which a product of several waves
+// The timings that the constants are fitted to are too brief to reach the power limit, which a long product
 // does in use. Its loads then cost so much more of the tensor cores' time.
-constexpr double kSustainedPower = 1.5;
+constexpr double kSustainedPower = 2.5;
+constexpr double kLongProduct = 2e10;            // multiplications, which take about 50 us
 constexpr double kUnswappedActivationUs = 8e-5;  // for each output, beyond what a swapped epilogue takes
-constexpr double kH100Sms = 132;
-// The SMs that clusters of 1 to 8 blocks can fill, since a cluster lies within one group of SMs.
-constexpr std::array kH100SmsInClusters{132, 132, 117, 120, 110, 102, 105, 120};
 
-double weights_rows(const device::Tiling& kernel) {
-  return 1.0 * (kernel.loaded_bytes() - kernel.a_bytes()) / (kernel.k_blocks * device::kBlockKBytes);
+double weights_rows(const GemmTiling& tiling) {
+  const device::Tiling& kernel = tiling.kernel;
+  return 1.0 * (kernel.loaded_bytes() - kernel.a_bytes()) / (kernel.k_blocks * device::kBlockKBytes) -
+         tiling.spare_rows;
 }
 
 int m64_tiles_of(const device::Tiling& kernel) { return kernel.consumers() * kernel.m64_tiles; }
@@ -38,10 +38,15 @@ double arithmetic_us(const GemmTiling& tiling, double busy, const arch::Card& ca
     return std::max({m64_tiles * tiling.block_m * per_token, m64_tiles * (costs.widening + of_tokens),
                      costs.lone_widening + of_tokens});
   }
-  const int width = kernel.swapped ? tiling.block_m : kernel.block_n;
+  const double width = kernel.swapped
+                           ? tiling.block_m
+                           : tiling.block_n() * (tiling.block_n() % device::kWarpRows != 0 ? 1 + costs.odd_width : 1);
+  if (kernel.weights == Weights::bits)
+    return std::max(m64_tiles * tiling.block_m * per_token, m64_tiles * costs.counting);
   // A narrow wgmma waits for its other operand from shared memory.
-  const int least = kernel.weights == Weights::plain ? (device::kWgmmaM + width) / 2 : 0;
-  return m64_tiles * std::max(width, least) * per_token * (1 + costs.throttling * busy);
+  const double least = (device::kWgmmaM + width) / 2;
+  return m64_tiles * std::max(width, least) * per_token * (1 + costs.throttling * busy) *
+         (kernel.consumers() == 3 ? 1 + costs.third_consumer : 1);
 }
 
 double arithmetic_us(const GemmTiling& tiling, const arch::Card& card, const Fp8Costs& costs) {
@@ -64,14 +69,14 @@ double arithmetic_us(const GemmTiling& tiling, const arch::Card& card, const Fp8
                       : kernel.m64_tiles * (product + costs.promotion + costs.promotion_per_token * width));
 }
 
-double stage_us(const GemmClass& /*problem*/, const GemmTiling& tiling, double busy, double /*rounds*/,
-                const arch::Card& card, const Fp8Costs& costs) {
+double stage_us(const GemmClass& /*problem*/, const GemmTiling& tiling, double busy, const arch::Card& card,
+                const Fp8Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
   const auto received = [&](double rows, int multicast) {
     return multicast > 1 ? rows * (1 + costs.multicast) / 2 : rows;
   };
   const double rows =
-      received(weights_rows(kernel), kernel.b_multicast()) + received(tiling.block_m, kernel.a_multicast());
+      received(weights_rows(tiling), kernel.b_multicast()) + received(tiling.block_m, kernel.a_multicast());
   return overlapped(costs.sm_overlap,
                     {kernel.k_blocks * arithmetic_us(tiling, card, costs),
                      kernel.k_blocks * rows * costs.row_from_l2 * busy, costs.load_latency / (kernel.stages - 1)}) *
@@ -79,22 +84,27 @@ double stage_us(const GemmClass& /*problem*/, const GemmTiling& tiling, double b
 }
 
 // `busy` is the share of SMs that have a tile.
-double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, double rounds, const arch::Card& card,
+double stage_us(const GemmClass& problem, const GemmTiling& tiling, double busy, const arch::Card& card,
                 const Costs& costs) {
   const device::Tiling& kernel = tiling.kernel;
+  const bool is_long = 1.0 * problem.m * problem.n * problem.k_blocks * device::kBlockK > kLongProduct;
   const double tokens = std::min(tiling.block_m, problem.m);
   // Multicast saves requests, and only those for straddling rows are too many.
-  const double asked = weights_rows(kernel) / kernel.b_multicast() + tokens / kernel.a_multicast();
-  const bool shares_in_cluster = kernel.b_multicast() > 1 || (tiling.split > 1 && problem.m > tiling.block_m);
-  const double received =
-      weights_rows(kernel) * (shares_in_cluster ? costs.clustered_weights : 1) + tokens * costs.shared_token;
-  const double from_l2 = (problem.straddles ? costs.straddling * asked : received) * costs.row_from_l2 * busy;
-  const double loads = kernel.k_blocks * std::max(from_l2, (weights_rows(kernel) + tokens) * costs.row_into_sm);
+  const double asked = weights_rows(tiling) / kernel.b_multicast() + tokens / kernel.a_multicast();
+  // The SMs of a GPC share most of what they read.
+  const double patch_rows =
+      std::min(tiling.patch_rows(), sm90::ceil_div(problem.m, tiling.block_m * kernel.b_multicast()));
+  const double distinct = weights_rows(tiling) / kernel.b_multicast() / patch_rows +
+                          tokens / kernel.a_multicast() * patch_rows * tiling.cluster() / kUsualGpcSms;
+  const double read = problem.straddles ? costs.straddling * asked
+                                        : costs.distinct_row * distinct + costs.shared_row * (asked - distinct);
+  const double from_l2 = read * costs.row_from_l2 * busy;
+  const double loads = kernel.k_blocks * std::max(from_l2, (weights_rows(tiling) + tokens) * costs.row_into_sm);
   const double arithmetic =
       kernel.k_blocks * arithmetic_us(tiling, busy, card, costs) + costs.stage_start / m64_tiles_of(kernel);
   return overlapped(costs.sm_overlap, {arithmetic, loads, costs.load_latency / (kernel.stages - 1)}) *
              (tiling.split > 2 ? 1 + costs.large_cluster : 1) * (kernel.multicast > 1 ? 1 + costs.coupling : 1) +
-         kernel.k_blocks * asked * costs.row_power * busy * (rounds > 2 ? kSustainedPower : 1);
+         kernel.k_blocks * asked * costs.row_power * busy * (is_long ? kSustainedPower : 1);
 }
 
 double start_us(const GemmTiling& /*tiling*/, const Fp8Costs& costs) { return costs.start; }
@@ -105,14 +115,24 @@ double start_us(const GemmTiling& tiling, const Costs& costs) {
          (kernel.weights == Weights::plain && kernel.swapped ? costs.swapped_start : 0);
 }
 
+double unswapped_end_us(const GemmClass& problem, const GemmTiling& tiling, double outputs, const Costs& costs) {
+  const bool is_odd = tiling.block_n() % device::kWarpRows != 0;
+  const double per_output = costs.unswapped_per_output + (is_odd ? costs.in_half_sectors : 0) +
+                            (problem.activation != device::Activation::none ? kUnswappedActivationUs : 0);
+  const double of_a_warp =
+      tiling.kernel.m64_tiles * tiling.block_n() * costs.per_column + (is_odd ? costs.half_sector_end : 0);
+  if (tiling.split == 1) return of_a_warp + outputs * per_output;
+  return costs.unswapped_split_end + of_a_warp +
+         outputs * (per_output + (tiling.split - 1) * costs.per_sent_output) / tiling.split;
+}
+
 template <class AnyCosts>
 double end_us(const GemmClass& problem, const GemmTiling& tiling, const AnyCosts& costs) {
-  const double outputs = tiling.kernel.block_n * std::min(tiling.block_m, problem.m);
-  if (tiling.split > 1) return costs.split_end + outputs * costs.per_split_output;
+  const double outputs = tiling.block_n() * std::min(tiling.block_m, problem.m);
+  if (tiling.split > 1 && tiling.kernel.swapped) return costs.split_end + outputs * costs.per_split_output;
   if constexpr (std::is_same_v<AnyCosts, Costs>) {
     if (problem.weights == Weights::bits) return costs.tile_end + outputs * costs.per_bit_output;
-    if (!tiling.kernel.swapped && problem.activation != device::Activation::none)
-      return costs.tile_end + outputs * (costs.unswapped_per_output + kUnswappedActivationUs);
+    if (!tiling.kernel.swapped) return costs.tile_end + unswapped_end_us(problem, tiling, outputs, costs);
   }
   return costs.tile_end + outputs * (tiling.kernel.swapped ? costs.per_output : costs.unswapped_per_output);
 }
@@ -123,8 +143,15 @@ double ends(const device::Tiling& kernel, double rounds, const Costs& costs) {
   return 1 + (rounds - 1) * (kernel.held_buffers() > 0 ? costs.held_end : 1);
 }
 
-double memory_slowdown(double /*busy*/, const Fp8Costs& /*costs*/) { return 1; }
-double memory_slowdown(double busy, const Costs& costs) { return 1 + costs.idle_sms * (1 - busy); }
+// `rings` counts the times that an SM turns over all the stages that it can have in flight.
+double streaming_us(double at_full_rate, double /*rings*/, double /*busy*/, const Fp8Costs& /*costs*/) {
+  return at_full_rate;
+}
+
+double streaming_us(double at_full_rate, double rings, double busy, const Costs& costs) {
+  return overlapped(costs.queue_overlap,
+                    {at_full_rate * (1 + costs.idle_sms * (1 - busy)), rings * costs.memory_latency});
+}
 
 double memory_us(double rows, const GemmClass& problem, const arch::Card& card) {
   const double bytes_per_us = kMemoryShare * card.attainable.memory_bytes / 1e6;
@@ -136,14 +163,15 @@ double total_us(const GemmClass& problem, const GemmTiling& tiling, const arch::
   const device::Schedule schedule =
       tiling.schedule(problem.m, problem.n, problem.k_blocks, problem.products, card.sm_count);
   const double blocks = 1.0 * schedule.work_tiles * tiling.cluster() * problem.products;
-  const double rounds = std::ceil(blocks * kH100Sms / (card.sm_count * kH100SmsInClusters.at(tiling.cluster() - 1)));
+  const double rounds = std::ceil(blocks / sms_in_clusters(card.sm_count, tiling.cluster()));
   const double busy = blocks / rounds / card.sm_count;
-  const double sm =
-      rounds * sm90::ceil_div(schedule.steps, tiling.split) * stage_us(problem, tiling, busy, rounds, card, costs);
+  const double steps = rounds * sm90::ceil_div(schedule.steps, tiling.split);
+  const double sm = steps * stage_us(problem, tiling, busy, card, costs);
 
-  const double rows = problem.products * (problem.n * weights_rows(tiling.kernel) / tiling.kernel.block_n + problem.m);
+  const double rows = problem.products * (problem.n * weights_rows(tiling) / tiling.block_n() + problem.m);
   return start_us(tiling, costs) +
-         overlapped(costs.memory_overlap, {sm, memory_us(rows, problem, card) * memory_slowdown(busy, costs)}) +
+         overlapped(costs.memory_overlap, {sm, streaming_us(memory_us(rows, problem, card),
+                                                            steps / (tiling.kernel.stages - 1), busy, costs)}) +
          ends(tiling.kernel, rounds, costs) * end_us(problem, tiling, costs);
 }
 
@@ -164,7 +192,7 @@ double int4_gemv_us(const GemmClass& problem, const GemmTiling& tiling, const ar
       costs.slice_start + costs.slice_per_row * kernel.block_n + costs.slice_per_token * problem.int4_gemv_rows;
   const double arithmetic = of_an_sm * turns * warps / kSchedulers * slice_us;
   const double one_warp = waves * turns * (costs.lone_slice * slice_us + costs.slice_latency / slice.depth());
-  const double rows = problem.n * weights_rows(kernel) / kernel.block_n;
+  const double rows = problem.n * weights_rows(tiling) / kernel.block_n;
   const double from_l2 =
       (rows + blocks * problem.int4_gemv_rows) / card.sm_count * problem.k_blocks * costs.slice_row_from_l2;
   return costs.gemv_start + waves * (costs.gemv_wave_per_warp * warps + costs.gemv_wave_per_row * kernel.block_n) +
@@ -172,10 +200,6 @@ double int4_gemv_us(const GemmClass& problem, const GemmTiling& tiling, const ar
 }
 
 }  // namespace
-
-int sms_in_clusters(const arch::Card& card, int cluster) {
-  return std::max(static_cast<int>(card.sm_count * kH100SmsInClusters.at(cluster - 1) / kH100Sms), 1);
-}
 
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs,
                    const Fp8Costs& fp8_costs) {

@@ -12,7 +12,4 @@ namespace ridgeline::ops::gemm {
 double estimate_us(const GemmClass& problem, const GemmTiling& tiling, const arch::Card& card, const Costs& costs = {},
                    const Fp8Costs& fp8_costs = {});
 
-/// The SMs that clusters of 1 to 8 blocks can fill.
-int sms_in_clusters(const arch::Card& card, int cluster);
-
 }  // namespace ridgeline::ops::gemm

@@ -1,5 +1,6 @@
 // What a tiling turns into, and binding a call's pointers to that.
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "gemm/gemv.hpp"
@@ -7,6 +8,7 @@
 #include "gpu/tensor_map.hpp"
 #include "ops/gemm/epilogue.hpp"
 #include "ops/gemm/gemm.hpp"
+#include "ops/gemm/placement.hpp"
 #include "ops/gemm/staging.hpp"
 #include "ops/gemm/stationary.hpp"
 
@@ -76,9 +78,11 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
   if (call.stores_by_tma()) {
     maps.out = encode(call.out_rows(), batch.out_stride, kernel.out_row_bytes(), kernel.store_rows(tiling.block_m));
   }
-  if (!kernel.swapped && kernel.unswapped_columns() % device::kStoreColumns != 0) {
-    maps.half_out =
-        encode(call.out_rows(), batch.out_stride, kernel.out_row_bytes() / 2, kernel.store_rows(tiling.block_m));
+  if (const int rest = (kernel.unswapped_columns() - tiling.spare_rows) % device::kStoreColumns;
+      !kernel.swapped && rest != 0) {
+    gpu::TensorMapSpec spec = box_spec(call.out_rows(), 2 * rest, kernel.store_rows(tiling.block_m));
+    spec.swizzle = gpu::Swizzle::none;
+    maps.rest_out = gpu::encode_tensor_map(in_batch(spec, call.out_rows(), batch.count, batch.out_stride));
   }
   if (!staging.residual.empty() && kernel.swapped) {
     maps.residual = gpu::encode_tensor_map(box_spec(staging.residual, kernel.out_row_bytes(), tiling.block_m));
@@ -95,7 +99,7 @@ Maps maps_of(const Call& call, const Staging& staging, const GemmTiling& tiling)
     return row_blocks_map(call.b_int4->data, layout.row_blocks(), layout.row_block_codes(),
                           kernel.k_blocks * device::kBlockK, kernel, columns);
   };
-  maps.b = b_map(kernel.columns());
+  maps.b = b_map(kernel.columns() - tiling.spare_rows);
   if (const int columns = tiling.edge_columns(call.n); columns > 0) maps.edge_b = b_map(columns);
   if (call.b_int4) {
     const device::Int4Layout layout = int4_layout(call);
@@ -115,6 +119,12 @@ device::BitFormula formula_of(const Call& call) {
 
 device::Schedule schedule_of(const Call& call, const GemmTiling& tiling, int sm_count) {
   return tiling.schedule(call.m, call.n, k_blocks_of(call), call.products(), sm_count);
+}
+
+std::optional<device::Placement> placement_of(const Call& call, const GemmTiling& tiling,
+                                              const device::Schedule& schedule, int sm_count) {
+  if (!tiling.kernel.has_ring() || call.products() > 1 || call.m <= tiling.block_m) return std::nullopt;
+  return place_clusters(schedule, tiling.cluster(), tiling.patch_rows(), sm_count);
 }
 
 gpu::LaunchShape shape_of(const Call& call, const GemmTiling& tiling, const device::Schedule& schedule) {
@@ -213,10 +223,14 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
     enqueue_passes();
     return stationary::launch(call, staging, tiling, ready.kernel, b_policy, stream);
   }
-  const device::Params params{.schedule = schedule_of(call, tiling, ready.sm_count),
+  device::Schedule schedule = schedule_of(call, tiling, ready.sm_count);
+  const std::optional<device::Placement> placement = placement_of(call, tiling, schedule, ready.sm_count);
+  schedule.is_placed = placement.has_value();
+  const device::Params params{.schedule = schedule,
                               .m = call.m,
                               .n = call.columns(),
                               .block_m = tiling.block_m,
+                              .block_n = tiling.block_n(),
                               .edge_rows = tiling.edge_rows(call.m),
                               .edge_columns = tiling.edge_columns(call.n),
                               .early_stages = early_stages(call, staging, tiling.kernel),
@@ -236,16 +250,16 @@ void GemmOp::launch(const Call& call, const Ready& ready, const runtime::Allocat
                               .scale_blocks = sm90::ceil_div(call.k, device::kScaleBlock),
                               .a_scales = block_scales(staging.a_scales),
                               .b_scales = block_scales(call.b_scales)};
-  const auto enqueue = [&](const auto& operands) {
+  const auto enqueue = [&](const auto&... operands) {
     enqueue_passes();
-    gpu::launch(ready.kernel, shape_of(call, tiling, params.schedule), stream, params, operands);
+    gpu::launch(ready.kernel, shape_of(call, tiling, params.schedule), stream, params, operands...);
   };
   if (tiling.kernel.is_gemv()) {
     enqueue(gemv_operands(call, staging, tiling));
   } else if (tiling.kernel.is_int4_gemv()) {
     enqueue(int4_operands(call, staging));
   } else {
-    enqueue(maps_of(call, staging, tiling));
+    enqueue(maps_of(call, staging, tiling), placement.value_or(device::Placement{}));
   }
 }
 

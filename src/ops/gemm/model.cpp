@@ -33,7 +33,6 @@ constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
                                   Shape{256, 128, 2, 1, 2},
                                   Shape{192, 192},
                                   Shape{256, 192, 2},
-                                  Shape{256, 192, 2, 1, 2},
                                   unswapped(32, 64, 1, 2),
                                   unswapped(48, 64, 1, 2),
                                   unswapped(80, 64, 1, 1),
@@ -41,24 +40,24 @@ constexpr std::array kPlainShapes{Shape{64, 32, 1, 2},
                                   unswapped(112, 64, 1, 1),
                                   unswapped(144, 64, 1, 1),
                                   unswapped(160, 64, 1, 1),
+                                  unswapped(48, 128, 1, 1),
                                   unswapped(80, 128, 1, 1),
                                   unswapped(96, 128, 1, 1),
-                                  unswapped(112, 128, 1, 1),
-                                  unswapped(144, 128, 1, 1),
+                                  unswapped(128, 128, 1, 1),
                                   unswapped(160, 128, 1, 1),
-                                  unswapped(176, 128, 1, 1),
-                                  unswapped(208, 128, 1, 1),
+                                  unswapped(192, 128, 1, 1),
                                   unswapped(224, 128, 1, 1),
+                                  unswapped(256, 128, 1, 1),
+                                  unswapped(128, 192, 1, 1),
                                   unswapped(160, 192, 1, 1),
-                                  unswapped(176, 192, 1, 1),
-                                  unswapped(112, 256, 2, 1, 2),
-                                  unswapped(144, 256, 2, 1, 2),
+                                  unswapped(192, 192, 1, 1),
                                   unswapped(160, 256, 2, 1, 2)};
 constexpr std::array kInt4Shapes{
-    Shape{64, 8, 1, 4},   Shape{64, 16, 1, 4},     Shape{128, 16, 1, 4}, Shape{128, 8, 1, 4},  Shape{192, 8, 1, 4},
-    Shape{256, 8, 2, 4},  Shape{192, 16, 1, 4},    Shape{256, 16, 2, 2}, Shape{64, 32, 1, 2},  Shape{128, 32, 1, 2},
-    Shape{256, 32, 2, 2}, Shape{64, 64, 1, 2},     Shape{128, 64, 1, 2}, Shape{256, 64, 1, 2}, Shape{128, 128, 1, 2},
-    Shape{128, 192},      Shape{128, 256, 1, 1, 2}};
+    Shape{64, 8, 1, 4},      Shape{64, 16, 1, 4},   Shape{128, 16, 1, 4}, Shape{128, 8, 1, 4},  Shape{192, 8, 1, 4},
+    Shape{256, 8, 2, 4},     Shape{192, 16, 1, 4},  Shape{256, 16, 2, 2}, Shape{64, 32, 1, 2},  Shape{128, 32, 1, 2},
+    Shape{256, 32, 2, 2},    Shape{64, 64, 1, 2},   Shape{128, 64, 1, 2}, Shape{256, 64, 1, 2}, Shape{128, 96, 1, 2},
+    Shape{128, 112, 1, 2},   Shape{128, 128, 1, 2}, Shape{128, 160},      Shape{128, 192},      Shape{128, 224},
+    Shape{128, 256, 1, 1, 2}};
 constexpr std::size_t kShippedInt4Shapes = 11;  // those of up to 32 rows
 constexpr std::array kBitShapes{Shape{256, 16}, Shape{128, 64}, Shape{128, 128}, Shape{128, 256, 1, 1, 2}};
 constexpr std::array kFp8Shapes{Shape{64, 8, 1, 4},   Shape{128, 8, 1, 2},  Shape{64, 16, 1, 4},
@@ -82,14 +81,26 @@ std::span<const Shape> default_shapes(const GemmClass& problem) {
 
 using Ranked = std::vector<std::pair<double, GemmTiling>>;
 
+std::vector<int> spare_rows_of(const device::Tiling& kernel) {
+  if (!kernel.varies_block_n()) return {0};
+  std::vector<int> spare;
+  for (int width = kernel.block_n; width > 0; width = kernel.narrower(width)) {
+    if (width % device::kWgmmaM != 0) spare.push_back(kernel.block_n - width);  // Those name swapped tilings.
+  }
+  return spare;
+}
+
 // Adds the kernel with each of its widths and splits.
 void rank(Ranked& ranked, const GemmClass& problem, const device::Tiling& kernel, const arch::Card& card) {
   if (problem.adds_residual && !kernel.swapped) return;
   const int most = std::clamp(problem.k_blocks / kernel.k_blocks, 1, kernel.can_split() ? device::kMaxSplit : 1);
+  const std::vector<int> spares = spare_rows_of(kernel);
   for (int block_m = kernel.block_m; kernel.room_for(block_m) == kernel.block_m; block_m -= device::kBlockMStep) {
     for (int split = 1; split <= most; ++split) {
-      const GemmTiling tiling{kernel, block_m, split};
-      if (!tiling.refusal(problem)) ranked.emplace_back(estimate_us(problem, tiling, card), tiling);
+      for (const int spare_rows : spares) {
+        const GemmTiling tiling{.kernel = kernel, .block_m = block_m, .split = split, .spare_rows = spare_rows};
+        if (!tiling.refusal(problem)) ranked.emplace_back(estimate_us(problem, tiling, card), tiling);
+      }
     }
   }
 }
@@ -116,12 +127,13 @@ GemmTiling int4_gemv(const GemmClass& problem, int block_n, int warpgroups) {
 // With 16 rows, A's copies leave only small products to it, and one width serves those.
 Ranked int4_gemvs(const GemmClass& problem, const arch::Card& card) {
   constexpr int kWidthForTwoN8Tiles = 32;
+  constexpr double kMargin = 1.04;  // Their estimates scatter more than a ring's, so the best of them is too hopeful.
   Ranked ranked;
   for (int block_n = device::kWarpRows; block_n <= device::kMaxInt4GemvFeatures; block_n += device::kWarpRows) {
     if (problem.int4_gemv_rows == 0 || (problem.m > device::kAtomRows && block_n != kWidthForTwoN8Tiles)) continue;
     for (int warpgroups = 1; warpgroups <= 4; ++warpgroups) {
       const GemmTiling tiling = int4_gemv(problem, block_n, warpgroups);
-      if (!tiling.refusal(problem)) ranked.emplace_back(estimate_us(problem, tiling, card), tiling);
+      if (!tiling.refusal(problem)) ranked.emplace_back(kMargin * estimate_us(problem, tiling, card), tiling);
     }
   }
   return ranked;
@@ -195,8 +207,7 @@ std::vector<Shape> unswapped_shapes(Weights weights) {
     }
     return shapes;
   }
-  for (int block_n = device::kWarpRows; block_n < 256; block_n += device::kWarpRows) {
-    if (block_n % device::kWgmmaM == 0) continue;  // A tiling with that many features is a swapped one.
+  for (int block_n = device::kWarpRows; block_n <= 256; block_n += device::kWarpRows) {
     for (const auto& [block_m, k_blocks] : {std::pair{64, 2}, {64, 1}, {128, 1}, {192, 1}, {256, 1}}) {
       for (const int multicast : {1, 2})
         shapes.push_back(unswapped(block_n, block_m, block_m > 192 ? 2 : 1, k_blocks, multicast));
@@ -209,7 +220,8 @@ std::vector<device::Tiling> all_kernels(const GemmClass& problem) {
   std::vector<device::Tiling> kernels;
   const auto add = [&](Shape shape) {
     const device::Tiling whole = problem.kernel(shape);
-    if (whole.block_m != shape.block_m) return;
+    if (whole.block_m != shape.block_m || (whole.varies_block_n() && whole.room_for_b(shape.block_n) != shape.block_n))
+      return;
     kernels.push_back(whole);
     shape.blocks = 2;
     const device::Tiling half = problem.kernel(shape);

@@ -8,7 +8,7 @@
 
 #include "gemm/stationary.hpp"
 #include "gpu/tensor_map.hpp"
-#include "ops/gemm/estimate.hpp"
+#include "ops/gemm/placement.hpp"
 
 namespace ridgeline::ops::gemm::stationary {
 namespace {
@@ -87,7 +87,7 @@ std::optional<double> estimate_us(const GemmTiling& tiling, const GemmClass& pro
   constexpr double kN8TileUs = 0.055;
   const Cut cut = Cut::of(tiling, problem);
   const std::int64_t blocks = std::int64_t{cut.column_tiles} * cut.row_tiles * tiling.split;
-  if (blocks > sms_in_clusters(card, tiling.split)) return std::nullopt;
+  if (blocks > sms_in_clusters(card.sm_count, tiling.split)) return std::nullopt;
   const double activations =
       2.0 * std::min(tiling.block_m, problem.m) * cut.slice_blocks * kScaleBlock * (problem.has_norm ? 2 : 1);
   const double each = (problem.weights == Weights::fp8 ? kWideningUs : 0) + kN8TileUs * tiling.block_m / kAtomRows;

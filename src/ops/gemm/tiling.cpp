@@ -9,6 +9,7 @@
 
 #include "gemm/gemv.hpp"
 #include "gemm/int4.hpp"
+#include "ops/gemm/placement.hpp"
 #include "ops/gemm/stationary.hpp"
 #include "runtime/ranges.hpp"
 
@@ -65,7 +66,7 @@ Refusal fp8_refusal(const device::Tiling& kernel) {
 Refusal unswapped_refusal(const GemmTiling& tiling, const GemmClass& problem) {
   const device::Tiling& kernel = tiling.kernel;
   const bool is_plain = kernel.weights == device::Weights::plain;
-  const std::string cause = is_plain ? fmt::format("features={}", kernel.block_n) : "swap=0";
+  const std::string cause = is_plain ? fmt::format("features={}", tiling.block_n()) : "swap=0";
   const std::string_view way_out = is_plain ? "Use features in steps of 64." : "Use swap=1.";
   if (!problem.can_unswap) {
     return fmt::format("{} needs rows of the output that are whole 16-byte chunks, and {}. {}", cause,
@@ -74,10 +75,12 @@ Refusal unswapped_refusal(const GemmTiling& tiling, const GemmClass& problem) {
   if (const int step = kernel.tiles_along_m() * device::kWgmmaM; kernel.block_m % step != 0) {
     return fmt::format("{} needs a multiple of {} tokens. {}", cause, step, way_out);
   }
-  if (kernel.unswapped_columns() % device::kWarpRows != 0) {
-    return fmt::format("{} needs a multiple of 16 columns in each panel. {}", cause, way_out);
+  if (const int step = is_plain ? device::kAtomRows : device::kWarpRows;
+      (kernel.unswapped_columns() - tiling.spare_rows) % step != 0) {
+    return fmt::format("{} needs a multiple of {} columns in each panel. {}", cause, step, way_out);
   }
-  if (tiling.split > 1) return fmt::format("{} cannot split K. Use split=1.", cause);
+  if (tiling.split > 1 && !is_plain) return fmt::format("{} cannot split K. Use split=1.", cause);
+  if (tiling.split > 1 && kernel.m64_tiles > 1) return fmt::format("{} splits K only with panels=1.", cause);
   return std::nullopt;
 }
 
@@ -132,9 +135,10 @@ bool can_unswap(const Call& call) {
 std::vector<Range> ranges_of(const GemmClass& problem) {
   const bool gemv = problem.allows_gemv;
   const bool in_warps = problem.allows_stationary || problem.int4_gemv_rows > 0;
-  const int features = gemv                             ? device::kArrivalRows
-                       : problem.can_unswap || in_warps ? device::kWarpRows
-                                                        : device::kWgmmaM;
+  const int features = gemv                                                              ? device::kArrivalRows
+                       : problem.can_unswap && problem.weights == device::Weights::plain ? device::kAtomRows
+                       : problem.can_unswap || in_warps                                  ? device::kWarpRows
+                                                                                         : device::kWgmmaM;
   const int tokens = gemv ? 1 : device::kAtomRows;
   std::vector<Range> ranges{{"features", features, 256, features},
                             {"tokens", tokens, kMaxBlockM, tokens},
@@ -181,7 +185,7 @@ std::string spelled_out(const device::Tiling& kernel) {
 
 // CuTe's other atoms take a second to read.
 void enable_atoms(compile::Variant& variant, const device::Tiling& kernel) {
-  const bool narrows = kernel.grouped ? kernel.block_m > 2 * kBlockMStep : kernel.narrower(kernel.block_m) > 0;
+  const bool narrows = kernel.grouped ? kernel.block_m > 2 * kBlockMStep : kernel.narrower(kernel.wgmma_n()) > 0;
   if (narrows || !std::has_single_bit(static_cast<unsigned>(kernel.wgmma_n()))) {
     variant.defines.emplace_back("CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED");
   }
@@ -193,25 +197,24 @@ device::Tiling with_most_stages(device::Tiling kernel, int blocks) {
   return kernel;
 }
 
-Refusal resource_refusal(const device::Tiling& kernel, int block_m) {
+Refusal resource_refusal(const device::Tiling& kernel, int block_n, int block_m) {
   if (kernel.needed_registers() > kernel.consumer_registers()) {
     return fmt::format("tokens={} needs {} registers a thread, and features={} leaves {}. Use fewer of either.",
-                       block_m, kernel.needed_registers(), kernel.block_n, kernel.consumer_registers());
+                       block_m, kernel.needed_registers(), block_n, kernel.consumer_registers());
   }
   // Whatever the consumers are given later, ptxas wants a wgmma to fit in the registers of the launch.
   if (kernel.wgmma_n() / 2 + kSpareRegisters > kernel.launch_registers()) {
-    return fmt::format("features={} makes too wide a wgmma for tokens={}. Use fewer of either.", kernel.block_n,
-                       block_m);
+    return fmt::format("features={} makes too wide a wgmma for tokens={}. Use fewer of either.", block_n, block_m);
   }
   if (kernel.stages < kernel.consumers() && !kernel.grouped && kernel.swapped) {
-    return fmt::format("stages={} cannot hold the residual of features={}. Use at least {}.", kernel.stages,
-                       kernel.block_n, kernel.consumers());
+    return fmt::format("stages={} cannot hold the residual of features={}. Use at least {}.", kernel.stages, block_n,
+                       kernel.consumers());
   }
   if (kernel.shared_bytes() > kMaxSharedBytes) {
     const int most = kernel.stages - ceil_div(kernel.shared_bytes() - kMaxSharedBytes, kernel.stage_bytes());
     return fmt::format(
         "{} stages of {} features and {} tokens need {} KiB of shared memory; a block may have {} KiB. {}",
-        kernel.stages, kernel.block_n, block_m, ceil_div(kernel.shared_bytes(), kKiB), kMaxSharedBytes / kKiB,
+        kernel.stages, block_n, block_m, ceil_div(kernel.shared_bytes(), kKiB), kMaxSharedBytes / kKiB,
         most >= 2 ? fmt::format("Use {} stages.", most) : "Use a smaller tile.");
   }
   return std::nullopt;
@@ -293,6 +296,10 @@ GemmTiling GemmTiling::of(const GemmClass& problem, const plan::Tiling& named) {
                               ? tiling.kernel.block_n % device::kWgmmaM == 0
                               : named.find("swap") != 0;
   tiling.kernel.block_m = tiling.kernel.has_ring() ? tiling.kernel.room_for(tiling.block_m) : tiling.block_m;
+  if (tiling.kernel.varies_block_n()) {
+    tiling.kernel.block_n = tiling.kernel.room_for_b(tiling.kernel.block_n);
+    tiling.spare_rows = tiling.kernel.block_n - value("features");
+  }
   tiling.fuses_norm = !tiling.kernel.has_ring() && problem.has_norm;
   return tiling;
 }
@@ -316,11 +323,11 @@ Refusal GemmTiling::refusal(const GemmClass& problem) const {
   if (Refusal why = tile_refusal(kernel, block_m)) return why;
   if (Refusal why = fp8_refusal(kernel)) return why;
   if (Refusal why = kernel.swapped ? std::nullopt : unswapped_refusal(*this, problem)) return why;
-  if (Refusal why = resource_refusal(kernel, block_m)) return why;
+  if (Refusal why = resource_refusal(kernel, block_n(), block_m)) return why;
   if (split == 1) return std::nullopt;
   if (kernel.multicast > 1) return "a cluster either splits K or multicasts. Use split=1 or multicast=1.";
   if (problem.batch_invariant) return "a batch-invariant product cannot split K. Use split=1.";
-  if (!kernel.can_split()) {
+  if (!kernel.has_inbox_for(split)) {
     return fmt::format("stages={} has no room for the partial sums of a split. Use more, or split=1.", kernel.stages);
   }
   if (schedule(problem.m, problem.n, problem.k_blocks, 1, 1).work_tiles > kMaxSplitTiles) {
@@ -330,14 +337,9 @@ Refusal GemmTiling::refusal(const GemmClass& problem) const {
 }
 
 plan::Tiling GemmTiling::named() const {
-  plan::Tiling named{{"features", kernel.block_n},
-                     {"tokens", block_m},
-                     {"panels", kernel.m64_tiles},
-                     {"slabs", kernel.k_blocks},
-                     {"stages", kernel.stages},
-                     {"multicast", kernel.multicast},
-                     {"split", split},
-                     {"strip", raster_rows}};
+  plan::Tiling named{{"features", block_n()},    {"tokens", block_m},       {"panels", kernel.m64_tiles},
+                     {"slabs", kernel.k_blocks}, {"stages", kernel.stages}, {"multicast", kernel.multicast},
+                     {"split", split},           {"strip", raster_rows}};
   if (kernel.weights == device::Weights::fp8_by_fp8) named.set("swap", kernel.swapped ? 1 : 0);
   return named;
 }
@@ -356,6 +358,11 @@ compile::Variant GemmTiling::variant(std::string_view last) const {
   return variant;
 }
 
+int GemmTiling::patch_rows() const {
+  return gemm::patch_rows(cluster(), block_m * kernel.k_blocks * device::kBlockKBytes * kernel.b_multicast(),
+                          block_n() * kernel.b_row_bytes() * kernel.a_multicast());
+}
+
 int GemmTiling::edge_rows(std::int32_t m) const {
   if (m % (block_m * kernel.b_multicast()) == 0) return 0;
   // A block that only helps its neighbour with the weights has no rows, but a box needs one.
@@ -366,16 +373,19 @@ int GemmTiling::edge_rows(std::int32_t m) const {
 
 int GemmTiling::edge_columns(std::int32_t n) const {
   const int step = kernel.weights == device::Weights::int4 ? device::kAtomRows : 1;
-  return kernel.trims_b() ? round_up(n % kernel.block_n, step) : 0;
+  return kernel.trims_b() ? round_up(n % block_n(), step) : 0;
 }
 
 device::Schedule GemmTiling::schedule(std::int32_t m, std::int32_t n, std::int32_t k_blocks, std::int32_t products,
                                       int sm_count) const {
   if (kernel.is_gemv() || kernel.is_int4_gemv()) return {.clusters = ceil_div(n, kernel.block_n)};
   const int fit = sm_count * kernel.blocks_per_sm() / kernel.multicast / std::max(products, 1);
-  return device::Schedule::of(ceil_div(m, block_m * kernel.b_multicast()),
-                              ceil_div(n, kernel.block_n * kernel.a_multicast()), ceil_div(k_blocks, kernel.k_blocks),
-                              raster_rows, split, std::max(fit, 1));
+  const std::int32_t rows = ceil_div(m, block_m * kernel.b_multicast());
+  const std::int32_t columns = ceil_div(n, block_n() * kernel.a_multicast());
+  // Where a wave covers whole rows anyway, only the patches matter.
+  const bool is_narrow = std::int64_t{std::min(rows, raster_rows)} * columns <= fit / split;
+  return device::Schedule::of(rows, columns, ceil_div(k_blocks, kernel.k_blocks),
+                              even_strip(rows, is_narrow ? patch_rows() : raster_rows), split, std::max(fit, 1));
 }
 
 gpu::LaunchShape GemmTiling::shape(const device::Schedule& schedule) const {

@@ -27,8 +27,8 @@ std::string spelled_out(const device::Tiling& kernel);
 void enable_atoms(compile::Variant& variant, const device::Tiling& kernel);
 /// With as many stages as fit in an SM that `blocks` blocks share.
 device::Tiling with_most_stages(device::Tiling kernel, int blocks);
-/// Why a block of `kernel` does not fit in an SM, if it does not.
-std::optional<std::string> resource_refusal(const device::Tiling& kernel, int block_m);
+/// Why a block of `kernel` does not fit in an SM, if it does not. The message names the tile by the other two.
+std::optional<std::string> resource_refusal(const device::Tiling& kernel, int block_n, int block_m);
 
 /// A kernel, whatever its types.
 struct Shape {
@@ -80,6 +80,7 @@ struct GemmTiling {
   int split = 1;
   int raster_rows = kDefaultRasterRows;
   bool fuses_norm = false;
+  int spare_rows = 0;  ///< of B, for which the kernel has room beyond a tile's
 
   bool operator==(const GemmTiling&) const = default;
 
@@ -93,7 +94,10 @@ struct GemmTiling {
   [[nodiscard]] plan::Tiling named() const;
   /// `last` names the type that ends the epilogue, if it is not the built-in one.
   [[nodiscard]] compile::Variant variant(std::string_view last = {}) const;
+  [[nodiscard]] int block_n() const { return kernel.block_n - spare_rows; }
   [[nodiscard]] int cluster() const { return split * kernel.multicast; }
+  /// Of the work tiles that a GPC takes; see placement.hpp.
+  [[nodiscard]] int patch_rows() const;
   /// See `device::Params` for these two.
   [[nodiscard]] int edge_rows(std::int32_t m) const;
   [[nodiscard]] int edge_columns(std::int32_t n) const;
