@@ -24,7 +24,7 @@ struct Costs {
   double distinct_row = 2.36;     ///< in rows, for one that no other SM of the GPC reads
   double row_power = 7.71e-05;    ///< what asking for it costs the tensor cores, which share the card's power
   double straddling = 2.39;       ///< in rows, for one that lies in two lines of L2
-  double shared_row = 0.601;      ///< the same for one that others read too
+  double shared_row = 0.601;      ///< in rows, for one that other SMs of the GPC read too
   double large_cluster = 0.0327;  ///< the share that a stage grows by in clusters of more than two
   double coupling = 0.0164;       ///< the same where multicast makes two blocks wait for each other
   double idle_sms = 0.21;         ///< the share of DRAM's rate that is lost, for the share of SMs that ask for nothing

@@ -81,11 +81,13 @@ std::span<const Shape> default_shapes(const GemmClass& problem) {
 
 using Ranked = std::vector<std::pair<double, GemmTiling>>;
 
+// The rows of B that each of the kernel's widths leaves unused. A multiple of 64 is left out, since so many features
+// name a swapped tiling.
 std::vector<int> spare_rows_of(const device::Tiling& kernel) {
   if (!kernel.varies_block_n()) return {0};
   std::vector<int> spare;
   for (int width = kernel.block_n; width > 0; width = kernel.narrower(width)) {
-    if (width % device::kWgmmaM != 0) spare.push_back(kernel.block_n - width);  // Those name swapped tilings.
+    if (width % device::kWgmmaM != 0) spare.push_back(kernel.block_n - width);
   }
   return spare;
 }
